@@ -1,26 +1,41 @@
 // Folds among the blocks of a cluster, each of which is one team with one part of the row.
+//
+// A cluster's barrier would wait for every store in flight, so blocks post their states to each other instead.
 namespace fuse {
 
-template <int BLOCKS, int BYTES> struct Cluster {
-  Exchange<BYTES>& exchange;
-  int turn;
-  bool all_started;
+// Like an `Exchange`, it has two halves that are used in turn.
+template <int WORDS> struct Inboxes {
+  alignas(16) u32 halves[2][WORDS];
+  u64 inboxes[2];
+};
 
-  FUSE_DEVICE Cluster(Exchange<BYTES>& exchange) : exchange(exchange), turn(0), all_started(false) { ptx::cluster_arrive_relaxed(); }
+template <int BLOCKS, int WORDS> struct Cluster {
+  Inboxes<WORDS>& own;
+  u32 folds;
+
+  FUSE_DEVICE Cluster(Inboxes<WORDS>& own) : own(own), folds(0) {
+    if (threadIdx.x == 0) FUSE_EACH(half, 2) ptx::open_inbox(own.inboxes + half);
+    ptx::cluster_arrive();
+  }
 
   // Every thread of the cluster must call it with its block's state, and gets the balanced tree of all.
-  // Blocks write to their peers and read only their own memory, so any may exit first.
-  template <class M> FUSE_DEVICE typename M::State fold(const M& m, const typename M::State& own) {
-    typedef typename M::State State;
-    if (!all_started) ptx::cluster_wait();
-    all_started = true;
-    turn ^= 1;
-    State* parts = reinterpret_cast<State*>(exchange.halves[turn]);
-    if (threadIdx.x < BLOCKS) *ptx::cluster_map(parts + blockIdx.x % BLOCKS, threadIdx.x) = own;
-    // Releasing is slow, and only the first warp has written.
-    if (threadIdx.x < 32) ptx::cluster_arrive(); else ptx::cluster_arrive_relaxed();
-    ptx::cluster_wait();
-    return tree<BLOCKS>(m, parts);
+  // A block's barrier must separate two calls. A block waits for all that is posted to it, so any may exit first.
+  template <class M> FUSE_DEVICE typename M::State fold(const M& m, const typename M::State& state) {
+    typedef Words<typename M::State> Bits;
+    if (folds == 0) ptx::cluster_wait();
+    u32* words = own.halves[folds % 2];
+    u64* inbox = own.inboxes + folds % 2;
+    Bits bits(state);
+    if (threadIdx.x == 0) ptx::expect(inbox, BLOCKS * sizeof(Bits));
+    if (threadIdx.x < BLOCKS)
+      FUSE_EACH(w, Bits::COUNT) ptx::post(threadIdx.x, words + w * BLOCKS + blockIdx.x % BLOCKS, bits.words[w], inbox);
+    ptx::await_inbox(inbox, folds++ / 2 % 2);
+    typename M::State states[BLOCKS];
+    FUSE_EACH(block, BLOCKS) {
+      FUSE_EACH(w, Bits::COUNT) bits.words[w] = words[w * BLOCKS + block];
+      states[block] = bits.state();
+    }
+    return tree<BLOCKS>(m, states);
   }
 };
 

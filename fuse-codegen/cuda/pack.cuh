@@ -48,4 +48,12 @@ template <class T, int N, int WIDTH> struct Pack {
   }
 };
 
+// `N` truth values in few registers.
+template <int N> struct Flags {
+  u32 words[(N + 31) / 32] = {};
+  FUSE_DEVICE bool get(int i) const { return words[i / 32] >> i % 32 & 1; }
+  // The flag must be false.
+  FUSE_DEVICE void set(int i, bool value) { words[i / 32] |= u32(value) << i % 32; }
+};
+
 }

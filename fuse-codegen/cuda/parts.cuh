@@ -1,37 +1,32 @@
 // Folds and scans of a row that several blocks share, each with one part of it.
 //
-// Blocks pass states as mail: 64-bit words that are zero until they hold 32 bits of a state beside
-// a flag. Each word vouches for itself, so no fence is needed.
+// Blocks pass states as mail: 64-bit words that hold 32 bits of a state beside a stamp.
+// Each word vouches for itself, so no fence is needed.
 namespace fuse {
 
-template <class S> FUSE_DEVICE void send(u64* box, const S& state) {
+template <class S> FUSE_DEVICE void send(u64* box, const S& state, u32 stamp = 1) {
   const Words<S> bits(state);
-  FUSE_EACH(w, Words<S>::COUNT) ptx::store_relaxed(box + w, 1ull << 32 | bits.words[w]);
+  FUSE_EACH(w, Words<S>::COUNT) ptx::store_relaxed(box + w, u64(stamp) << 32 | bits.words[w]);
 }
 
 // Reads a box if it is `wanted`. False if some of its mail is still to come.
-template <class S> FUSE_DEVICE bool receive(const u64* box, Words<S>& bits, bool wanted) {
+template <class S> FUSE_DEVICE bool receive(const u64* box, Words<S>& bits, bool wanted, u32 stamp = 1) {
   bool complete = true;
   FUSE_EACH(w, Words<S>::COUNT) {
-    const u64 word = wanted ? ptx::load_relaxed(box + w) : 1ull << 32;
+    const u64 word = wanted ? ptx::load_relaxed(box + w) : u64(stamp) << 32;
     bits.words[w] = u32(word);
-    complete &= word >> 32 == 1;
+    complete &= word >> 32 == stamp;
   }
   return complete;
-}
-
-// For the whole block.
-FUSE_DEVICE void empty(u64* boxes, u64 words) {
-  for (u64 k = threadIdx.x; k < words; k += blockDim.x) boxes[k] = 0;
 }
 
 // For the block that started last: takes every part's state for each of `ROWS` rows, and empties the
 // boxes. Every lane gets their fold, which up to one part a lane is a balanced tree.
 // The boxes of a part are `part_step` boxes after those of the one before, and likewise for rows.
-template <int ROWS, bool IN_ORDER, class T, class M>
+template <int ROWS, int BATCH, bool IN_ORDER, class T, class M>
 FUSE_DEVICE void fold_parts(T& team, const M& m, typename M::State* states, u64* boxes, u32 row_step, u32 part_step, u32 parts) {
   typedef Words<typename M::State> Bits;
-  constexpr int LANES = T::IN_WARP * T::WARPS, BATCH = ROWS * Bits::COUNT > 4 ? 1 : 4 / (ROWS * Bits::COUNT);
+  constexpr int LANES = T::IN_WARP * T::WARPS;
   const u32 each = (parts + LANES - 1) / LANES;
   FUSE_EACH(r, ROWS) states[r] = m.identity();
   _Pragma("unroll 1") for (u32 done = 0; done < each; done += BATCH) {
@@ -60,41 +55,36 @@ FUSE_DEVICE void fold_parts(T& team, const M& m, typename M::State* states, u64*
 // Theirs adds whichever predecessors are ready, so its rounding varies. Here the tiles are the
 // leaves of a fixed tree. A tile adds its earlier siblings, then its parent's, and so on up, and the
 // last child of a node sends that node's total. No total waits for one further up.
+// Many tiles read a box, so none can empty it; the kernel's own stamp marks what is new.
 template <int PER_LANE> struct LookBack {
   // A box for each node of the row's tree, level after level.
   u64* boxes;
-  u32 part, parts;
+  u32 part, parts, stamp;
 
   template <class T, class M> FUSE_DEVICE typename M::State operator()(const T& team, const M& m, typename M::State total) const {
     typedef Words<typename M::State> Bits;
-    // A tile with no more to send reads several levels at once.
-    constexpr u32 RADIX = PER_LANE * T::IN_WARP, LEVELS = PER_LANE * Bits::COUNT > 2 ? 1 : 3;
+    // Where order allows, neighbouring lanes read neighbouring boxes, which takes fewer requests.
+    constexpr u32 RADIX = PER_LANE * T::IN_WARP, STEP = M::SYMMETRIC ? T::IN_WARP : 1;
+    const u32 own = M::SYMMETRIC ? team.lane : team.lane * PER_LANE;
     auto start = m.identity();
     u64* level = boxes;
     u32 node = part, nodes = parts;
-    for (bool sends = true; sends || node > 0;) {
-      if (sends && team.lane == 0) send(level + node * Bits::COUNT, total);
-      sends &= node % RADIX == RADIX - 1;
-      const u64* first[LEVELS];
-      int earlier[LEVELS];
-      FUSE_EACH(l, LEVELS) {
-        const bool reads = l == 0 || !sends;
-        earlier[l] = reads ? int(node % RADIX) - team.lane * PER_LANE : 0;
-        first[l] = level + (node - node % RADIX + team.lane * PER_LANE) * Bits::COUNT;
-        if (reads) level += nodes * Bits::COUNT, node /= RADIX, nodes = nodes / RADIX + 1;
-      }
-      Bits mail[LEVELS][PER_LANE];
+    _Pragma("unroll 1") for (bool sends = true; sends || node > 0;) {
+      if (sends && team.lane == 0) send(level + node * Bits::COUNT, total, stamp);
+      const u32 earlier = node % RADIX;
+      const u64* first = level + (node - earlier + own) * Bits::COUNT;
+      Bits mail[PER_LANE];
       for (bool complete = false; !complete;) {
         complete = true;
-        FUSE_EACH(l, LEVELS) FUSE_EACH(k, PER_LANE) complete &= receive(first[l] + k * Bits::COUNT, mail[l][k], k < earlier[l]);
+        FUSE_EACH(k, PER_LANE) complete &= receive(first + k * STEP * Bits::COUNT, mail[k], own + k * STEP < earlier, stamp);
       }
-      FUSE_EACH(l, LEVELS) {
-        auto siblings = m.identity();
-        FUSE_EACH(k, PER_LANE) if (k < earlier[l]) siblings = m.append(siblings, mail[l][k].state());
-        siblings = team.template fold_lanes<T::IN_WARP>(m, siblings);
-        start = m.append(siblings, start);
-        total = m.append(siblings, total);
-      }
+      auto siblings = m.identity();
+      FUSE_EACH(k, PER_LANE) if (own + k * STEP < earlier) siblings = m.combine(siblings, mail[k].state());
+      siblings = team.template fold_lanes<T::IN_WARP>(m, siblings);
+      start = m.append(siblings, start);
+      total = m.append(siblings, total);
+      sends &= earlier == RADIX - 1;
+      level += nodes * Bits::COUNT, node /= RADIX, nodes = nodes / RADIX + 1;
     }
     return start;
   }

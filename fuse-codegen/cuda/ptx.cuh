@@ -36,20 +36,44 @@ __device__ __forceinline__ void store_relaxed(unsigned long long* to, unsigned l
 __device__ __forceinline__ void count_release(unsigned* counter) {
   asm volatile("red.release.gpu.add.u32 [%0], 1;" ::"l"(counter) : "memory");
 }
+// Both releases and acquires. The count goes round to zero after `last`.
+__device__ __forceinline__ unsigned count_in_order(unsigned* counter, unsigned last) {
+  unsigned before;
+  asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(last) : "memory");
+  return before;
+}
+
+// For the whole warp. To save registers, the assembler puts off some loads until others have been waited for.
+// It cannot move them past this loop, which runs once.
+__device__ __forceinline__ void start_loads() {
+  asm volatile("{ .reg .pred again; .reg .u32 zero; once: bar.warp.sync -1; mov.u32 zero, %ctaid.y; setp.ne.u32 again, zero, 0; @again bra once; }" ::: "memory");
+}
 
 // Asks for a line to be brought into the L2 cache.
 __device__ __forceinline__ void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 #if __CUDA_ARCH__ >= 900
-// A barrier for every thread of a cluster, in two halves. Unless relaxed, it orders memory.
-__device__ __forceinline__ void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
-__device__ __forceinline__ void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+// A barrier for every thread of a cluster, in two halves. It orders nothing but the opening of inboxes.
+__device__ __forceinline__ void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 __device__ __forceinline__ void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-// The same shared variable in the block of this rank.
-template <class T> __device__ __forceinline__ T* cluster_map(T* local, unsigned rank) {
-  T* remote;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(local), "r"(rank));
-  return remote;
+
+// An inbox is an mbarrier in shared memory. Each of its phases ends when the bytes that it expects have been posted.
+__device__ __forceinline__ unsigned shared_address(const void* local) { return __cvta_generic_to_shared(local); }
+__device__ __forceinline__ void open_inbox(unsigned long long* inbox) {
+  asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(shared_address(inbox)) : "memory");
+}
+__device__ __forceinline__ void expect(unsigned long long* inbox, unsigned bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(inbox)), "r"(bytes) : "memory");
+}
+// Both addresses are this block's, and stand for the same variables in the block of rank `peer`.
+__device__ __forceinline__ void post(unsigned peer, unsigned* to, unsigned word, unsigned long long* inbox) {
+  asm volatile("{ .reg .b32 to, inbox; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 inbox, %3, %0;"
+               "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %2, [inbox]; }"
+               ::"r"(peer), "r"(shared_address(to)), "r"(word), "r"(shared_address(inbox)) : "memory");
+}
+__device__ __forceinline__ void await_inbox(unsigned long long* inbox, unsigned phase_parity) {
+  asm volatile("{ .reg .pred done; retry: mbarrier.try_wait.parity.acquire.cluster.shared.b64 done, [%0], %1; @!done bra retry; }"
+               ::"r"(shared_address(inbox)), "r"(phase_parity) : "memory");
 }
 #endif
 

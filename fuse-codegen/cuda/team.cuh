@@ -79,6 +79,14 @@ template <int LANES, int SPACING, int BYTES> struct Team {
     return own;
   }
 
+  // Hands the state to the lane whose items it came from, where lanes took each other's.
+  template <class S> FUSE_DEVICE S hand_back(const S& state, int to) {
+    S* states = next_exchange<S, LANES>();
+    states[to * SPACING] = state;
+    __syncthreads();
+    return states[lane * SPACING];
+  }
+
   // Every lane gets the balanced tree of all lanes' states.
   template <class M> FUSE_DEVICE typename M::State fold(const M& m, typename M::State own) {
     typedef typename M::State State;

@@ -48,6 +48,10 @@ impl FromStr for Arch {
     }
 }
 
+/// How many kernels may use mail memory before it must be zeroed again, so that no stamp recurs.
+/// A fixed series of kernels may repeat for ever, since each round overwrites the mail of the last.
+pub const MAIL_RUNS: u64 = 1 << 31;
+
 /// A program, ready to compile and launch for inputs of one exact layout.
 #[derive(Clone, Debug)]
 pub struct Compiled {
@@ -59,6 +63,16 @@ pub struct Compiled {
     pub scratch_bytes: usize,
     /// The size of the counter memory, which must be all zero before a run and is all zero after it.
     pub counter_bytes: usize,
+    /// The size of the mail memory. It must be all zero before its first run, and nothing but kernels
+    /// may write it. Any programs may then use it one after another, for up to [`MAIL_RUNS`] kernels.
+    pub mail_bytes: usize,
+}
+
+impl Compiled {
+    /// All the memory that a run needs beside its inputs and outputs.
+    pub fn working_bytes(&self) -> usize {
+        self.scratch_bytes.saturating_add(self.counter_bytes).saturating_add(self.mail_bytes)
+    }
 }
 
 /// One kernel and its launch. Layouts of one class share `name` and `source`, and differ in the rest.
@@ -91,6 +105,8 @@ pub enum Argument {
     Scratch(usize),
     /// The address of this byte of the counter memory, which is aligned to 16 bytes.
     Counters(usize),
+    /// The address of this byte of the mail memory, which is aligned to 16 bytes.
+    Mail(usize),
     /// The address of a `u32` that is 0 before the run. On bad data the kernel writes there, with a
     /// plain store, a position in `Plan::faults` plus one. It may be mapped host memory.
     Fault,

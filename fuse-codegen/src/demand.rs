@@ -60,7 +60,7 @@ impl<'a> Demand<'a> {
             rows: stage.row_count(),
             len: stage.row_len(),
             folds: actions().any(|action| matches!(action, Action::Fold(..))),
-            scans: actions().any(|action| matches!(action, Action::Scan { .. })),
+            scans: stage.scans(),
             adds: actions().any(|action| matches!(action, Action::Add { .. })),
             across: actions().any(|action| matches!(action, Action::Across { .. })),
             exact: monoids().all(|monoid| monoid.exact),
@@ -90,14 +90,26 @@ impl<'a> Demand<'a> {
 
     /// Whether some stream is dense across rows but not along them, and rows are long enough to tile.
     pub fn has_transposed_stream(&self) -> bool {
-        self.len >= 8
-            && self.streams.iter().any(|stream| stream.row_stride.abs() == 1 && stream.item_stride.abs() > 1)
+        self.len >= 8 && self.streams.iter().any(|stream| is_transposed(self.stage, stream.access))
     }
 
     /// Whether some stream is dense from one run of the axis to the next, but not within a run.
     pub fn is_transposed_along_axis(&self) -> bool {
         let transposed = |stream: &Stream<'_>| matches!(stream.access.position.strides[..], [.., 1 | -1, last] if last.abs() >= 8);
         matches!(self.stage.axis[..], [.., runs, _] if runs >= 8) && self.streams.iter().any(transposed)
+    }
+
+    /// Whether some array is read both in one run of the axis and in the next.
+    pub fn is_stencil(&self) -> bool {
+        let neighbours = |a: &Access, b: &Access| {
+            let [.., step, 1] = a.position.strides[..] else { return false };
+            let gap = b.position.offset - a.position.offset;
+            a.buffer == b.buffer && (1..=2).any(|runs| (gap - runs * step).abs() < step / 8)
+        };
+        // Enough to tell, and few enough to compare each with each.
+        let some = || self.streams.iter().take(32).map(|stream| stream.access);
+        matches!(self.stage.axis[..], [.., runs, _] if runs >= 8)
+            && some().any(|a| some().any(|b| neighbours(a, b)))
     }
 
     pub fn stores_items(&self) -> bool {
@@ -139,6 +151,13 @@ impl<'a> Demand<'a> {
         });
         reaches.chain([self.rows as u64, self.len as u64]).any(|reach| reach > LIMIT)
     }
+}
+
+/// Whether `access` is dense across the stage's rows, but not along them.
+pub(crate) fn is_transposed(stage: &Stage, access: &Access) -> bool {
+    let (rows, axis) = access.position.strides.split_at(stage.rows.len());
+    access.position.dynamic.is_none()
+        && matches!((rows, axis), ([.., 1 | -1], [.., along]) if along.abs() > 1)
 }
 
 /// The bytes that one instruction can move of `count` neighbours along `dimension`, the first at a multiple of `count`.

@@ -6,10 +6,11 @@
 mod abi;
 mod demand;
 mod emit;
+mod phases;
 pub mod policy;
 mod schedule;
 
-pub use abi::{Arch, Argument, Compiled, Kernel};
+pub use abi::{Arch, Argument, Compiled, Kernel, MAIL_RUNS};
 pub use emit::KERNEL_MARKER;
 use gpu_fuse_core::plan::{PlanOptions, Stage};
 use gpu_fuse_core::{Error, ErrorKind, Graph, InputSpec, Plan, Result};
@@ -36,6 +37,7 @@ pub fn generate(graph: &Graph, inputs: &[InputSpec], arch: Arch, fuse: bool) -> 
                 kernels,
                 scratch_bytes: memory.scratch_bytes,
                 counter_bytes: memory.counter_bytes,
+                mail_bytes: memory.mail_bytes,
             });
         }
         held_lengths.extend(plan.stages.iter().filter(|stage| stage.sweeps() > 1).map(Stage::row_len));

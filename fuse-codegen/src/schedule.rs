@@ -43,15 +43,26 @@ pub struct Schedule {
     /// Where the axis has several dimensions, the length that its last is padded to so that no tile
     /// crosses from one run of it to the next. `span` then counts the padding too.
     pub padded_run: Option<usize>,
-    /// How many neighbouring runs a padded tile covers, with neighbouring lanes on neighbouring runs.
-    /// Above 1, the tile is a patch that suits an array and its transpose alike.
+    /// How many neighbouring runs a padded tile covers. Above 1 it is a patch, within which a stencil finds its neighbours.
     pub tile_runs: usize,
+    /// Whether neighbouring lanes are on neighbouring runs of a patch, which suits an array and its transpose alike.
+    pub runs_alternate: bool,
+    /// How many other tiles' totals each lane reads at a level of a look-back.
+    pub siblings: usize,
     /// How many of a tile's first vectors every thread is sure to have, so that they need no test.
     pub sure_vectors: usize,
     /// How far ahead a team asks the cache for data: in rows if it takes several in turn, else in tiles.
     pub prefetch: usize,
     /// Whether a row stays in registers from one sweep to the next.
     pub keeps_row: bool,
+    /// Where loads that run across the rows go through shared memory, how many rows a thread fetches together.
+    pub staged_rows: Option<usize>,
+    /// How many parts' states each lane of a row's finisher asks for at once.
+    pub gathered_parts: usize,
+    /// Whether values that outlive a scan wait in shared memory, so that more tiles can be in flight.
+    pub parks: bool,
+    /// Whether lanes take each other's items, in a ring, so that each warp's stores start a sector however the row lies.
+    pub rotates: bool,
     /// Whether positions need 64 bits.
     pub wide_positions: bool,
 }
@@ -109,7 +120,11 @@ impl Schedule {
 
     /// How many states the block's warps exchange at once, in a scan or else in a fold.
     pub(crate) fn exchanged_states(&self, in_rounds: bool) -> usize {
-        let each = if in_rounds { self.unroll * self.warps() + 1 } else { self.warps() };
+        let each = match (in_rounds, self.rotates) {
+            (true, _) => self.unroll * self.warps() + 1,
+            (false, true) => self.lanes,
+            (false, false) => self.warps(),
+        };
         if self.warps() == 1 { 0 } else { self.teams() * each }
     }
 
@@ -123,11 +138,6 @@ impl Schedule {
     /// The items from one of a lane's vectors to its next.
     pub(crate) fn round(&self) -> usize {
         self.lanes / self.tile_runs * self.vector
-    }
-
-    /// The siblings that each lane reads at a level of a look-back.
-    pub(crate) fn siblings_per_lane(&self) -> usize {
-        self.spacing.min(4)
     }
 
     /// Whether a team's part is more than one tile.

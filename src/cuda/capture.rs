@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::{Arc, Weak};
 
@@ -105,11 +106,11 @@ impl Capture {
         launches.enqueue(home.gpu(), raw, true, call.frame, &workspace)
     }
 
-    fn counters(&mut self, bytes: usize) -> Result<usize> {
+    fn counters(&mut self, bytes: usize) -> Result<Range<usize>> {
         if let Some(block) = self.counters.last().filter(|block| block.span.bytes >= bytes) {
-            return Ok(block.span.address);
+            return Ok(block.span.range());
         }
-        let (home, block) = (&self.arena.home, self.arena.unused(bytes.next_power_of_two())?);
+        let (home, block) = (&self.arena.home, self.arena.unused(bytes)?);
         if home.queue.foreign_capture()?.is_some() {
             let aside = Queue::create(home.gpu())?;
             home.zero_on(&aside, block.span.address, block.span.bytes)?;
@@ -117,7 +118,7 @@ impl Capture {
         } else {
             home.zero_on(&home.queue, block.span.address, block.span.bytes)?;
         }
-        Ok(self.counters.push_mut(block).span.address)
+        Ok(self.counters.push_mut(block).span.range())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Launching a program's kernels.
 
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::{Arc, Weak};
 
@@ -13,7 +14,8 @@ use super::fault::{Alarm, Source};
 use super::history::{self, Claim, Habit, History};
 use super::module::Module;
 use super::pinned::Word;
-use super::stream::LaneGuard;
+use super::pool::Span;
+use super::stream::{LaneGuard, counter_size};
 use super::{Gpu, Stream, capture};
 use crate::program::call::{Call, Frame};
 use crate::program::prepared::{Fresh, actions};
@@ -27,7 +29,9 @@ pub(crate) type Loaded = Vec<Arc<Module>>;
 pub(crate) struct Launches {
     kernels: Vec<Launch>,
     pub(super) scratch_bytes: usize,
+    /// See [`counter_size`].
     pub(super) counter_bytes: usize,
+    working_bytes: usize,
     pub(super) faults: Arc<[Error]>,
     /// For each fresh buffer that is a scalar which the kernels only store, how such results get used.
     habits: Vec<Option<&'static Habit>>,
@@ -46,7 +50,7 @@ struct Launch {
 #[derive(Default)]
 pub(super) struct Workspace {
     pub scratch: usize,
-    pub counters: usize,
+    pub counters: Range<usize>,
     pub fault: usize,
 }
 
@@ -87,7 +91,8 @@ impl Launches {
         Ok(Launches {
             kernels,
             scratch_bytes: compiled.scratch_bytes,
-            counter_bytes: compiled.counter_bytes,
+            counter_bytes: counter_size(compiled),
+            working_bytes: compiled.working_bytes(),
             faults: faults.into(),
             habits: fresh.iter().map(habit).collect(),
         })
@@ -107,7 +112,7 @@ impl Launches {
     #[inline]
     pub fn run(&self, stream: &Arc<Stream>, call: &mut Call<'_>) -> Result<bool> {
         let _current = stream.gpu().bind()?;
-        stream.counts.scratch_bytes.raise_to(self.scratch_bytes.saturating_add(self.counter_bytes));
+        stream.counts.scratch_bytes.raise_to(self.working_bytes);
         if (replay::is_capturing() || stream.queue.may_be_captured())
             && let Some(recorded) = self.record(stream, call)?
         {
@@ -193,7 +198,7 @@ impl Launches {
             return Ok(false);
         }
         let workspace =
-            Workspace { scratch, counters: lane.counters.as_ref().map_or(0, |span| span.address), fault };
+            Workspace { scratch, counters: lane.counters.as_ref().map_or(0..0, Span::range), fault };
         if let Err(error) = self.enqueue(stream.gpu(), stream.queue.raw(), false, frame, &workspace) {
             // The kernels that did start may not leave the counters at zero.
             lane.counters.take().into_iter().for_each(|span| _ = lane.pool.give(stream.gpu(), span));
@@ -233,7 +238,10 @@ impl Launches {
                 *value = match *argument {
                     Argument::Buffer(buffer) => frame.addresses[buffer] as u64,
                     Argument::Scratch(offset) => (workspace.scratch + offset) as u64,
-                    Argument::Counters(offset) => (workspace.counters + offset) as u64,
+                    Argument::Counters(offset) => (workspace.counters.start + offset) as u64,
+                    Argument::Mail(offset) => {
+                        (workspace.counters.start + workspace.counters.len() / 2 + offset) as u64
+                    }
                     Argument::Fault => workspace.fault as u64,
                     Argument::Uniform(position) => frame.uniforms[position],
                     Argument::Value(bits) => bits,

@@ -38,6 +38,12 @@ pub(crate) struct Span {
     pub bytes: usize,
 }
 
+impl Span {
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.address..self.address + self.bytes
+    }
+}
+
 /// A GPU's totals, in bytes.
 pub(crate) struct Memory {
     pub held: Count,

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use cudarc::driver::sys;
+use gpu_fuse_codegen::{Compiled, MAIL_RUNS};
 use gpu_fuse_core::Result;
 use parking_lot::{Mutex, MutexGuard};
 
@@ -32,8 +33,10 @@ pub(crate) struct Stream {
 #[derive(Default)]
 pub(super) struct Lane {
     pub pool: Pool,
-    /// Memory that is all zero between calls.
+    /// The kernels' counters and mail.
     pub counters: Option<Span>,
+    /// What `launches` will be when the mail must be zeroed again.
+    mail_expires: u64,
     /// The launches that `Stream::counts` leaves out, which need no atomic addition here.
     pub launches: u64,
 }
@@ -102,12 +105,16 @@ impl Stream {
     /// Gives the lane at least `bytes` of zeroed counters. If it has too few, it is unlocked for a while.
     #[inline]
     pub(super) fn provide_counters(&self, lane: &mut LaneGuard<'_>, bytes: usize) -> Result<()> {
-        if lane.counters.as_ref().map_or(0, |span| span.bytes) >= bytes {
+        let usable = lane.counters.as_ref().filter(|_| lane.launches < lane.mail_expires);
+        if usable.map_or(0, |span| span.bytes) >= bytes {
             return Ok(());
         }
-        let span = self.take_locked(lane, counter_size(bytes))?;
+        let span = self.take_locked(lane, bytes)?;
         let zeroed = self.zero_on(&self.queue, span.address, span.bytes);
         let spare = if zeroed.is_ok() { lane.counters.replace(span) } else { Some(span) };
+        if zeroed.is_ok() {
+            lane.mail_expires = lane.launches + MAIL_RUNS;
+        }
         spare.into_iter().for_each(|span| _ = lane.pool.give(self.gpu(), span));
         zeroed
     }
@@ -130,11 +137,12 @@ impl Stream {
     }
 }
 
-/// The size of the counters that a stream makes for a call that needs `bytes`.
-pub(crate) fn counter_size(bytes: usize) -> usize {
+/// The memory that a stream or graph zeroes for `compiled`. Its first half is counters, and its second mail.
+pub(crate) fn counter_size(compiled: &Compiled) -> usize {
     /// Enough for most programs, so that a stream fills its counters once.
     const LEAST: usize = 16 << 10;
-    if bytes == 0 { 0 } else { bytes.next_power_of_two().max(LEAST) }
+    let bytes = compiled.counter_bytes.max(compiled.mail_bytes);
+    if bytes == 0 { 0 } else { 2 * bytes.next_power_of_two().max(LEAST) }
 }
 
 impl Drop for Stream {

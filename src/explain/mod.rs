@@ -78,7 +78,7 @@ impl Cost {
         Cost {
             launches: compiled.kernels.len(),
             traffic: Traffic::of(&traffic::scheduled_walks(compiled)),
-            scratch_bytes: compiled.scratch_bytes.saturating_add(compiled.counter_bytes),
+            scratch_bytes: compiled.working_bytes(),
         }
     }
 }

@@ -38,6 +38,12 @@ fn dtype(given: DLDataType) -> Result<DType> {
     })
 }
 
+/// CuPy divides a negative stride in bytes by the element size as unsigned numbers. Counted in bytes, it wraps back.
+fn signed_stride(stride: i64, dtype: DType) -> isize {
+    let size = dtype.size() as i64;
+    (if stride > 0 { stride.wrapping_mul(size) / size } else { stride }) as isize
+}
+
 fn malformed(error: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Argument, format!("the DLPack tensor is malformed: {error}"))
 }
@@ -120,7 +126,7 @@ impl Array {
         let checked = unsafe { TensorRef::from_raw(tensor) }.map_err(malformed)?;
         let shape: SmallVec<[usize; 8]> = checked.shape().iter().map(|&extent| extent as usize).collect();
         let strides: SmallVec<[isize; 8]> = match checked.strides() {
-            Some(strides) => strides.iter().map(|&stride| stride as isize).collect(),
+            Some(strides) => strides.iter().map(|&stride| signed_stride(stride, dtype)).collect(),
             None => row_major_strides(&shape).into(),
         };
         let offset = if tensor.data.is_null() { 0 } else { tensor.byte_offset as usize };

@@ -40,6 +40,16 @@ fn a_tensor_is_used_where_it_lies_and_deleted_with_its_last_view() -> Result<()>
 }
 
 #[test]
+fn negative_strides_as_cupy_gives_them_are_understood() -> Result<()> {
+    let device = device();
+    let memory = Arc::new(device.upload(&[0, 1, 2, 3, 4, 5])?);
+    let mut strides = [-4i64, -8].map(|bytes| (bytes as u64 / 4) as i64);
+    let tensor = foreign(&memory, DlpackFlags::empty(), |tensor| tensor.strides = strides.as_mut_ptr());
+    assert_eq!(import(&device, tensor)?.to_vec::<i32>()?, [5, 3, 4, 2]);
+    Ok(())
+}
+
+#[test]
 fn the_read_only_flag_goes_in_and_out() -> Result<()> {
     let device = device();
     let memory = Arc::new(device.upload(&[0, 1, 2, 3, 4, 5])?);

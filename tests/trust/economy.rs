@@ -102,7 +102,7 @@ fn check_scratch(programs: &[&str], allowed: fn(usize) -> usize) {
         let program = Program::parse(text).unwrap();
         lengths(50).into_iter().try_for_each(|length| {
             let compiled = generate(&program, &[length], 0.5.into());
-            let bytes = compiled.scratch_bytes + compiled.counter_bytes;
+            let bytes = compiled.working_bytes();
             if bytes < allowed(length) {
                 Ok(())
             } else {

@@ -130,6 +130,7 @@ fn a_row_has_the_same_bits_in_any_batch() {
         (TOTALS, DType::F32, 300_001, &[3]),
         (ROWS, DType::F32, 12, &[4000]),
         (ROWS, DType::BF16, 1000, &[70]),
+        (ROWS, DType::F32, 4099, &[1030]),
         (ROWS, DType::F32, 40_000, &[3]),
         (ROWS_AND_TOTAL, DType::F32, 20_001, &[17]),
     ];

@@ -27,6 +27,10 @@ const TEMPLATES: &[&str] = &[
     "reduce(x, 0, |a, b| if b != 0 { b } else { a }, axis = 1) @ x=i32[M,K]:wild",
     "reduce(x, 0, |a, b| if a != 0 { a } else { b }, axis = 0) @ x=i32[M,K]:wild",
     "x - max(x, axis = 1, keepdims = true) @ x=i32[M,K]:wild",
+    "x - sum(x, axis = 1, keepdims = true) @ x=f32[M,K]:small",
+    "filter(x ^ y, x > y) @ x=i32[M,K]:wild y=i32[M,K]:wild",
+    "max(sum(x, axis = 1)) @ x=i32[M,K]:wild",
+    "(x[1.., ..] ^ x[..-1, ..])[.., 1..] @ x=i32[M,K]:wild",
     "x - min(x, axis = 0, keepdims = true) @ x=i32[M,K]:wild",
     "sum(x ^ max(x, axis = 1, keepdims = true), axis = 0) @ x=i32[M,K]:wild",
     "cumsum(x, axis = 1) @ x=f32[M,K]:small",
@@ -47,6 +51,11 @@ fn kind(compiled: &Compiled, schedule: &Schedule) -> u64 {
     let several = [schedule.spacing, schedule.vector, schedule.unroll, schedule.rows].map(|count| count > 1);
     let flags = [
         schedule.adjacent_rows,
+        schedule.rotates,
+        schedule.staged_rows.is_some(),
+        schedule.staged_rows > Some(1),
+        schedule.gathered_parts > 1,
+        schedule.tile_runs > 1,
         schedule.span > schedule.tile(),
         !len.is_multiple_of(schedule.vector),
         schedule.parts > 1 && schedule.row_blocks > 1,
@@ -81,7 +90,8 @@ fn lines(template: &str, most_points: usize) -> Vec<(usize, String)> {
         };
         let specs = program.in_order(&inputs(&line).map(spec).collect::<Vec<_>>()).unwrap();
         let (compiled, known) = (program.generate(&specs, Arch(90)).unwrap(), seen.len());
-        seen.extend(compiled.kernels[0].schedules.iter().map(|schedule| kind(&compiled, schedule)));
+        let schedules = compiled.kernels.iter().flat_map(|kernel| &kernel.schedules);
+        seen.extend(schedules.map(|schedule| kind(&compiled, schedule)));
         (seen.len() > known).then_some((points, line))
     };
     shapes.into_iter().filter_map(line).collect()

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpu_fuse_core::DType;
-use gpu_fuse_core::plan::{Action, Monoid, Plan, Stage, StepId};
+use gpu_fuse_core::plan::{Action, Monoid, Plan, Stage, Step, StepId};
 
 use super::expression;
 use super::parameters::Parameters;
@@ -28,6 +28,8 @@ pub(super) struct Bundle<'a> {
     /// The phase whose items it takes.
     pub phase: usize,
     pub members: Vec<(StepId, &'a Monoid)>,
+    /// For a scan, the folds whose result is its last state.
+    pub totals: Vec<StepId>,
 }
 
 /// The bundles of a stage, given the phase of each step that has a monoid.
@@ -37,8 +39,20 @@ pub(super) fn bundles<'a>(
     phase_of: impl Fn(StepId) -> usize,
 ) -> Vec<Bundle<'a>> {
     let mut bundles: Vec<Bundle<'a>> = Vec::new();
-    for (id, step) in plan.stages[number].steps.iter().enumerate() {
+    let steps = &plan.stages[number].steps;
+    // Only where the order of a scan gives the bits that the fold's own would.
+    let scan_of = |fold: &Action| {
+        let Action::Fold(folded, items) = fold else { return None };
+        let same = |step: &Step| matches!(&step.action, Action::Scan { monoid, operands, .. } if (monoid, operands) == (folded, items));
+        steps.iter().position(same).filter(|_| plan.monoids[*folded].exact)
+    };
+    let (scans, mut totals) = (plan.stages[number].scans(), Vec::new());
+    for (id, step) in steps.iter().enumerate() {
         let Some(monoid) = step.action.monoid().map(|monoid| &plan.monoids[monoid]) else { continue };
+        if let Some(scan) = scans.then(|| scan_of(&step.action)).flatten() {
+            totals.push((scan, id));
+            continue;
+        }
         let (kind, name) = match step.action {
             Action::Fold(..) => (if monoid.commutes { Kind::Fold } else { Kind::OrderedFold }, "fold"),
             Action::Scan { .. } => (Kind::Scan, "scan"),
@@ -58,8 +72,15 @@ pub(super) fn bundles<'a>(
                 kind,
                 phase: phase_of(id),
                 members: vec![(id, monoid)],
+                totals: Vec::new(),
             }),
         }
+    }
+    for (scan, fold) in totals {
+        bundles
+            .iter_mut()
+            .filter(|bundle| bundle.members[0].0 == scan)
+            .for_each(|bundle| bundle.totals.push(fold));
     }
     bundles
 }
@@ -94,6 +115,16 @@ impl Bundle<'_> {
             (size.next_multiple_of(dtype.size()) + dtype.size(), alignment.max(dtype.size()))
         });
         size.next_multiple_of(alignment)
+    }
+
+    pub fn state_words(&self) -> usize {
+        self.state_bytes().div_ceil(4)
+    }
+
+    /// The member whose state holds the result of `step`, if that is one of the bundle's.
+    pub fn member_for(&self, step: StepId) -> Option<StepId> {
+        let own = self.members.iter().map(|member| member.0).find(|&member| member == step);
+        own.or(self.totals.contains(&step).then_some(self.members[0].0))
     }
 
     /// The steps that make one item's state.

@@ -1,18 +1,12 @@
-//! Where a stage's threads meet: finishing folds, scanning tiles and flushing tallies.
+//! Where a stage's threads meet: finishing folds and scanning tiles.
 
-use gpu_fuse_core::Scalar;
-use gpu_fuse_core::plan::{Action, BufferId};
-use indexmap::IndexMap;
+use gpu_fuse_core::plan::Action;
 
 use super::Header;
 use super::bundle::{Bundle, Kind};
-use super::handover::Order;
 use super::stage::{StageWriter, has_finisher};
 use super::text::{bound, counter, product, subscript, sum};
 use crate::Scope;
-
-/// The static shared memory that a block may have, less what the kernel itself needs.
-const SHARED_BYTES: usize = (48 << 10) - 1024;
 
 impl StageWriter<'_, '_> {
     /// The bytes of each half of the team's exchange.
@@ -39,51 +33,39 @@ impl StageWriter<'_, '_> {
 
     pub fn scan_tile(&mut self, bundle: &Bundle<'_>) {
         let (schedule, name, row) = (self.schedule, &bundle.name, subscript("r", self.schedule.rows));
-        let looks_back = bundle.kind == Kind::Scan && schedule.parts > 1;
-        let before = if looks_back {
-            let radix = schedule.siblings_per_lane() * schedule.lanes_in_warp();
-            let levels = std::iter::successors(Some(schedule.parts), |&nodes| {
-                (nodes > 1).then_some(nodes / radix + 1)
-            });
-            let words = levels.sum::<usize>() * bundle.state_bytes().div_ceil(4);
-            let boxes = self.kernel.counters(format!("{name}_boxes"), "u64*", 8 * words * self.row_slots());
-            let all_words = self.kernel.parameters.number(
-                format!("{name}_all_words"),
-                "u64",
-                (words * self.row_slots()) as i64,
-            );
-            self.kernel.look_backs.push((boxes.clone(), all_words));
-            self.kernel.include(Header::Parts);
-            let own = product(
-                &format!("u64({})", self.row_slot(counter("r", schedule.rows))),
-                self.count(&format!("{name}_words"), words),
-            )
-            .unwrap_or_default();
-            format!(
-                "fuse::LookBack<{}>{{{boxes} + {own}, u32(part), u32({})}}",
-                schedule.siblings_per_lane(),
-                self.number("parts", schedule.parts)
-            )
+        let before = if bundle.kind == Kind::Scan && schedule.parts > 1 {
+            self.look_back(bundle)
         } else {
             format!("fuse::Carried<{}>{{{name}_state{row}}}", bundle.state_type())
         };
         let end = self.text.each("r", schedule.rows);
         self.text.line(format_args!("{name}_state{row} = team.scan({name}, {name}_rounds{row}, {before});"));
         self.text.close(end);
-        if looks_back
-            && !self.bundles.iter().any(|other| {
-                other.kind == Kind::Scan
-                    && (other.phase, other.members[0].0) > (bundle.phase, bundle.members[0].0)
-            })
-        {
-            let line = self.kernel.after_look_backs(schedule);
-            self.text.line(line);
-        }
+    }
+
+    /// What finds the state that precedes the current row's tile.
+    fn look_back(&mut self, bundle: &Bundle<'_>) -> String {
+        self.kernel.include(Header::Parts);
+        let (schedule, name) = (self.schedule, &bundle.name);
+        let radix = schedule.siblings * schedule.lanes_in_warp();
+        let levels =
+            std::iter::successors(Some(schedule.parts), |&nodes| (nodes > 1).then_some(nodes / radix + 1));
+        let words = levels.sum::<usize>() * bundle.state_words();
+        let boxes = self.kernel.mail(format!("{name}_boxes"), words * self.row_slots());
+        let slot = self.row_slot(counter("r", schedule.rows));
+        let own =
+            (slot != "0").then(|| format!("u64({slot}) * {}", self.count(&format!("{name}_words"), words)));
+        format!(
+            "fuse::LookBack<{}>{{{}, u32(part), u32({}), ticket.stamp}}",
+            schedule.siblings,
+            sum([Some(boxes), own]),
+            self.number("parts", schedule.parts)
+        )
     }
 
     /// Where blocks share a row, the last of them to start finishes it. Tickets, if there are any, say which that is.
     pub fn draw_arrival(&mut self) {
-        if has_finisher(self.stage, self.schedule) && self.kernel.order == Order::Any {
+        if has_finisher(self.stage, self.schedule) && !self.ordered {
             let arrivals = self.kernel.counters(
                 format!("arrivals{}", self.suffix),
                 "u32*",
@@ -94,7 +76,7 @@ impl StageWriter<'_, '_> {
                 if self.stage.rows.is_empty() { "" } else { " + row_block" },
             );
             self.text.line(format_args!(
-                "const u32 arrival = threadIdx.x == 0 ? fuse::take_ticket({arrivals}{block}, {parts}) : 0;"
+                "const u32 arrival = threadIdx.x == 0 ? fuse::arrive({arrivals}{block}, {parts}) : 0;"
             ));
         }
     }
@@ -107,13 +89,21 @@ impl StageWriter<'_, '_> {
             matches!(bundle.kind, Kind::Fold | Kind::OrderedFold) && phases.sweeps[bundle.phase] == sweep
         };
         let folds: Vec<_> = self.bundles.iter().filter(ends_here).collect();
-        if folds.is_empty() {
+        let has_totals = self
+            .bundles
+            .iter()
+            .any(|bundle| !bundle.totals.is_empty() && phases.sweeps[bundle.phase] == sweep);
+        if folds.is_empty() && !has_totals {
             return;
         }
         let mut gatherings = Vec::new();
-        let end = self.text.each("r", schedule.rows);
+        let end =
+            self.text.each("r", if schedule.lanes > 1 || schedule.parts > 1 { schedule.rows } else { 1 });
         for bundle in folds {
             let name = &bundle.name;
+            if schedule.rotates && !bundle.members.iter().all(|member| member.1.exact) {
+                self.text.line(format_args!("{name}_state = team.hand_back({name}_state, stand_in);"));
+            }
             if !self.goes_in_rounds(bundle) && schedule.lanes > 1 {
                 self.text.line(format_args!("{name}_state{row} = team.fold({name}, {name}_state{row});"));
             }
@@ -126,12 +116,8 @@ impl StageWriter<'_, '_> {
             }
         }
         self.text.close(end);
-        if !gatherings.is_empty() {
-            let place = if self.kernel.order == Order::Any {
-                "fuse::broadcast(shared.arrival, arrival)"
-            } else {
-                "part"
-            };
+        if schedule.scope() == Scope::Grid {
+            let place = if self.ordered { "part" } else { "fuse::broadcast(shared.arrival, arrival)" };
             let parts = self.number("parts", schedule.parts);
             self.text.open(format_args!("if ({place} == {parts} - 1)"));
             gatherings.iter().for_each(|line| self.text.line(line));
@@ -140,7 +126,7 @@ impl StageWriter<'_, '_> {
 
     /// Sends the team's state to the row's finisher, and gives the line that gathers all of them there.
     fn send_part(&mut self, bundle: &Bundle<'_>) -> String {
-        let (schedule, name, words) = (self.schedule, &bundle.name, bundle.state_bytes().div_ceil(4));
+        let (schedule, name, words) = (self.schedule, &bundle.name, bundle.state_words());
         self.kernel.include(Header::Parts);
         let boxes = self.kernel.counters(
             format!("{name}_boxes"),
@@ -171,8 +157,9 @@ impl StageWriter<'_, '_> {
         );
         let (parts, in_order) = (self.number("parts", schedule.parts), bundle.kind == Kind::OrderedFold);
         format!(
-            "fuse::fold_parts<{}, {in_order}>(team, {name}, {states}, {first}, {}, {step}, {parts});",
+            "fuse::fold_parts<{}, {}, {in_order}>(team, {name}, {states}, {first}, {}, {step}, {parts});",
             schedule.rows,
+            schedule.gathered_parts,
             schedule.teams()
         )
     }
@@ -237,36 +224,5 @@ impl StageWriter<'_, '_> {
             }
             self.text.close(end);
         }
-    }
-
-    pub fn tally(&self, buffer: BufferId) -> String {
-        format!("shared.stage{}.tally{buffer}", self.schedule.stage)
-    }
-
-    /// Each buffer that the stage adds to, with the type of its tally.
-    pub fn tallies(&self) -> Vec<(BufferId, String)> {
-        let mut wide: IndexMap<BufferId, bool> = IndexMap::new();
-        for step in &self.stage.steps {
-            if let Action::Add { access, value, .. } = &step.action {
-                let adds_one = matches!(self.stage.steps[*value].action, Action::Constant(constant) if constant.value() == Scalar::Int(1));
-                let points =
-                    self.schedule.span * self.schedule.teams() * self.schedule.rows * self.schedule.turns;
-                *wide.entry(access.buffer).or_default() |= !adds_one || u32::try_from(points).is_err();
-            }
-        }
-        let budget = SHARED_BYTES.saturating_sub(2 * self.exchange_bytes()) / wide.len().max(1);
-        let tally = |(buffer, wide): (BufferId, bool)| {
-            let (len, slot_bytes) = (self.kernel.plan.buffers[buffer].len, if wide { 8 } else { 4 });
-            let own_slots = len.max(256).next_power_of_two().min((budget / slot_bytes).max(1));
-            let shares = own_slots < len;
-            (
-                buffer,
-                format!(
-                    "fuse::Tally<{}, {wide}, {shares}>",
-                    if shares { (budget / (slot_bytes + 4)).max(1) } else { own_slots }
-                ),
-            )
-        };
-        wide.into_iter().map(tally).collect()
     }
 }

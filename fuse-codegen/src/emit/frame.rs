@@ -4,6 +4,9 @@ use super::stage::StageWriter;
 use super::text::{bound, counter, product, subscript, sum};
 use crate::Scope;
 
+/// The unit in which the second-level cache is written.
+const SECTOR_BYTES: usize = 32;
+
 impl StageWriter<'_, '_> {
     /// Names the block's `row_block` and `part`, and the items from `begin` to `end` that the part has.
     pub fn find_part(&mut self) {
@@ -62,16 +65,42 @@ impl StageWriter<'_, '_> {
             ("run", sum([Some(within), product(lane, schedule.vector)]))
         } else {
             let runs = self.number("runs", stage.row_len() / self.run_len());
-            self.text.line(format_args!("const {kind} wanted_run = run * {together} + lane % {together};"));
+            let (down, along) = if schedule.runs_alternate {
+                (format!("lane % {together}"), format!("lane / {together}"))
+            } else {
+                (
+                    format!("lane / {}", schedule.lanes / together),
+                    format!("lane % {}", schedule.lanes / together),
+                )
+            };
+            self.text.line(format_args!("const {kind} wanted_run = run * {together} + {down};"));
             self.text.line(format_args!("const {kind} own_run = fuse::lesser(wanted_run, {runs} - 1);"));
-            let first = sum([
-                Some(format!("({within}) / {together}")),
-                product(&format!("lane / {together}"), schedule.vector),
-            ]);
+            let first = sum([Some(format!("({within}) / {together}")), product(&along, schedule.vector)]);
             ("own_run", format!("wanted_run < {runs} ? {first} : {run_len}"))
         };
         self.declare_coordinates(run, stage.rows.len()..stage.rows.len() + stage.axis.len() - 1);
         self.text.line(format_args!("const {kind} first = {first}, end = {run_len};"));
+    }
+
+    /// The same, where a thread takes the items of the lane that puts its stores in step with the sectors of memory.
+    pub fn find_rotated_tile(&mut self, start: &str) {
+        let stores = self.stage.steps.iter().filter(|step| step.per_item && step.action.is_effect());
+        let access =
+            stores.filter_map(|step| step.action.access()).next().expect("only a stage that stores rotates");
+        let (kind, lanes) = (self.position_type(), self.schedule.lanes);
+        let per_sector = SECTOR_BYTES / self.kernel.plan.buffers[access.buffer].dtype.size();
+        let position = self.position(Some(access.buffer), &access.position, "r", "0");
+        self.text.line("int stand_in;");
+        let end = self.text.open("");
+        self.text.line(format_args!("const {kind} item = {start};"));
+        self.text.line(format_args!(
+            "stand_in = (lane - int(({position}) & {})) & {};",
+            per_sector - 1,
+            lanes - 1
+        ));
+        self.text.close(end);
+        self.text
+            .line(format_args!("const {kind} first = {};", sum([product(start, 1), product("stand_in", 1)])));
     }
 
     /// The length of what `item` counts through.
@@ -120,17 +149,15 @@ impl StageWriter<'_, '_> {
 
     /// Names the coordinates of the thread's rows. One past the last row stands in for it, and is not `live`.
     pub fn find_rows(&mut self, in_turns: bool) {
-        let (schedule, kind, dimensions) = (self.schedule, self.position_type(), 0..self.stage.rows.len());
-        if dimensions.is_empty() {
+        let (schedule, kind) = (self.schedule, self.position_type());
+        if self.stage.rows.is_empty() {
             return self
                 .row_guard("r")
                 .into_iter()
                 .for_each(|_| self.text.line("const bool live = team.slot == 0;"));
         }
         let (count, own) = (self.number("rows", self.stage.row_count()), subscript("r", schedule.rows));
-        let names: Vec<_> =
-            dimensions.map(|dimension| format!("i{dimension}{}", bound(schedule.rows))).collect();
-        self.text.line(format_args!("{kind} {};", names.join(", ")));
+        self.declare_rows();
         self.text.line(format_args!("bool live{};", bound(schedule.rows)));
         let base = if in_turns {
             Some("base".into())
@@ -153,20 +180,32 @@ impl StageWriter<'_, '_> {
         if in_turns && schedule.prefetch > 0 {
             let ahead = format!("wanted + {}", schedule.prefetch * self.turn_step());
             let end = self.text.open(format_args!("if ({ahead} < fuse::lesser({count}, base_end))"));
-            self.set_row(&ahead);
+            self.set_row(&ahead, "r");
             self.prefetch_tile();
             self.text.close(end);
         }
         self.text.line(format_args!("live{own} = wanted < {count};"));
-        self.set_row(&flat);
+        self.set_row(&flat, "r");
         self.text.close(end);
     }
 
-    fn set_row(&mut self, flat: &str) {
+    /// Names another row's coordinates as those of the thread's first, until the current block closes.
+    pub fn declare_row(&mut self, flat: &str) {
+        self.declare_rows();
+        self.set_row(flat, "0");
+    }
+
+    fn declare_rows(&mut self) {
+        let name = |dimension| format!("i{dimension}{}", bound(self.schedule.rows));
+        let names: Vec<_> = (0..self.stage.rows.len()).map(name).collect();
+        self.text.line(format_args!("{} {};", self.position_type(), names.join(", ")));
+    }
+
+    fn set_row(&mut self, flat: &str, row: &str) {
         self.text.line(format_args!("const {} row = {flat};", self.position_type()));
         for (dimension, coordinate) in self.unravel("row", 0..self.stage.rows.len()).into_iter().enumerate() {
             self.text
-                .line(format_args!("i{dimension}{} = {coordinate};", subscript("r", self.schedule.rows)));
+                .line(format_args!("i{dimension}{} = {coordinate};", subscript(row, self.schedule.rows)));
         }
     }
 

@@ -1,195 +1,246 @@
 //! Which block runs which piece of which stage, and how one stage hands over to the next.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use gpu_fuse_core::Plan;
-use gpu_fuse_core::plan::Action;
+use gpu_fuse_core::plan::{Access, Action, BufferId, Step};
 
 use super::text::Text;
-use super::{KernelWriter, stage};
+use super::{KernelWriter, stage, tally, written};
+use crate::phases::is_preloaded;
 use crate::{Schedule, policy};
 
 /// The order in which a kernel's pieces of work start.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Order {
-    /// As the GPU likes: no piece waits for a particular other.
-    Any,
+    /// The first stages, this many, run as the GPU likes. The block that finishes last runs any others, one piece after another.
+    Spread(usize),
     /// By ticket.
     Tickets,
-    /// By ticket, and a block takes one after another. It draws the next while it stores the last.
-    Stream,
-    /// One block runs them all, one after another.
-    InTurn,
+    /// By ticket, and each of this many blocks takes one after another.
+    Stream(usize),
 }
 
 impl Order {
     pub fn of(plan: &Plan, schedules: &[Schedule]) -> Order {
         let stage = |schedule: &Schedule| &plan.stages[schedule.stage];
-        let looks_back = |schedule: &Schedule| {
-            schedule.parts > 1
-                && stage(schedule).steps.iter().any(|step| matches!(step.action, Action::Scan { .. }))
-        };
-        let waits = schedules.len() > 1 && schedules.iter().any(|schedule| !stage(schedule).needs.is_empty());
-        match (waits, schedules.iter().any(looks_back)) {
-            (true, _) if policy::fits_one_block(schedules) => Order::InTurn,
-            (false, false) => Order::Any,
-            _ if policy::streaming_blocks(schedules).is_some() => Order::Stream,
-            _ => Order::Tickets,
+        if schedules.iter().any(|schedule| schedule.parts > 1 && stage(schedule).scans()) {
+            return policy::streaming_blocks(schedules).map_or(Order::Tickets, Order::Stream);
+        }
+        let waits = |schedule: &Schedule| schedules.len() > 1 && !stage(schedule).needs.is_empty();
+        match schedules.iter().position(waits) {
+            None => Order::Spread(schedules.len()),
+            Some(_) if policy::fits_one_block(schedules) => Order::Spread(0),
+            Some(first) if policy::fits_one_block(&schedules[first..]) => Order::Spread(first),
+            Some(_) => Order::Tickets,
         }
     }
 }
 
+/// Where a stage waits for earlier ones, if not at its start.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Wait {
+    /// Once the loads of its one tile are under way.
+    AfterLoads,
+    /// Once its tallies are complete.
+    BeforeFlush,
+}
+
+impl Wait {
+    /// The last point before the stage does anything that another could affect, or be affected by.
+    fn latest(plan: &Plan, schedule: &Schedule, writers: &BTreeSet<(BufferId, usize)>) -> Option<Wait> {
+        let stage = &plan.stages[schedule.stage];
+        let is_settled = |step: &Step| {
+            let Action::Load(Access { buffer, .. }) = step.action else { return true };
+            writers.range((buffer, 0)..(buffer + 1, 0)).all(|&(_, writer)| writer == schedule.stage)
+        };
+        let is_private = |step: &Step| match step.action {
+            Action::Add { .. } => true,
+            // The rows' own effects follow the flush, unless the block takes several turns.
+            _ if step.action.is_effect() => !step.per_item && schedule.turns == 1,
+            _ => is_settled(step),
+        };
+        if tally::adds_only_on_flush(plan, schedule) && stage.steps.iter().all(is_private) {
+            return Some(Wait::BeforeFlush);
+        }
+        let mut loads =
+            stage.steps.iter().filter(|step| step.per_item && is_preloaded(&step.action)).peekable();
+        let one_tile = !schedule.loops() && schedule.turns == 1;
+        (one_tile && loads.peek().is_some() && loads.all(is_settled)).then_some(Wait::AfterLoads)
+    }
+}
+
+/// Each buffer that is written, with each stage that writes it.
+fn writers(plan: &Plan) -> BTreeSet<(BufferId, usize)> {
+    let stages = plan.stages.iter().enumerate();
+    stages.flat_map(|(number, stage)| written(stage).map(move |buffer| (buffer, number))).collect()
+}
+
+/// The first piece of each of several stages, as parameters.
+struct Starts(Vec<Option<String>>);
+
+impl Starts {
+    /// The conditions under which `work` is a piece of the stage at `position`.
+    fn within(&self, position: usize) -> impl Iterator<Item = String> {
+        let start = |position: usize| self.0.get(position).into_iter().flatten();
+        let after = start(position).map(|start| format!("work >= {start}"));
+        after.chain(start(position + 1).map(|end| format!("work < {end}")))
+    }
+}
+
 impl KernelWriter<'_> {
-    pub(super) fn blocks(&mut self, schedule: &Schedule) -> String {
+    /// The kernel's statements, and its number of blocks.
+    pub(super) fn body(&mut self, schedules: &[Schedule]) -> (Text, usize) {
+        let (mut text, several) = (Text::default(), schedules.len() > 1);
+        let blocks = |schedules: &[Schedule]| schedules.iter().map(Schedule::blocks).sum::<usize>();
+        let grid = match self.order {
+            Order::Spread(count) => {
+                let (spread, in_turn) = schedules.split_at(count);
+                let starts = self.starts(spread);
+                let hands_over = !spread.is_empty() && !in_turn.is_empty();
+                if hands_over {
+                    self.count_finishes(&mut text, spread);
+                }
+                if !spread.is_empty() {
+                    text.line("const u32 work = blockIdx.x;");
+                }
+                self.pieces(&mut text, spread, &starts, several, false);
+                let end = text.when(hands_over.then(|| "is_last".into()));
+                in_turn.iter().for_each(|schedule| self.in_turn(&mut text, schedule));
+                text.close(end);
+                blocks(spread).max(1)
+            }
+            Order::Tickets => {
+                let starts = self.starts(schedules);
+                self.take_ticket(&mut text, schedules, &starts);
+                self.pieces(&mut text, schedules, &starts, several, true);
+                blocks(schedules)
+            }
+            Order::Stream(grid) => {
+                let (tickets, blocks) = (self.mail("tickets".into(), 1), self.blocks(&schedules[0]));
+                let end = text.open("for (fuse::Ticket ticket = {};;)");
+                text.line(format_args!(
+                    "if (threadIdx.x == 0) ticket = fuse::take_ticket({tickets}, {blocks} + gridDim.x);"
+                ));
+                text.line("ticket = fuse::broadcast(shared.ticket, ticket);");
+                text.line("const u32 block = ticket.number;");
+                text.line(format_args!("if (block >= {blocks}) break;"));
+                text.append(&stage::write(self, &schedules[0], false, true));
+                text.close(end);
+                grid
+            }
+        };
+        (text, grid)
+    }
+
+    fn blocks(&mut self, schedule: &Schedule) -> String {
         self.parameters.number(format!("blocks_s{}", schedule.stage), "u32", schedule.blocks() as i64)
     }
 
-    /// The counter that `stage` signals at its end, if any block waits for it.
-    pub(super) fn gate(&mut self, stage: usize) -> Option<String> {
-        let number = self.waiters.contains_key(&stage).then(|| self.waiters.range(..stage).count())?;
-        Some(format!("{} + {}", self.counters("gates".into(), "u32*", 32 * self.waiters.len()), 8 * number))
-    }
-
-    /// The kernel's statements, and its number of blocks.
-    pub(super) fn body(&mut self, schedules: &[Schedule]) -> (Text, usize) {
-        if let (Order::Stream, Some(blocks)) = (self.order, policy::streaming_blocks(schedules)) {
-            return (self.stream(&schedules[0]), blocks);
-        }
-        let several = schedules.len() > 1;
-        for schedule in schedules.iter().filter(|_| several && self.order == Order::Tickets) {
-            self.plan.stages[schedule.stage]
-                .needs
-                .iter()
-                .for_each(|&need| *self.waiters.entry(need).or_default() += schedule.blocks());
-        }
-        let mut text = Text::default();
+    fn starts(&mut self, schedules: &[Schedule]) -> Starts {
         let mut total = 0;
-        let ends: Vec<String> =
-            (schedules[..schedules.len() - 1].iter().filter(|_| self.order != Order::InTurn))
-                .map(|schedule| {
-                    total += schedule.blocks();
-                    self.parameters.number(format!("end_s{}", schedule.stage), "u32", total as i64)
-                })
-                .collect();
-        let start = |position: usize| position.checked_sub(1).map(|before| &ends[before]);
-        let within = |position: usize| {
-            start(position)
-                .map(|start| format!("work >= {start}"))
-                .into_iter()
-                .chain(ends.get(position).map(|end| format!("work < {end}")))
+        let start = |schedule: &Schedule| {
+            let name = format!("start_s{}", schedule.stage);
+            let start = (total > 0).then(|| self.parameters.number(name, "u32", total as i64));
+            total += schedule.blocks();
+            start
         };
-        let work = if self.order == Order::Tickets {
-            self.take_ticket(&mut text, schedules, within);
-            "work"
-        } else if several && self.order == Order::Any {
-            text.line("const u32 work = blockIdx.x;");
-            "work"
-        } else {
-            "blockIdx.x"
-        };
-        for (position, schedule) in schedules.iter().enumerate() {
-            let stage = &schedule.stage;
-            let end = if self.order == Order::InTurn {
-                text.open(format_args!("for (u32 block = 0; block < {}; block++)", self.blocks(schedule)))
-            } else {
-                let end = text.when(within(position));
-                if schedule.parts > 1 || !self.plan.stages[*stage].rows.is_empty() {
-                    text.line(format_args!(
-                        "const u32 block = {work}{};",
-                        start(position).map_or(String::new(), |start| format!(" - {start}"))
-                    ));
-                }
-                end
-            };
-            text.append(&stage::write(
-                self,
-                schedule,
-                if several { format!("_s{stage}") } else { String::new() },
-            ));
-            if !self.look_backs.is_empty() {
-                let blocks = self.blocks(schedule);
-                self.clean_up(&mut text, schedule, &format!("block == {blocks} - 1"), &blocks);
-            }
-            if self.order == Order::InTurn {
-                text.line("__syncthreads();");
-            }
-            text.close(end);
-        }
-        (text, if self.order == Order::InTurn { 1 } else { schedules.iter().map(Schedule::blocks).sum() })
+        Starts(schedules.iter().map(start).collect())
     }
 
-    fn stream(&mut self, schedule: &Schedule) -> Text {
-        let (mut text, blocks) = (Text::default(), self.blocks(schedule));
-        text.line("u32 block, next = 0;");
-        text.line(self.after_look_backs(schedule));
-        let end = text.open(format_args!("while ((block = fuse::broadcast(shared.work, next)) < {blocks})"));
-        text.append(&stage::write(self, schedule, String::new()));
-        text.close(end);
-        text.line(format_args!("fuse::signal({});", self.look_back_gate(schedule)));
-        self.clean_up(&mut text, schedule, &format!("block == {blocks} + gridDim.x - 1"), "gridDim.x");
-        text
-    }
-
-    fn look_back_gate(&mut self, schedule: &Schedule) -> String {
-        self.counters(format!("looked_back_s{}", schedule.stage), "u32*", 4)
-    }
-
-    /// What a block does once its tile has looked back. It comes before the tile's stores, so as not to wait for them.
-    pub(super) fn after_look_backs(&mut self, schedule: &Schedule) -> String {
-        if self.order != Order::Stream {
-            return format!("fuse::signal({});", self.look_back_gate(schedule));
-        }
-        let tickets = self.counters("tickets".into(), "u32*", 4);
-        format!(
-            "if (threadIdx.x == 0) next = fuse::take_ticket({tickets}, {} + gridDim.x);",
-            self.blocks(schedule)
-        )
-    }
-
-    /// The block that started `last` empties the look-backs' boxes, once `blocks` blocks are done with them.
-    fn clean_up(&mut self, text: &mut Text, schedule: &Schedule, last: &str, blocks: &str) {
-        let end = text.open(format_args!("if ({last})"));
-        text.line(format_args!(
-            "if (threadIdx.x == 0) fuse::await({}, {blocks}, {blocks} + 1);",
-            self.look_back_gate(schedule)
-        ));
-        text.line("__syncthreads();");
-        self.look_backs
-            .drain(..)
-            .for_each(|(boxes, words)| text.line(format_args!("fuse::empty({boxes}, {words});")));
-        text.close(end);
-    }
-
-    /// Names the block's `work`, once the stages that it needs have finished.
-    fn take_ticket<C: Iterator<Item = String>>(
+    /// Runs the piece of `schedules` whose number is `work`.
+    fn pieces(
         &mut self,
         text: &mut Text,
         schedules: &[Schedule],
-        within: impl Fn(usize) -> C,
+        starts: &Starts,
+        several: bool,
+        ordered: bool,
     ) {
-        let plan = self.plan;
-        text.line("u32 work = 0;");
-        let end = text.open("if (threadIdx.x == 0)");
-        text.line(format_args!(
-            "work = fuse::take_ticket({}, gridDim.x);",
-            self.counters("tickets".into(), "u32*", 4)
-        ));
-        for (position, stage) in
-            plan.stages.iter().enumerate().filter(|(_, stage)| schedules.len() > 1 && !stage.needs.is_empty())
-        {
-            let end = text.when(within(position));
-            for &need in &stage.needs {
-                let signals = stage::signals(&plan.stages[need], &schedules[need]);
-                let [signals, uses] =
-                    [("signals", signals), ("uses", signals + self.waiters[&need])].map(|(name, count)| {
-                        self.parameters.number(format!("{name}_s{need}"), "u32", count as i64)
-                    });
-                text.line(format_args!(
-                    "fuse::await({}, {signals}, {uses});",
-                    self.gate(need).expect("it is waited for")
-                ));
+        for (position, schedule) in schedules.iter().enumerate() {
+            let end = if several && schedules.len() == 1 {
+                text.open("")
+            } else {
+                text.when(starts.within(position))
+            };
+            if schedule.parts > 1 || !self.plan.stages[schedule.stage].rows.is_empty() {
+                let before = starts.0[position].as_ref().map_or(String::new(), |start| format!(" - {start}"));
+                text.line(format_args!("const u32 block = work{before};"));
             }
+            text.append(&stage::write(self, schedule, several, ordered));
+            text.close(end);
+        }
+    }
+
+    /// Runs every piece of a stage.
+    fn in_turn(&mut self, text: &mut Text, schedule: &Schedule) {
+        let end = match schedule.blocks() {
+            1 => {
+                let end = text.open("");
+                text.line("const u32 block = 0;");
+                end
+            }
+            _ => text.open(format_args!("for (u32 block = 0; block < {}; block++)", self.blocks(schedule))),
+        };
+        text.append(&stage::write(self, schedule, true, true));
+        text.line("__syncthreads();");
+        text.close(end);
+    }
+
+    /// Has the stages of `schedules` tell the block that finishes last.
+    fn count_finishes(&mut self, text: &mut Text, schedules: &[Schedule]) {
+        let signals =
+            schedules.iter().map(|schedule| stage::signals(&self.plan.stages[schedule.stage], schedule));
+        let count = self.parameters.number("finishes".into(), "u32", signals.sum::<usize>() as i64);
+        let gate = self.counters("finished".into(), "u32*", 4);
+        let signal = format!("is_last = fuse::finishes_last(shared.arrival, {gate}, {count});");
+        self.signals.extend(schedules.iter().map(|schedule| (schedule.stage, signal.clone())));
+        text.line("bool is_last = false;");
+    }
+
+    /// Names the block's `work`, once the stages that it needs have finished.
+    fn take_ticket(&mut self, text: &mut Text, schedules: &[Schedule], starts: &Starts) {
+        let plan = self.plan;
+        let needs = |schedule: &Schedule| {
+            if schedules.len() > 1 { &plan.stages[schedule.stage].needs[..] } else { &[] }
+        };
+        let mut waiters: BTreeMap<usize, usize> = BTreeMap::new();
+        for schedule in schedules {
+            needs(schedule).iter().for_each(|&need| *waiters.entry(need).or_default() += schedule.blocks());
+        }
+        let tickets = self.mail("tickets".into(), 1);
+        let mut waits = BTreeMap::new();
+        for (number, (&need, &blocks)) in waiters.iter().enumerate() {
+            // Each gate has a sector to itself.
+            let gate =
+                format!("{} + {}", self.counters("gates".into(), "u32*", 32 * waiters.len()), 8 * number);
+            let signals = stage::signals(&plan.stages[need], &schedules[need]);
+            let [signals, uses] = [("signals", signals), ("uses", signals + blocks)]
+                .map(|(name, count)| self.parameters.number(format!("{name}_s{need}"), "u32", count as i64));
+            self.signals.insert(need, format!("fuse::signal({gate});"));
+            waits.insert(need, format!("fuse::await({gate}, {signals}, {uses});"));
+        }
+        let writers = writers(plan);
+        text.line("fuse::Ticket ticket = {};");
+        let end = text.open("if (threadIdx.x == 0)");
+        text.line(format_args!("ticket = fuse::take_ticket({tickets}, gridDim.x);"));
+        if !waits.is_empty() {
+            text.line("const u32 work = ticket.number;");
+        }
+        for (position, schedule) in
+            schedules.iter().enumerate().filter(|(_, schedule)| !needs(schedule).is_empty())
+        {
+            let own = needs(schedule).iter().map(|need| waits[need].clone());
+            if let Some(point) = Wait::latest(plan, schedule, &writers) {
+                self.late_waits.insert((schedule.stage, point), own.collect());
+                continue;
+            }
+            let end = text.when(starts.within(position));
+            own.for_each(|wait| text.line(wait));
             text.close(end);
         }
         text.close(end);
-        text.line("work = fuse::broadcast(shared.work, work);");
+        text.line("ticket = fuse::broadcast(shared.ticket, ticket);");
+        text.line("const u32 work = ticket.number;");
     }
 }

@@ -8,16 +8,18 @@ mod expression;
 mod frame;
 mod handover;
 mod parameters;
-mod phases;
+mod parking;
 mod stage;
+mod staging;
+mod tally;
 mod text;
 mod tile;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_fuse_core::plan::Action;
+use gpu_fuse_core::plan::{Action, BufferId, Stage};
 use gpu_fuse_core::{Error, ErrorKind, Graph, Plan, Result};
-use handover::Order;
+use handover::{Order, Wait};
 pub(crate) use parameters::Memory;
 use parameters::{Parameters, claim};
 use text::Text;
@@ -65,11 +67,12 @@ struct KernelWriter<'a> {
     /// Each stage's member of the union in shared memory.
     shared: Vec<String>,
     order: Order,
-    /// The stages that others wait for, each with how many blocks do.
-    waiters: BTreeMap<usize, usize>,
-    /// The boxes of the current stage's look-backs, and how many words each has.
-    look_backs: Vec<(String, String)>,
+    /// For each stage that another waits for, the statement that ends it.
+    signals: BTreeMap<usize, String>,
+    /// For each stage that has work to do before it must wait for others, the statements that wait.
+    late_waits: BTreeMap<(usize, Wait), Vec<String>>,
     counter_bytes: usize,
+    mail_bytes: usize,
 }
 
 impl KernelWriter<'_> {
@@ -86,6 +89,12 @@ impl KernelWriter<'_> {
         self.parameters.get(name, kind, Argument::Counters(claim(&mut self.counter_bytes, bytes)))
     }
 
+    /// The parameter `name`, which points to `words` of stamped mail. Every kernel's first claim is its tickets.
+    fn mail(&mut self, name: String, words: usize) -> String {
+        self.include(Header::Grid);
+        self.parameters.get(name, "u64*", Argument::Mail(claim(&mut self.mail_bytes, 8 * words)))
+    }
+
     fn define_shared(&mut self) -> bool {
         let meets = self.headers.contains(&Header::Grid);
         if self.shared.is_empty() && !meets {
@@ -98,11 +107,21 @@ impl KernelWriter<'_> {
             self.types.close_with(end, "};");
         }
         if meets {
-            self.types.line("u32 work, arrival;");
+            self.types.line("fuse::Ticket ticket;");
+            self.types.line("u32 arrival;");
         }
         self.types.close_with(end, "};\n");
         true
     }
+}
+
+/// The buffers that `stage` writes.
+fn written(stage: &Stage) -> impl Iterator<Item = BufferId> {
+    let effects = stage.steps.iter().map(|step| &step.action).filter(|action| action.is_effect());
+    effects.flat_map(|action| match action {
+        Action::Across { buffers, .. } => buffers.clone(),
+        _ => action.access().map(|access| access.buffer).into_iter().collect(),
+    })
 }
 
 /// The kernel that runs the stages of `schedules`.
@@ -123,12 +142,7 @@ pub(crate) fn kernel(
         .iter()
         .try_fold(0i32, |total, schedule| total.checked_add(schedule.blocks().try_into().ok()?));
     blocks.ok_or_else(too_large)?;
-    let actions =
-        schedules.iter().flat_map(|schedule| &plan.stages[schedule.stage].steps).map(|step| &step.action);
-    let written = actions.filter(|action| action.is_effect()).flat_map(|action| match action {
-        Action::Across { buffers, .. } => buffers.clone(),
-        _ => action.access().map(|access| access.buffer).into_iter().collect(),
-    });
+    let written = schedules.iter().flat_map(|schedule| written(&plan.stages[schedule.stage]));
     let mut writer = KernelWriter {
         graph,
         plan,
@@ -137,12 +151,15 @@ pub(crate) fn kernel(
         types: Text::default(),
         shared: Vec::new(),
         order: Order::of(plan, &schedules),
-        waiters: BTreeMap::new(),
-        look_backs: Vec::new(),
+        signals: BTreeMap::new(),
+        late_waits: BTreeMap::new(),
         counter_bytes: 0,
+        mail_bytes: 0,
     };
     let (body, grid) = writer.body(&schedules);
-    writer.parameters.memory.counter_bytes = writer.parameters.memory.counter_bytes.max(writer.counter_bytes);
+    let memory = &mut *writer.parameters.memory;
+    memory.counter_bytes = memory.counter_bytes.max(writer.counter_bytes);
+    memory.mail_bytes = memory.mail_bytes.max(writer.mail_bytes);
     let has_shared = writer.define_shared();
     let mut locals = Text::default();
     let (declarations, arguments) = writer.parameters.finish(&mut locals)?;

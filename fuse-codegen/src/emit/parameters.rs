@@ -14,16 +14,18 @@ const MOST_NUMBERS: usize = 256;
 /// CUDA allows 32,764 bytes of parameters.
 const MOST_PARAMETERS: usize = 4000;
 
-/// The scratch and counter memory that a program's kernels share.
+/// The scratch, counter and mail memory that a program's kernels share.
 pub(crate) struct Memory {
     temporaries: Vec<usize>,
     pub scratch_bytes: usize,
     pub counter_bytes: usize,
+    pub mail_bytes: usize,
 }
 
 impl Memory {
     pub fn for_temporaries(plan: &Plan) -> Memory {
-        let mut memory = Memory { temporaries: Vec::new(), scratch_bytes: 0, counter_bytes: 0 };
+        let mut memory =
+            Memory { temporaries: Vec::new(), scratch_bytes: 0, counter_bytes: 0, mail_bytes: 0 };
         for buffer in &plan.buffers {
             let bytes = if buffer.role == Role::Temporary { buffer.len * buffer.dtype.size() } else { 0 };
             memory.temporaries.push(claim(&mut memory.scratch_bytes, bytes));
@@ -83,12 +85,13 @@ impl<'a> Parameters<'a> {
         self.get(name, self.plan.host.uniforms[uniform].1.name(), Argument::Uniform(uniform))
     }
 
-    /// The value of `argument` as C++, if it is the same at every call or lies at a fixed place in the scratch or the counters.
+    /// The value of `argument` as C++, if it is the same at every call or lies at a fixed place in the [`Memory`].
     fn spelled_out(&self, kind: &str, argument: Argument) -> Option<String> {
         Some(match argument {
             Argument::Value(bits) => format!("{kind}({bits}ull)"),
             Argument::Scratch(offset) => format!("({kind})(scratch + {offset})"),
             Argument::Counters(offset) => format!("({kind})(counters + {offset})"),
+            Argument::Mail(offset) => format!("({kind})(mail + {offset})"),
             Argument::Uniform(uniform) => {
                 let (step, dtype) = self.plan.host.uniforms[uniform];
                 let HostStep::Value(value) = self.plan.host.steps[step] else { return None };
@@ -109,6 +112,7 @@ impl<'a> Parameters<'a> {
             match argument {
                 Argument::Scratch(_) => _ = self.get("scratch".into(), "u8*", Argument::Scratch(0)),
                 Argument::Counters(_) => _ = self.get("counters".into(), "u8*", Argument::Counters(0)),
+                Argument::Mail(_) => _ = self.get("mail".into(), "u8*", Argument::Mail(0)),
                 _ => {}
             }
         }

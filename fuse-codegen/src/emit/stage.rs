@@ -5,9 +5,10 @@ use gpu_fuse_core::plan::{Action, Stage, StepId};
 
 use super::address::Layout;
 use super::bundle::{self, Bundle, Kind};
-use super::phases::{Phases, is_preloaded};
+use super::handover::Wait;
 use super::text::Text;
 use super::{Header, KernelWriter};
+use crate::phases::{Phases, is_preloaded};
 use crate::{Schedule, Scope};
 
 /// Writes one stage. In what it writes, `r`, `u` and `e` count a thread's rows, vectors and elements.
@@ -19,15 +20,22 @@ pub(super) struct StageWriter<'k, 'a> {
     pub bundles: &'k [Bundle<'a>],
     /// What sets the stage's parameters apart from those of the kernel's other stages.
     pub suffix: String,
+    /// Whether the stage's pieces start in the order of their numbers.
+    pub ordered: bool,
     pub layout: Layout,
     pub text: Text,
     commented: Option<NodeId>,
 }
 
 /// The code that runs the stage's block number `block`.
-pub(super) fn write(kernel: &mut KernelWriter<'_>, schedule: &Schedule, suffix: String) -> Text {
+pub(super) fn write(
+    kernel: &mut KernelWriter<'_>,
+    schedule: &Schedule,
+    one_of_several: bool,
+    ordered: bool,
+) -> Text {
     let stage = &kernel.plan.stages[schedule.stage];
-    let phases = Phases::of(stage);
+    let phases = Phases::of(stage, schedule.parks);
     let bundles = bundle::bundles(kernel.plan, schedule.stage, |step| phases.home[step]);
     let mut writer = StageWriter {
         kernel,
@@ -35,10 +43,10 @@ pub(super) fn write(kernel: &mut KernelWriter<'_>, schedule: &Schedule, suffix: 
         schedule,
         phases: &phases,
         bundles: &bundles,
-        suffix,
+        suffix: if one_of_several { format!("_s{}", schedule.stage) } else { String::new() },
+        ordered,
         layout: Layout::default(),
         text: Text::default(),
-
         commented: None,
     };
     writer.write();
@@ -67,20 +75,26 @@ impl StageWriter<'_, '_> {
             schedule.stage
         ));
         self.declare_collectives();
-        let tallies = self.tallies();
-        tallies.iter().for_each(|&(buffer, _)| {
-            self.text.line(format_args!("shared.stage{}.tally{buffer}.clear();", schedule.stage))
-        });
+        self.clear_tallies();
         self.find_part();
         self.draw_arrival();
         let begin = if schedule.parts > 1 { "begin" } else { "0" };
-        if !schedule.loops() {
+        if !schedule.loops() && !schedule.rotates {
             self.find_tile(begin);
         }
         let in_turns = self.has_groups() || schedule.turns > 1;
         let outermost = if in_turns { self.open_turns() } else { self.text.when([]) };
         self.find_rows(in_turns);
+        if schedule.rotates {
+            self.find_rotated_tile(begin);
+        }
         self.declare_states(false);
+        let waits_after_loads = self.kernel.late_waits.contains_key(&(schedule.stage, Wait::AfterLoads));
+        if waits_after_loads {
+            self.load_tile();
+            self.wait(Wait::AfterLoads);
+            self.text.line("__syncthreads();");
+        }
         self.row_steps(|step, _| is_preloaded(step));
         let phases = self.phases;
         let needed_in = |sweep: Option<usize>| {
@@ -90,7 +104,7 @@ impl StageWriter<'_, '_> {
         };
         for sweep in 0..stage.sweeps() {
             // A held tile's loads start before anything can wait for the row's own.
-            if sweep == 0 && !schedule.loops() {
+            if sweep == 0 && !schedule.loops() && !waits_after_loads {
                 self.load_tile();
             }
             self.row_steps(needed_in(Some(sweep)));
@@ -115,40 +129,37 @@ impl StageWriter<'_, '_> {
                 .for_each(|phase| self.phase(phase));
             self.text.close(tiles);
             if sweep + 1 == stage.sweeps() && !in_turns {
-                self.flush(&tallies);
+                self.flush_tallies();
             }
             self.finish_folds(sweep);
         }
         self.row_effects(needed_in(None));
         let signals_once_a_row = signals(stage, schedule) != schedule.blocks();
-        let signal = self.kernel.gate(schedule.stage).map(|gate| format!("fuse::signal({gate});"));
+        let signal = self.kernel.signals.get(&schedule.stage).cloned();
         signal.iter().filter(|_| signals_once_a_row).for_each(|line| self.text.line(line));
         self.text.close(outermost);
         if in_turns {
-            self.flush(&tallies);
+            self.flush_tallies();
             self.store_groups();
         }
         signal.iter().filter(|_| !signals_once_a_row).for_each(|line| self.text.line(line));
+    }
+
+    /// Has one thread wait for the stages that this one needs, if this is the `point` for that.
+    pub fn wait(&mut self, point: Wait) {
+        for wait in self.kernel.late_waits.remove(&(self.schedule.stage, point)).into_iter().flatten() {
+            self.text.line(format_args!("if (threadIdx.x == 0) {wait}"));
+        }
     }
 
     pub fn has_groups(&self) -> bool {
         self.bundles.iter().any(|bundle| bundle.kind == Kind::Across)
     }
 
-    fn flush(&mut self, tallies: &[(usize, String)]) {
-        for &(buffer, _) in tallies {
-            let line = format!("{}.flush({});", self.tally(buffer), self.kernel.parameters.buffer(buffer));
-            self.text.line(line);
-        }
-    }
-
     fn declare_collectives(&mut self) {
         let (schedule, number) = (self.schedule, self.schedule.stage);
-        let mut members: Vec<_> =
-            self.tallies().into_iter().map(|(buffer, tally)| format!("{tally} tally{buffer};")).collect();
-        if !members.is_empty() {
-            self.kernel.include(Header::Tally);
-        }
+        let mut members = self.tally_members();
+        members.extend(self.parking().into_iter().chain(self.staging()));
         if self.bundles.is_empty() && schedule.teams() == 1 {
             self.text.line("const int lane = threadIdx.x;");
         } else {
@@ -163,16 +174,10 @@ impl StageWriter<'_, '_> {
         }
         if schedule.scope() == Scope::Cluster {
             self.kernel.include(Header::Cluster);
-            let bytes = self
-                .bundles
-                .iter()
-                .map(|bundle| schedule.parts * bundle.state_bytes())
-                .max()
-                .unwrap_or(1)
-                .next_multiple_of(16);
-            members.push(format!("fuse::Exchange<{bytes}> cluster;"));
+            let words = schedule.parts * self.bundles.iter().map(Bundle::state_words).max().unwrap_or(1);
+            members.push(format!("fuse::Inboxes<{words}> cluster;"));
             self.text.line(format_args!(
-                "fuse::Cluster<{}, {bytes}> cluster(shared.stage{number}.cluster);",
+                "fuse::Cluster<{}, {words}> cluster(shared.stage{number}.cluster);",
                 schedule.parts
             ));
         }

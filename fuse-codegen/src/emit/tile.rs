@@ -4,9 +4,9 @@ use gpu_fuse_core::plan::{Access, Action, Position, StepId};
 
 use super::bundle::{Bundle, Kind, field};
 use super::expression;
-use super::phases::is_preloaded;
 use super::stage::StageWriter;
 use super::text::{bound, counter, product, subscript, sum};
+use crate::phases::is_preloaded;
 
 /// A thread has few predicate registers, so with more tested loads than this it would wait for some before it starts the rest.
 const MOST_TESTED_LOADS: usize = 4;
@@ -40,7 +40,12 @@ impl StageWriter<'_, '_> {
         let (stage, schedule) = (self.stage, self.schedule);
         let end = if schedule.unroll > 1 { self.text.each("u", schedule.unroll) } else { self.text.open("") };
         let item = sum([Some("first".into()), product(counter("u", schedule.unroll), schedule.round())]);
-        let item = if clamped { format!("fuse::lesser({item}, end - {})", schedule.vector) } else { item };
+        let last = format!("fuse::lesser({item}, end - {})", schedule.vector);
+        let item = match schedule.sure_vectors {
+            sure if !clamped || sure == schedule.unroll => item,
+            0 => last,
+            sure => format!("u < {sure} ? {item} : {last}"),
+        };
         self.text.line(format_args!("const {} item = {item};", self.position_type()));
         self.text.when(
             (!clamped && schedule.sure_vectors < schedule.unroll).then(|| self.unless_sure("item < end")),
@@ -57,7 +62,7 @@ impl StageWriter<'_, '_> {
             .steps
             .iter()
             .enumerate()
-            .filter(|(_, step)| step.per_item && is_preloaded(&step.action));
+            .filter(|(id, step)| step.per_item && is_preloaded(&step.action) && !self.is_staged(*id));
         loads.filter_map(|(id, step)| Some((id, step.action.access()?.clone()))).collect()
     }
 
@@ -81,14 +86,19 @@ impl StageWriter<'_, '_> {
             self.text.line(declaration);
         }
         if !loads.is_empty() {
-            let end = self.open_vectors_clamped(
-                schedule.unroll - schedule.sure_vectors > MOST_TESTED_LOADS && !self.is_ragged(),
-            );
+            let tested = schedule.rows * (schedule.unroll - schedule.sure_vectors);
+            let end = self
+                .open_vectors_clamped(tested > MOST_TESTED_LOADS && schedule.unroll > 1 && !self.is_ragged());
             loads.iter().for_each(|(id, access)| {
                 self.move_packs(*id, access, &subscript("u", schedule.unroll), false)
             });
             self.text.close(end);
+            if tested > 0 && schedule.keeps_row && schedule.unroll > MOST_TESTED_LOADS && schedule.vector > 1
+            {
+                self.text.line("fuse::ptx::start_loads();");
+            }
         }
+        self.stage_transposed_loads();
         if schedule.prefetch > 0 && schedule.turns == 1 && !self.has_groups() {
             let (kind, len) = (self.position_type(), self.number("len", stage.row_len()));
             let end = self.text.open("");
@@ -101,7 +111,11 @@ impl StageWriter<'_, '_> {
         }
         for id in (0..stage.steps.len()).filter(|&id| self.phases.kept[id]) {
             let bounds = bound(schedule.rows) + &bound(schedule.unroll) + &bound(schedule.vector);
-            self.text.line(format_args!("{} v{id}{bounds};", stage.steps[id].dtype));
+            if self.is_parked(id) {
+                self.declare_flags(id);
+            } else {
+                self.text.line(format_args!("{} v{id}{bounds};", stage.steps[id].dtype));
+            }
         }
     }
 
@@ -184,6 +198,7 @@ impl StageWriter<'_, '_> {
             Action::Constant(constant) => expression::constant(constant),
             Action::Uniform(uniform) => self.kernel.parameters.uniform(uniform),
             _ if !step.per_item => format!("v{id}{}", subscript("r", self.schedule.rows)),
+            _ if self.is_parked(id) => format!("v{id}.get({})", self.parked_place(id)),
             _ if self.phases.kept[id] => format!("v{id}{}", self.item_subscripts()),
             _ => format!("v{id}"),
         }
@@ -194,6 +209,7 @@ impl StageWriter<'_, '_> {
         let (steps, schedule) = (&self.stage.steps, self.schedule);
         let step = &steps[id];
         match &step.action {
+            Action::Load(_) if self.is_staged(id) => self.staged_element(id),
             Action::Load(access) if step.per_item && is_preloaded(&step.action) => {
                 let (pack, place) = self.pack_slot(id, access, &subscript("u", schedule.unroll));
                 format!("{pack}.get({place})")
@@ -215,23 +231,16 @@ impl StageWriter<'_, '_> {
                 self.position(None, position, "r", counter("e", schedule.vector))
             ),
             Action::Part(whole, part) if step.per_item => format!("v{whole}.{}", field(*whole, *part)),
-            Action::Part(whole, part) => format!(
-                "{}_state{}.{}",
-                self.bundle_of(*whole).name,
-                subscript("r", schedule.rows),
-                field(*whole, *part)
-            ),
+            Action::Part(whole, part) => {
+                let mut holders =
+                    self.bundles.iter().filter_map(|bundle| Some((bundle, bundle.member_for(*whole)?)));
+                let (bundle, member) = holders.next().expect("every fold is in a bundle");
+                format!("{}_state{}.{}", bundle.name, subscript("r", schedule.rows), field(member, *part))
+            }
             action => expression::elementwise(action, step.dtype, |operand| {
                 (self.value(operand), steps[operand].dtype)
             }),
         }
-    }
-
-    fn bundle_of(&self, member: StepId) -> &Bundle<'_> {
-        self.bundles
-            .iter()
-            .find(|bundle| bundle.members.iter().any(|own| own.0 == member))
-            .expect("every fold and scan is in a bundle")
     }
 
     fn state(&mut self, bundle: &Bundle<'_>) -> String {
@@ -277,6 +286,7 @@ impl StageWriter<'_, '_> {
         }
 
         let vectors = self.open_vectors();
+        self.unpark(phase);
         for &(id, access) in &packed_stores {
             let declaration = self.declare_pack(id, access, "").replace(';', " = {};");
             self.text.line(declaration);
@@ -317,6 +327,7 @@ impl StageWriter<'_, '_> {
         }
         self.text.close(rows);
         packed_stores.iter().for_each(|&(id, access)| self.move_packs(id, access, "", true));
+        self.park(phase);
         self.text.close(vectors);
         for bundle in bundles().filter(|bundle| self.goes_in_rounds(bundle)).collect::<Vec<_>>() {
             self.scan_tile(bundle);
@@ -357,10 +368,13 @@ impl StageWriter<'_, '_> {
                 self.effect(id, [self.row_guard("r"), self.item_guard()].into_iter().flatten().collect())
             }
             _ => {
-                let declared =
-                    if self.phases.kept[id] { self.value(id) } else { format!("const {} v{id}", step.dtype) };
                 let (value, comment) = (self.expression(id), self.comment(id));
-                self.text.line(format_args!("{declared} = {value};{comment}"));
+                let statement = match self.phases.kept[id] {
+                    _ if self.is_parked(id) => format!("v{id}.set({}, {value})", self.parked_place(id)),
+                    true => format!("{} = {value}", self.value(id)),
+                    false => format!("const {} v{id} = {value}", step.dtype),
+                };
+                self.text.line(format_args!("{statement};{comment}"));
             }
         }
     }

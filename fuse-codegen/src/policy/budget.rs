@@ -15,6 +15,11 @@ pub fn span_for(len: usize, parts: usize, granule: usize) -> usize {
     len.div_ceil(parts.max(1)).next_multiple_of(granule)
 }
 
+/// The vectors that a thread sets aside to hold `rounds` of them. Few counts are told apart, because each is another kernel.
+pub fn held_vectors(rounds: usize) -> usize {
+    if rounds > 4 { rounds.next_multiple_of(4) } else { rounds }
+}
+
 /// How many times a thread can repeat the work on `items` items within `tiles` tiles' worth of code, up to `wanted`.
 pub fn within_work(demand: &Demand<'_>, items: usize, wanted: usize, tiles: usize) -> usize {
     floor_power(wanted.min(tiles * TILE_WORK / (demand.work * items).max(1)))
@@ -23,6 +28,11 @@ pub fn within_work(demand: &Demand<'_>, items: usize, wanted: usize, tiles: usiz
 /// How many times a thread can repeat both the work and the loads for `items` items, up to `wanted`.
 pub fn affordable(demand: &Demand<'_>, items: usize, wanted: usize) -> usize {
     within_work(demand, items, wanted.min(TILE_REGISTERS / demand.load_registers(items).max(1)), 1)
+}
+
+/// The most blocks for a stage whose blocks cost more than their start.
+pub fn most_costly_blocks(demand: &Demand<'_>) -> usize {
+    if demand.adds { MOST_TALLIES } else { MOST_TICKETS }
 }
 
 /// The items in the widest access to the stage's widest stream.
@@ -45,7 +55,13 @@ pub fn moves_whole<'s>(
 /// The vector for a stage whose order is free. Stores must be whole, since no cache merges them.
 pub fn free_vector(demand: &Demand<'_>) -> usize {
     let near = demand.main_streams().all(|stream| stream.item_stride.abs() <= NEAR_STRIDE);
-    let widest = within_work(demand, 1, if near { widest_vector(demand) } else { 1 }, 2);
+    // Few of a stencil's loads are aligned, and a wide vector spreads each over more cache lines.
+    let most = if demand.is_stencil() {
+        STENCIL_VECTOR_BYTES / demand.element_size()
+    } else {
+        widest_vector(demand)
+    };
+    let widest = within_work(demand, 1, if near { most } else { 1 }, 2);
     let suits = |&vector: &usize| {
         vector <= widest && moves_whole(demand, vector, demand.streams.iter().filter(|stream| stream.stores))
     };

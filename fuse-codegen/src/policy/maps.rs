@@ -1,15 +1,25 @@
 //! Stages with no fold or scan.
 
 use super::Context;
-use super::budget::{affordable, free_vector, moves_whole, row_vector, span_for, widest_vector, within_work};
+use super::budget::{
+    affordable, floor_power, free_vector, most_costly_blocks, moves_whole, row_vector, span_for,
+    widest_vector, within_work,
+};
 use super::table::*;
 use crate::Schedule;
-use crate::demand::Demand;
+use crate::demand::{Demand, Stream, is_transposed};
 
 /// A block takes a tile of the flattened space.
 pub fn flat(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
     let small = demand.len <= if context.alone { SMALL } else { THREADS };
-    let threads = context.threads.unwrap_or(if small { THREADS / 2 } else { THREADS });
+    let wanted = if demand.adds {
+        WIDE_THREADS
+    } else if small {
+        THREADS / 2
+    } else {
+        THREADS
+    };
+    let threads = context.threads.unwrap_or(wanted);
     let costly = !context.alone || demand.adds;
     let mut schedule = Schedule { threads, lanes: threads, ..base };
     if !small {
@@ -17,35 +27,56 @@ pub fn flat(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
         schedule.vector = free_vector(demand);
         schedule.unroll =
             affordable(demand, schedule.vector, (bytes / (schedule.vector * demand.element_size())).min(8));
+        if demand.adds {
+            schedule.unroll = schedule.unroll.min(floor_power(demand.len / (threads * schedule.vector)));
+        }
     }
-    let most_blocks = if costly { MOST_COSTLY_BLOCKS.max(demand.len >> 31) } else { 1 << 30 };
+    // A ticket is worth it for a full tile; lesser ones share theirs.
+    let full = schedule.unroll * schedule.vector * demand.element_size() >= MAP_BYTES[2];
+    let most_blocks = match (costly, full) {
+        (false, _) => 1 << 30,
+        (true, true) => most_costly_blocks(demand).max(demand.len >> 31),
+        (true, false) => MOST_TALLIES.max(demand.len >> 31),
+    };
     schedule.span = span_for(demand.len, most_blocks, schedule.tile());
     schedule
 }
 
-/// Layouts disagree, so a warp takes a patch that is some sectors wide both ways. Where each
-/// thread can move a whole square of it, the transposition happens in its registers.
+/// Layouts disagree, so a block takes a patch that is some sectors wide both ways. A small or narrow
+/// one is loaded as it lies. Otherwise, what runs across the rows is turned round in shared memory.
 pub fn transposing(demand: &Demand<'_>, base: Schedule) -> Schedule {
-    let points = demand.rows * demand.len;
-    let (rows, vector) = (row_vector(demand).min(4), widest_vector(demand).min(8));
-    let dense = demand.streams.iter().filter(|stream| stream.item_stride.abs() == 1);
-    let squares = rows > 1
-        && demand.len.is_multiple_of(vector)
-        && moves_whole(demand, vector, dense)
-        && within_work(demand, vector, rows, 2) == rows;
-    let patch = Schedule { lanes: TRANSPOSE_LANES, spacing: TRANSPOSE_SPACING[0], ..base };
-    let schedule = if points <= SMALL {
+    let patch = Schedule { lanes: TRANSPOSE_LANES, spacing: TRANSPOSE_SPACING, ..base };
+    let schedule = if demand.rows * demand.len <= SMALL {
         patch
-    } else if squares {
-        Schedule {
-            spacing: TRANSPOSE_SPACING[usize::from(points >= LARGE)],
-            vector,
-            rows,
-            adjacent_rows: true,
-            ..patch
-        }
     } else {
-        Schedule { unroll: affordable(demand, 2, 4), rows: affordable(demand, 4, 4), ..patch }
+        let direct = Schedule { unroll: affordable(demand, 2, 4), rows: affordable(demand, 4, 4), ..patch };
+        staged(demand, base).unwrap_or(direct)
     };
     Schedule { span: schedule.tile(), ..schedule }
+}
+
+fn staged(demand: &Demand<'_>, base: Schedule) -> Option<Schedule> {
+    let (across, along): (Vec<&Stream<'_>>, Vec<_>) =
+        demand.streams.iter().partition(|stream| is_transposed(demand.stage, stream.access));
+    let forwards = across.iter().all(|stream| !stream.stores && stream.row_stride == 1);
+    let widest = widest_vector(demand).min(8);
+    let stores = along.into_iter().filter(|stream| stream.stores);
+    let vector =
+        if demand.len.is_multiple_of(widest) && moves_whole(demand, widest, stores) { widest } else { 1 };
+    let lanes = (STAGED_SIDE / vector).clamp(8, 32);
+    let bytes = across.iter().map(|stream| stream.size).sum::<usize>();
+    let rows = floor_power(SHARED_BYTES / 2 / (bytes * STAGED_SIDE)).min(STAGED_SIDE) * lanes / base.threads;
+    let rows = rows.min(within_work(demand, STAGED_SIDE / lanes, rows, 2));
+    let block_rows = rows * base.threads / lanes;
+    let fills =
+        2 * demand.len >= STAGED_SIDE && 2 * demand.rows >= block_rows && block_rows >= STAGED_SIDE / 4;
+    let together = row_vector(demand).min(block_rows * STAGED_SIDE / base.threads).max(1);
+    (forwards && fills && demand.stage.axis.len() == 1 && !demand.adds).then_some(Schedule {
+        lanes,
+        vector,
+        unroll: STAGED_SIDE / (lanes * vector),
+        rows,
+        staged_rows: Some(together),
+        ..base
+    })
 }

@@ -6,12 +6,15 @@
 mod budget;
 mod columns;
 mod maps;
+mod occupancy;
 mod rows;
 mod table;
 
-use gpu_fuse_core::plan::{Action, Stage};
+use gpu_fuse_core::plan::Stage;
 use gpu_fuse_core::{ArraySpec, InputSpec, Plan};
+pub(crate) use occupancy::resident_blocks;
 use table::*;
+pub(crate) use table::{MOST_EXCHANGE_BYTES, SHARED_BYTES};
 
 use crate::demand::Demand;
 use crate::{Arch, Schedule, Scope};
@@ -63,7 +66,11 @@ pub(crate) fn schedule(
         })
     };
     let threads = choose(None).map(|schedule| schedule.threads).max();
-    choose(threads).collect()
+    let schedules: Vec<_> = choose(threads).collect();
+    // Stages that wait for each other are quickest in one block, even a large one.
+    let in_one_block = |schedules: &Vec<Schedule>| schedules.iter().all(|schedule| schedule.blocks() == 1);
+    let could_widen = !alone && threads < Some(WIDE_THREADS) && !in_one_block(&schedules);
+    could_widen.then(|| choose(Some(WIDE_THREADS)).collect()).filter(in_one_block).unwrap_or(schedules)
 }
 
 #[derive(Clone, Copy)]
@@ -102,9 +109,15 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
         row_blocks: 1,
         padded_run: None,
         tile_runs: 1,
+        runs_alternate: false,
+        siblings: 1,
         sure_vectors: 0,
         prefetch: if demand.across { GROUP_PREFETCH } else { 0 },
         keeps_row: demand.stage.sweeps() > 1 || demand.across,
+        staged_rows: None,
+        gathered_parts: 1,
+        parks: false,
+        rotates: false,
         wide_positions: demand.needs_wide_positions(),
     };
     let (combines, streams) = (demand.folds || demand.scans || demand.across, !base.keeps_row);
@@ -115,7 +128,7 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
     } else if !combines && demand.has_transposed_stream() {
         maps::transposing(demand, base)
     } else if demand.lies_in_columns() && !promised && columns_fit {
-        columns::schedule(demand, base)
+        columns::schedule(demand, context, base)
     } else if streams && demand.scans && demand.len > LONGEST_BLOCK_ROW / 2 {
         rows::long_scan(demand, base)
     } else if streams && demand.stage.pairwise && !demand.scans && !context.was_held {
@@ -128,6 +141,14 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
         pad_runs(demand, &mut schedule);
     }
     count_blocks(demand, context, &mut schedule);
+    if demand.scans && schedule.parts > 1 {
+        schedule.siblings = budget::floor_power(4 * LOOK_BACK_WORDS / demand.state_bytes);
+    }
+    if schedule.parts > schedule.lanes {
+        let words = (schedule.rows * demand.state_bytes).div_ceil(4).max(1);
+        let many = words == 1 && schedule.parts > 4 * schedule.lanes;
+        schedule.gathered_parts = (GATHERED_WORDS[usize::from(many)] / words).max(1);
+    }
     schedule.sure_vectors = sure_vectors(demand.stage, &schedule);
     schedule
 }
@@ -135,16 +156,24 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
 /// Lets a tile find its coordinates once, rather than for each vector, where little of it would be padding.
 fn pad_runs(demand: &Demand<'_>, schedule: &mut Schedule) {
     let [_, .., run] = demand.stage.axis[..] else { return };
-    let in_patches = demand.commutes && schedule.lanes >= THREADS && demand.is_transposed_along_axis();
-    let tile_runs = if in_patches { COLUMN_SPACING } else { 1 };
+    let (transposed, stencil) = (demand.is_transposed_along_axis(), demand.is_stencil());
+    let in_patches = demand.commutes && schedule.lanes >= THREADS && (transposed || stencil);
+    let tile_runs = if in_patches { PATCH_RUNS } else { 1 };
+    let mut wanted = schedule.unroll;
+    if in_patches && !transposed {
+        // Most of its loads hit the cache, so they need not all be in flight together.
+        let items = STENCIL_BYTES[usize::from(demand.len >= LARGE)] / demand.element_size();
+        wanted = budget::within_work(demand, schedule.vector, (items / schedule.vector).min(8), 1);
+    }
     let padded = |unroll: usize| run.next_multiple_of(unroll * schedule.lanes / tile_runs * schedule.vector);
-    let unrolls = [schedule.unroll, schedule.unroll.div_ceil(2)];
+    let unrolls = [wanted, wanted.div_ceil(2), if in_patches { wanted.div_ceil(4) } else { wanted }];
     let room = schedule.wide_positions || demand.len < 1 << 30;
     let Some(unroll) = unrolls.into_iter().find(|&unroll| room && 4 * run >= 3 * padded(unroll)) else {
         return;
     };
     let (parts, one_tile) = (demand.len.div_ceil(schedule.span), !schedule.loops());
     (schedule.padded_run, schedule.unroll, schedule.tile_runs) = (Some(padded(unroll)), unroll, tile_runs);
+    schedule.runs_alternate = in_patches && transposed;
     schedule.span = if one_tile && parts > 1 {
         schedule.tile()
     } else {
@@ -158,11 +187,8 @@ fn count_blocks(demand: &Demand<'_>, context: Context, schedule: &mut Schedule) 
         schedule.scope() == Scope::Grid && schedule.loops() && demand.commutes && demand.stage.axis.len() > 1;
     let row_blocks =
         |schedule: &Schedule| demand.rows.div_ceil(schedule.turns).div_ceil(schedule.teams() * schedule.rows);
-    if schedule.scope() == Scope::Cluster {
-        schedule.turns = (demand.rows * schedule.parts / CLUSTER_BLOCKS).max(1);
-        schedule.prefetch = if schedule.turns > 1 { CLUSTER_PREFETCH } else { 0 };
-    } else if !demand.across && schedule.parts == 1 && (!context.alone || demand.adds) {
-        schedule.turns = row_blocks(schedule).div_ceil(MOST_COSTLY_BLOCKS);
+    if !demand.across && schedule.parts == 1 && (!context.alone || demand.adds) {
+        schedule.turns = row_blocks(schedule).div_ceil(budget::most_costly_blocks(demand));
     }
     schedule.row_blocks = row_blocks(schedule);
 }
@@ -180,14 +206,9 @@ fn sure_vectors(stage: &Stage, schedule: &Schedule) -> usize {
     };
     let [first, last] = pieces.map(|len| (len - 1) % tile + 1);
     let sure = first.min(last) / (schedule.lanes * schedule.vector);
-    let nearly = !schedule.loops() && schedule.scope() != Scope::Grid && sure + 4 >= unroll;
-    if sure == unroll {
-        unroll
-    } else if nearly {
-        unroll.saturating_sub(4)
-    } else {
-        0
-    }
+    let one_tile = !schedule.loops() && schedule.scope() != Scope::Grid;
+    let nearly = [4, 8].into_iter().map(|doubtful| unroll.saturating_sub(doubtful)).filter(|_| one_tile);
+    [unroll].into_iter().chain(nearly).find(|&count| count <= sure).unwrap_or(0)
 }
 
 /// Whether stages that wait for each other are so small that one block is quicker than tickets.
@@ -199,22 +220,4 @@ pub(crate) fn fits_one_block(schedules: &[Schedule]) -> bool {
 pub(crate) fn streaming_blocks(schedules: &[Schedule]) -> Option<usize> {
     let [schedule] = schedules else { return None };
     (schedule.warps() > 1 && schedule.blocks() > FULL_GRID).then_some(FULL_GRID)
-}
-
-/// The blocks that must fit on a multiprocessor, so that one can load while another waits. It is
-/// said only of kernels that the compiler would give too many registers, and that need few.
-pub(crate) fn resident_blocks(plan: &Plan, schedules: &[Schedule]) -> Option<usize> {
-    let [schedule] = schedules else { return None };
-    let demand = Demand::of(plan, &plan.stages[schedule.stage]);
-    let loads = demand.load_registers(schedule.vector) * schedule.unroll;
-    let holds_long_row =
-        schedule.keeps_row && !demand.across && schedule.threads == MOST_LANES && loads <= TILE_REGISTERS;
-    let scans_long_row = demand.scans && schedule.parts > 1 && schedule.lanes == THREADS;
-    let wide = demand.stage.steps.iter().any(|step| {
-        step.per_item
-            && step.dtype.size() > 4
-            && step.action.monoid().is_none()
-            && !matches!(step.action, Action::Cast(_) | Action::Constant(_))
-    });
-    ((holds_long_row || scans_long_row) && !wide && demand.work <= 32).then_some(2)
 }

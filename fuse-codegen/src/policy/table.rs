@@ -13,20 +13,37 @@ pub const LARGE: usize = 1 << 22;
 pub const TILE_WORK: usize = 640;
 /// The registers that a tile's loads may fill.
 pub const TILE_REGISTERS: usize = 32;
+/// The static shared memory that a block may have, less what the kernel itself needs.
+pub const SHARED_BYTES: usize = (48 << 10) - 1024;
 /// The shared memory that one exchange among a block's warps takes by choice, and at most.
 pub const EXCHANGE_BYTES: usize = 6 << 10;
 pub const MOST_EXCHANGE_BYTES: usize = 22 << 10;
-/// The most blocks of a stage whose blocks each take a ticket or flush a tally.
-pub const MOST_COSTLY_BLOCKS: usize = 4 * FULL_GRID;
+/// The most blocks of a stage whose blocks each take a ticket, and of one whose blocks each flush a tally.
+pub const MOST_TICKETS: usize = 32 * FULL_GRID;
+pub const MOST_TALLIES: usize = 4 * FULL_GRID;
+/// The threads of a block that flushes a tally, or that has a small stage's only row to itself.
+pub const WIDE_THREADS: usize = 512;
+/// About a block for each multiprocessor. Blocks that send mail should be no more, until they have much to do.
+pub const ONE_WAVE: usize = FULL_GRID / 8;
+/// The registers of a multiprocessor, and those that a thread needs beside its items: for plain work, and to scan or divide.
+pub const REGISTERS: usize = 1 << 16;
+pub const SPARE_REGISTERS: [usize; 2] = [16, 38];
 /// Up to this stride, the first-level cache makes a vector gathered piecemeal as quick as a whole one.
 pub const NEAR_STRIDE: i64 = 4;
 
 /// The bytes of its widest stream that a thread of a map loads at once: for a medium stage, a large
 /// one, and one whose blocks are costly.
 pub const MAP_BYTES: [usize; 3] = [16, 32, 64];
-/// The lanes of a transposing map, and its spacing for a medium and a large stage.
+/// The lanes of a transposing map that loads as things lie, and their spacing.
 pub const TRANSPOSE_LANES: usize = 16;
-pub const TRANSPOSE_SPACING: [usize; 2] = [4, 8];
+pub const TRANSPOSE_SPACING: usize = 4;
+/// The items, and at most the rows, of a patch that goes through shared memory.
+pub const STAGED_SIDE: usize = 64;
+
+/// The runs that a patch covers, and the bytes that a thread of a stencil takes together, and in a medium and a large stage.
+pub const PATCH_RUNS: usize = 8;
+pub const STENCIL_VECTOR_BYTES: usize = 8;
+pub const STENCIL_BYTES: [usize; 2] = [16, 64];
 
 /// Up to this length a row folds as one balanced tree, however it is spread over threads.
 pub const SHORT_ROW: usize = 16;
@@ -42,28 +59,37 @@ pub const MOST_HELD_ITEMS: usize = 32;
 pub const LONGEST_WARP_ROW: usize = 512;
 pub const LONGEST_BLOCK_ROW: usize = MOST_LANES * MOST_HELD_ITEMS;
 pub const LONGEST_CLUSTER_ROW: usize = 8 * LONGEST_BLOCK_ROW;
+/// A cluster's blocks are small, so that a multiprocessor has several to turn to while one waits for its peers.
+pub const CLUSTER_LANES: usize = 128;
+pub const CLUSTER_ITEMS: usize = 64;
+/// The threads of a block whose teams hold their rows, unless one team needs more.
+pub const HOLDING_THREADS: usize = 128;
 /// From this length on, a row that is only read takes whole vectors even if they do not divide it.
 pub const SHORTEST_RAGGED_ROW: usize = 256;
 /// The least part of a row: of one of which there are often many, and of a longer one.
-pub const SHORTEST_PART: [usize; 2] = [16384, 4096];
+pub const SHORTEST_PART: [usize; 2] = [32768, 4096];
 /// The most parts of a row: their states must stay small, and quick for one block to fold.
 pub const MOST_PARTS: usize = 8192;
+/// The words of mail that a lane of a finisher asks for at once: as a rule, and among many one-word states.
+pub const GATHERED_WORDS: [usize; 2] = [4, 16];
 /// The vectors that a lane adds in turn before its row gets more than [`FULL_GRID`] parts. It bounds rounding error.
 pub const LONGEST_CHAIN: usize = 64;
-/// The blocks that a stage of clusters aims for. Clusters are slow to start, so each takes several rows.
-pub const CLUSTER_BLOCKS: usize = 2 * FULL_GRID;
-/// How many rows ahead a cluster, and a team that walks down a group, ask the cache for.
-pub const CLUSTER_PREFETCH: usize = 1;
-pub const GROUP_PREFETCH: usize = 2;
+/// How many rows ahead a team that walks down a group asks the cache for.
+pub const GROUP_PREFETCH: usize = 1;
 
 /// The threads side by side across columns: enough for a sector of single elements, or a line of vectors.
 pub const COLUMN_SPACING: usize = 8;
 /// The blocks that a fold down columns aims for, in a medium and a large stage.
-pub const COLUMN_BLOCKS: [usize; 2] = [FULL_GRID / 8, FULL_GRID];
+pub const COLUMN_BLOCKS: [usize; 2] = [ONE_WAVE, FULL_GRID / 2];
 
-/// The items that a thread of a long scan takes, in a medium and a large stage. A look-back costs
-/// microseconds, so a large one fills the registers.
-pub const SCAN_ITEMS: [usize; 2] = [16, 64];
+/// From this many columns on, each is scanned by one thread.
+pub const SCANNING_THREADS: usize = 16 * FULL_GRID;
+
+/// The items that a thread of a long scan takes: while its tiles are one wave, in a medium stage, and in a
+/// large one. A look-back costs microseconds, so a large one fills the registers.
+pub const SCAN_ITEMS: [usize; 3] = [16, 32, 64];
+/// The words of mail that a lane reads at each level of a look-back.
+pub const LOOK_BACK_WORDS: usize = 8;
 /// How far ahead a large scan asks the cache for its input, so that its tiles need not wait for memory.
 pub const SCAN_PREFETCH_BYTES: usize = 8 << 20;
 

@@ -31,15 +31,9 @@ pub(super) fn ranks(mask: Expr<'_>) -> Expr<'_> {
 
 /// The kept elements at the front of an array, and their number.
 pub(crate) fn compact<'t>(values: Expr<'t>, mask: Expr<'t>) -> (Expr<'t>, Expr<'t>) {
-    let (terms, len, ranks) = (mask.terms, mask.len(), ranks(mask));
-    let kept = terms.scatter(Scatter::Store, len, &[len], &[[ranks.cast(DType::I64), values, mask]]);
-    let count = (ranks + mask.cast(ranks.dtype())).cast(DType::I64);
-    if len == 0 {
-        return (kept, count.like(0));
-    }
-    // The last element knows the count, which saves a fold.
-    let is_last = terms.iota(len, ranks.dtype()).eq(terms.number(len - 1));
-    (kept, terms.scatter(Scatter::Store, 1, &[len], &[[count.like(0), count, is_last]]))
+    let (terms, len, ones) = (mask.terms, mask.len(), mask.cast(position_dtype(mask.len())));
+    let kept = terms.scatter(Scatter::Store, len, &[len], &[[ranks(mask).cast(DType::I64), values, mask]]);
+    (kept, monoids::sum(ones).fold(&[ones], &[0])[0].cast(DType::I64))
 }
 
 fn keep<'t>(values: Tensor<'t>, mask: Tensor<'t>) -> Result<Tensor<'t>> {

@@ -26,8 +26,7 @@ fn all_axes(rank: usize) -> u32 {
 pub(super) fn hints(terms: &[Term], spaces: &[Option<Space>]) -> Vec<Hint> {
     let mut hints: Vec<Hint> = Vec::with_capacity(terms.len());
     for (id, term) in terms.iter().enumerate() {
-        let operands =
-            &term.operands[..if term.primitive == Primitive::Guard { 1 } else { term.operands.len() }];
+        let operands = term.value_operands();
         let fits = |anchor: &TermId| {
             spaces[*anchor].as_ref().is_some_and(|space| space.level_of(term.len()).is_some())
         };

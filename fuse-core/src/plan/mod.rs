@@ -148,6 +148,11 @@ impl Stage {
         self.axis.iter().product()
     }
 
+    /// Whether any step is a scan.
+    pub fn scans(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.action, Action::Scan { .. }))
+    }
+
     /// The number of sweeps along the axis.
     pub fn sweeps(&self) -> usize {
         self.steps.iter().filter(|step| step.per_item).map(|step| step.sweep + 1).max().unwrap_or(0)

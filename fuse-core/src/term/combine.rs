@@ -132,7 +132,7 @@ impl<'t> Combiner<'t> {
                         &shape,
                     );
                 }
-                let groups = combiner.across(parts, axes.len(), len.div_ceil(SHARED_PASS_GROUPS));
+                let groups = combiner.across(parts, axes.len(), len.div_ceil(SHARED_PASS_GROUPS).max(2));
                 let row = [1, groups[0].shape()[1]];
                 let columns =
                     combiner.parts(|monoid| Primitive::Fold { monoid, axes: vec![0] }, &groups, &row);
@@ -205,8 +205,7 @@ impl<'t> Combiner<'t> {
         let mut ids = BTreeMap::new();
         let mut pending: Vec<_> = [&self.in_order[..], &self.combined, &self.identity].concat();
         while let Some(&x) = pending.last() {
-            let mut operands = x.operands();
-            operands.truncate(if x.primitive() == Primitive::Guard { 1 } else { operands.len() });
+            let operands: Vec<_> = x.term().value_operands().iter().map(|&id| x.terms.expr(id)).collect();
             if let Some(&missing) = operands.iter().find(|operand| !ids.contains_key(&operand.id)) {
                 pending.push(missing);
                 continue;

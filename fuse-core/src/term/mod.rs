@@ -108,6 +108,11 @@ impl Term {
     pub fn len(&self) -> usize {
         element_count(&self.shape)
     }
+
+    /// The operands that its value comes from. A guard's others only say when it faults.
+    pub fn value_operands(&self) -> &[TermId] {
+        if self.primitive == Primitive::Guard { &self.operands[..1] } else { &self.operands }
+    }
 }
 
 pub(crate) fn element_count(shape: &[usize]) -> usize {

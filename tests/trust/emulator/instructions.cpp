@@ -75,8 +75,52 @@ void count_release(unsigned* counter) {
   races::release(counter);
   atomicAdd(counter, 1u);
 }
+unsigned count_in_order(unsigned* counter, unsigned last) {
+  races::release(counter);
+  races::acquire(counter);
+  return atomicInc(counter, last);
+}
 unsigned long long load_relaxed(const unsigned long long* from) { return poll(from); }
 void store_relaxed(unsigned long long* to, unsigned long long value) { update(to, value); }
+
+// An mbarrier that awaits one arrival, and the bytes that it announces.
+struct Inbox {
+  static constexpr unsigned short OPEN = 0x0b0c;
+  unsigned short mark;
+  unsigned char phase, arrived;
+  int missing_bytes;
+
+  static Inbox& at(void* address) {
+    Inbox& inbox = *static_cast<Inbox*>(address);
+    if (inbox.mark != OPEN) machine::fail("an inbox is used before it is opened");
+    return inbox;
+  }
+  void settle() {
+    if (arrived && missing_bytes == 0) ++phase, arrived = false;
+    machine::published();
+  }
+};
+
+void open_inbox(unsigned long long* inbox) { *reinterpret_cast<Inbox*>(inbox) = {Inbox::OPEN}; }
+void expect(unsigned long long* address, unsigned bytes) {
+  Inbox& inbox = Inbox::at(address);
+  if (inbox.arrived) machine::fail("two arrivals in one phase of an inbox");
+  inbox.arrived = true, inbox.missing_bytes += bytes;
+  inbox.settle();
+}
+void post(unsigned peer, unsigned* to, unsigned word, unsigned long long* address) {
+  Inbox& inbox = Inbox::at(machine::cluster_map(address, peer));
+  to = static_cast<unsigned*>(machine::cluster_map(to, peer));
+  races::access(to, sizeof word, true);
+  *to = word;
+  races::release(&inbox);
+  inbox.missing_bytes -= sizeof word;
+  inbox.settle();
+}
+void await_inbox(unsigned long long* address, unsigned phase_parity) {
+  for (Inbox& inbox = Inbox::at(address); inbox.phase % 2 == phase_parity;) machine::polled(address, inbox.phase);
+  races::acquire(address);
+}
 
 float f16_to_f32(unsigned short bits) {
   int exponent = bits >> 10 & 31, fraction = bits & 1023;

@@ -13,7 +13,7 @@ constexpr unsigned long SHARED_BYTES = 48 << 10;
 // Waits for the warp, then gives the value of each lane. `present` gets a bit for each lane that came.
 const unsigned* exchange(Collective kind, unsigned mask, unsigned value, unsigned* present = nullptr);
 void block_barrier();
-void cluster_arrive(bool releases = true);
+void cluster_arrive();
 void cluster_wait();
 void* shared_memory();
 void* cluster_map(const void* local, unsigned rank);

@@ -59,7 +59,6 @@ struct Block {
 
 struct Cluster {
   Barrier barrier;
-  char phases[2];  // What its barrier releases and acquires, in turn.
   std::vector<Block> blocks;
 };
 
@@ -261,12 +260,11 @@ const unsigned* exchange(Collective kind, unsigned mask, unsigned value, unsigne
 
 void block_barrier() { arrive_and_wait(current->warp->block->barrier); }
 
-void cluster_arrive(bool releases) {
+void cluster_arrive() {
   Cluster& cluster = *current->warp->block->cluster;
   Barrier& barrier = cluster.barrier;
   if (current->cluster_phase) fail("two arrivals at the cluster barrier with no wait between them");
   current->cluster_phase = barrier.phase + 1;
-  if (releases) races::release(&cluster.phases[current->cluster_phase % 2]);
   ++barrier.arrived;
   release_if_complete(barrier);
 }
@@ -279,7 +277,6 @@ void cluster_wait() {
     barrier.waiting.push_back(current);
     suspend();
   }
-  races::acquire(&cluster.phases[current->cluster_phase % 2]);
   current->cluster_phase = 0;
 }
 

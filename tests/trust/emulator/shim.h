@@ -78,18 +78,20 @@ template <class T> inline T& shared_memory() {
 }
 using machine::await_previous_kernel;
 inline void prefetch(const void*) {}
+inline void start_loads() { __syncwarp(); }
 unsigned load_acquire(const unsigned* from);
 unsigned long long load_relaxed(const unsigned long long* from);
 void store_relaxed(unsigned long long* to, unsigned long long value);
 void count_release(unsigned* counter);
+unsigned count_in_order(unsigned* counter, unsigned last);
 
 #if __CUDA_ARCH__ >= 900
 using machine::cluster_arrive;
-inline void cluster_arrive_relaxed() { cluster_arrive(false); }
 using machine::cluster_wait;
-template <class T> inline T* cluster_map(T* local, unsigned rank) {
-  return static_cast<T*>(machine::cluster_map(local, rank));
-}
+void open_inbox(unsigned long long* inbox);
+void expect(unsigned long long* inbox, unsigned bytes);
+void post(unsigned peer, unsigned* to, unsigned word, unsigned long long* inbox);
+void await_inbox(unsigned long long* inbox, unsigned phase_parity);
 #endif
 
 float f16_to_f32(unsigned short bits);

@@ -2,13 +2,15 @@
 //!
 //! Loads at known positions come before the first phase. A phase ends where a thread would have to
 //! wait: for a fold, a scan or a gathered element. A value is computed in the first phase that uses
-//! it, and kept in registers for later ones unless it is cheaper to make again.
+//! it, and kept in registers for later ones unless it is cheaper to make again. Eager
+//! phases compute each value as soon as they can instead, which may leave less to keep.
 
 use std::collections::BTreeSet;
 
+use gpu_fuse_core::DType;
 use gpu_fuse_core::plan::{Action, Stage, StepId};
 
-pub(super) struct Phases {
+pub(crate) struct Phases {
     /// The sweep of each phase.
     pub sweeps: Vec<usize>,
     /// For each step, the phase that evaluates it. For a per-row step, the first phase that needs
@@ -18,15 +20,23 @@ pub(super) struct Phases {
     pub kept: Vec<bool>,
     /// The per-item steps that each phase evaluates, in order.
     pub steps: Vec<Vec<StepId>>,
+    /// Roughly, the most bits of each item that are kept from one phase to the next.
+    pub held_bits: usize,
 }
 
 /// Whether it loads a whole vector before the first phase, or before the first sweep if it is per row.
-pub(super) fn is_preloaded(action: &Action) -> bool {
+pub(crate) fn is_preloaded(action: &Action) -> bool {
     matches!(action, Action::Load(access) if access.position.dynamic.is_none())
 }
 
 impl Phases {
-    pub fn of(stage: &Stage) -> Phases {
+    /// The kept values that are parked in shared memory, if any are. Truth values take less room as bits.
+    pub fn parked<'a>(&'a self, stage: &'a Stage) -> impl Iterator<Item = (StepId, DType)> + 'a {
+        let steps = stage.steps.iter().map(|step| step.dtype).enumerate();
+        steps.filter(|&(id, dtype)| self.kept[id] && dtype != DType::Bool)
+    }
+
+    pub fn of(stage: &Stage, eager: bool) -> Phases {
         let steps = &stage.steps;
         let operands: Vec<_> = steps.iter().map(|step| step.action.operands()).collect();
         let waits = |id: StepId| {
@@ -51,7 +61,9 @@ impl Phases {
         let moments: Vec<_> = moments.into_iter().collect();
 
         let remade = |id: StepId| match &steps[id].action {
-            Action::Cast(operand) => is_preloaded(&steps[*operand].action),
+            Action::Cast(operand) => {
+                is_preloaded(&steps[*operand].action) || steps[*operand].dtype == DType::Bool
+            }
             Action::Index(position) => position.dynamic.is_none(),
             action => is_preloaded(action),
         };
@@ -60,13 +72,17 @@ impl Phases {
             home: vec![moments.len(); steps.len()],
             kept: vec![false; steps.len()],
             steps: vec![Vec::new(); moments.len()],
+            held_bits: 0,
         };
+        let mut held_after = vec![0; moments.len()];
         let mut users: Vec<BTreeSet<usize>> = vec![BTreeSet::new(); steps.len()];
         for id in (0..steps.len()).rev() {
             let used = std::mem::take(&mut users[id]);
             let first_use = used.first().copied().unwrap_or(moments.len());
             phases.home[id] = if anchored(id) {
                 moments.binary_search(&moment(id)).expect("it is one of the moments")
+            } else if eager && steps[id].per_item && !remade(id) {
+                moments.partition_point(|&earlier| earlier < moment(id)).min(first_use)
             } else {
                 first_use
             };
@@ -79,6 +95,16 @@ impl Phases {
                     && steps[id].action.monoid().is_none()
                     && used.last().is_some_and(|&last| last > phases.home[id]);
             }
+            let is_held_load = steps[id].per_item && is_preloaded(&steps[id].action);
+            if let Some(&last) = used.last().filter(|_| phases.kept[id] || is_held_load) {
+                let bits = if phases.kept[id] && steps[id].dtype == DType::Bool {
+                    1
+                } else {
+                    8 * steps[id].dtype.size()
+                };
+                let first = if is_held_load { 0 } else { phases.home[id] };
+                held_after[first..last].iter_mut().for_each(|held| *held += bits);
+            }
             for &phase in evaluated.iter().filter(|_| steps[id].per_item) {
                 phases.steps[phase].push(id);
             }
@@ -87,6 +113,7 @@ impl Phases {
             }
         }
         phases.steps.iter_mut().for_each(|steps| steps.reverse());
+        phases.held_bits = held_after.into_iter().max().unwrap_or(0);
         phases
     }
 }

@@ -1,0 +1,46 @@
+//! How many blocks the compiler is told to fit on a multiprocessor, where it would guess badly.
+//!
+//! Left to itself it saves registers that a small grid or a plain fold has to spare, and on a long row it spends too
+//! many for one block to load while another waits.
+
+use gpu_fuse_core::plan::{Action, Step};
+use gpu_fuse_core::{Op, Plan};
+
+use super::table::*;
+use crate::demand::Demand;
+use crate::phases::Phases;
+use crate::{Schedule, Scope};
+
+pub(crate) fn resident_blocks(plan: &Plan, schedules: &[Schedule]) -> Option<usize> {
+    let stages = || schedules.iter().map(|schedule| &plan.stages[schedule.stage]);
+    let any = |test: fn(&Step) -> bool| stages().flat_map(|stage| &stage.steps).any(test);
+    if any(|step| matches!(step.action, Action::Add { .. })) || !any(|step| step.action.monoid().is_some()) {
+        return None;
+    }
+    let only_reads = !any(|step| step.per_item && step.action.is_effect());
+    let (first, blocks) = (&schedules[0], schedules.iter().map(Schedule::blocks).sum::<usize>());
+    let few_pairs = blocks <= FULL_GRID && stages().all(|stage| stage.pairwise && stage.sweeps() == 1);
+    if blocks <= 2 * ONE_WAVE || few_pairs || only_reads && first.scope() == Scope::Grid && first.loops() {
+        return Some(1);
+    }
+    let [schedule] = schedules else { return None };
+    let demand = Demand::of(plan, &plan.stages[schedule.stage]);
+    let holds_long_row = schedule.keeps_row && !demand.across && demand.len > LONGEST_BLOCK_ROW / 2;
+    let scans_long_row = demand.scans && schedule.parts > 1 && schedule.lanes == THREADS;
+    let registers = registers(&demand, schedule).filter(|_| holds_long_row || scans_long_row)?;
+    Some(REGISTERS / (schedule.threads * registers.next_multiple_of(8))).filter(|&blocks| blocks > 1)
+}
+
+/// The registers that a thread needs, unless its work is too involved to tell.
+fn registers(demand: &Demand<'_>, schedule: &Schedule) -> Option<usize> {
+    let items = || demand.stage.steps.iter().filter(|step| step.per_item && step.action.monoid().is_none());
+    let is_wide =
+        |step: &Step| step.dtype.size() > 4 && !matches!(step.action, Action::Cast(_) | Action::Constant(_));
+    // Their rare cases are subroutines.
+    let calls = items().any(|step| matches!(step.action, Action::Map(Op::Div | Op::Sqrt, _)));
+    let bits = Phases::of(demand.stage, schedule.parks).held_bits * schedule.vector * schedule.unroll;
+    let rounds = if demand.scans { schedule.unroll * demand.state_bytes / 4 } else { 0 };
+    let waiting = bits.div_ceil(32) + rounds + SPARE_REGISTERS[usize::from(demand.scans || calls)];
+    let loading = demand.load_registers(schedule.vector) * schedule.unroll + SPARE_REGISTERS[0];
+    (demand.work <= 32 && !items().any(is_wide)).then_some(waiting.max(loading))
+}
