@@ -11,7 +11,10 @@ impl StageWriter<'_, '_> {
     /// Names the block's `row_block` and `part`, and the items from `begin` to `end` that the part has.
     pub fn find_part(&mut self) {
         let (schedule, kind) = (self.schedule, self.position_type());
-        let (len, end) = (self.number("len", schedule.padded_len(self.stage)), self.part_end());
+        let (len, end) = (schedule.padded_len(self.stage), self.part_end());
+        // Where a thread has a short row as one vector, tests of its length would be most of the work.
+        let is_one_vector = schedule.lanes == 1 && schedule.vector > len;
+        let len = if is_one_vector { len.to_string() } else { self.number("len", len) };
         let line = match (self.stage.rows.is_empty(), schedule.parts) {
             (true, 1) => None,
             (false, 1) => Some("row_block = block".into()),

@@ -1,6 +1,7 @@
 //! Histograms. Every addition is of integers, so the order in which threads arrive changes nothing.
 
 use super::monoids;
+use super::selection::position_dtype;
 use crate::check::{Call, Tensor, check_size, common_shape};
 use crate::term::{Expr, Scatter};
 use crate::{DType, Error, ErrorKind, Result};
@@ -37,7 +38,7 @@ pub(crate) fn histogram<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     let edge = (nearest.cast(DType::F64) * ((high - low) / count) + low).cast(x.dtype());
     let bin = (nearest.cast(DType::I32) - x.lt(edge).cast(DType::I32)).max(0).min(count - 1);
     let inside = x.ge(low.cast(x.dtype())) & x.le(high.cast(x.dtype()));
-    let totals = tally(call, data.with(bin.cast(DType::I64)), inside, bins)?;
+    let totals = tally(call, data.with(bin), inside, bins)?;
     let error = Error::new(ErrorKind::Data, "a histogram's range must be finite, with `min` at most `max`");
     Ok(totals.with(totals.x.guard(bad_range, error)))
 }
@@ -48,6 +49,8 @@ pub(crate) fn bincount<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     if bins == 0 && index.len() > 0 {
         return Err(Error::new(ErrorKind::Shape, "every index is out of range for a length of 0"));
     }
+    let narrow = data.dtype.promote(DType::I32) == Some(DType::I32);
+    let index = if narrow { data.x.strong().cast(position_dtype(bins)) } else { index };
     let error = Error::new(ErrorKind::Data, "an index is out of range for `bincount`")
         .with_help("indices lie from 0 to `length - 1`");
     let bin = index.max(0).min(count - 1).guard(index.lt(0) | index.ge(count), error);
@@ -68,7 +71,12 @@ fn tally<'t>(call: &Call<'t>, bin: Tensor<'t>, counted: Expr<'t>, bins: usize) -
     let totals = if weights.dtype.is_float() {
         exact_sums(bin.x, weights.x, counted, bins)?
     } else {
-        call.terms.scatter(Scatter::AddToZeros, bins, &shape, &[[bin.x, weights.x.cast(DType::I64), counted]])
+        call.terms.scatter(
+            Scatter::AddToZeros,
+            bins,
+            &shape,
+            &[[bin.x.cast(DType::I64), weights.x.cast(DType::I64), counted]],
+        )
     };
     Ok(Tensor { mask: None, ..weights.with(totals.cast(weights.x.dtype())) })
 }
@@ -93,7 +101,8 @@ fn exact_sums<'t>(bin: Expr<'t>, weight: Expr<'t>, counted: Expr<'t>, bins: usiz
     let fraction = (bits & ((1i64 << fraction_bits) - 1)).cast(DType::I64);
     let significand = exponent.eq(0).select(fraction, fraction | (1i64 << fraction_bits));
     let place = exponent.max(1) - 1;
-    let (first, shift) = ((place / LIMB_BITS).cast(DType::I64), (place % LIMB_BITS).cast(DType::I64));
+    let positions = position_dtype(bins * row);
+    let (first, shift) = ((place / LIMB_BITS).cast(positions), (place % LIMB_BITS).cast(DType::I64));
     let finite = exponent.ne(top_exponent);
     let write = |piece: i64| {
         let aligned = if piece == 0 {
@@ -107,7 +116,8 @@ fn exact_sums<'t>(bin: Expr<'t>, weight: Expr<'t>, counted: Expr<'t>, bins: usiz
             .map_or(digit.like(0), |counts| counts.cast(DType::I64));
         let value = finite.select(weight.lt(0).select(-digit, digit), infinite);
         [
-            finite.select(first + piece, limbs + piece.min(1)) * terms.number(bins) + bin,
+            (finite.select(first + piece, limbs + piece.min(1)) * terms.number(bins) + bin.cast(positions))
+                .cast(DType::I64),
             value,
             counted.select(value.ne(0), false),
         ]
