@@ -20,8 +20,12 @@ pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedu
         return Schedule { threads, unroll, ..base };
     }
     let mut schedule = teams(demand, context, base);
-    let wanted_parts =
-        COLUMN_BLOCKS[usize::from(points >= LARGE)] / demand.rows.div_ceil(schedule.teams() * schedule.rows);
+    let blocks = match points {
+        _ if points < LARGE => COLUMN_BLOCKS[0],
+        _ if shares_sectors(demand) => 2 * ONE_WAVE,
+        _ => COLUMN_BLOCKS[1],
+    };
+    let wanted_parts = blocks / demand.rows.div_ceil(schedule.teams() * schedule.rows);
     if demand.scans && schedule.lanes > 1 {
         // A scan pays for each vector, however its items are loaded.
         if schedule.unroll >= 8 && demand.stage.axis.len() == 1 {
@@ -41,6 +45,13 @@ pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedu
     schedule
 }
 
+/// Whether a large, light fold has a few strips of columns that start anywhere. They are best wide,
+/// and in few blocks, which keep in step and so find the sectors that they share in the cache.
+fn shares_sectors(demand: &Demand<'_>) -> bool {
+    let strips = (2 * COLUMN_SPACING..THREADS).contains(&demand.rows) && row_vector(demand) == 1;
+    strips && !demand.scans && demand.rows * demand.len >= LARGE && demand.work <= 32
+}
+
 fn teams(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
     let small = context.alone && demand.rows * demand.len <= SMALL;
     let single = demand.scans || small;
@@ -49,6 +60,8 @@ fn teams(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
     let plenty = demand.rows >= COLUMN_SPACING * FULL_GRID * rows;
     let widest = if plenty || !demand.scans && demand.rows >= THREADS {
         (32 / rows).max(COLUMN_SPACING)
+    } else if shares_sectors(demand) {
+        2 * COLUMN_SPACING
     } else {
         COLUMN_SPACING
     };

@@ -63,18 +63,19 @@ fn staged(demand: &Demand<'_>, base: Schedule) -> Option<Schedule> {
     let stores = along.into_iter().filter(|stream| stream.stores);
     let vector =
         if demand.len.is_multiple_of(widest) && moves_whole(demand, widest, stores) { widest } else { 1 };
-    let lanes = (STAGED_SIDE / vector).clamp(8, 32);
+    // Rows that start anywhere share a sector with the next patch, which is slow, so theirs are longer.
+    let side = if vector == 1 && demand.len > STAGED_SIDE { 2 * STAGED_SIDE } else { STAGED_SIDE };
+    let lanes = (side / vector).clamp(8, 32);
     let bytes = across.iter().map(|stream| stream.size).sum::<usize>();
-    let rows = floor_power(SHARED_BYTES / 2 / (bytes * STAGED_SIDE)).min(STAGED_SIDE) * lanes / base.threads;
-    let rows = rows.min(within_work(demand, STAGED_SIDE / lanes, rows, 2));
+    let rows = floor_power(SHARED_BYTES / 2 / (bytes * side)).min(STAGED_SIDE) * lanes / base.threads;
+    let rows = rows.min(within_work(demand, side / lanes, rows, 2));
     let block_rows = rows * base.threads / lanes;
-    let fills =
-        2 * demand.len >= STAGED_SIDE && 2 * demand.rows >= block_rows && block_rows >= STAGED_SIDE / 4;
-    let together = row_vector(demand).min(block_rows * STAGED_SIDE / base.threads).max(1);
+    let fills = 2 * demand.len >= side && 2 * demand.rows >= block_rows && block_rows >= STAGED_SIDE / 4;
+    let together = row_vector(demand).min(block_rows * side / base.threads).max(1);
     (forwards && fills && demand.stage.axis.len() == 1 && !demand.adds).then_some(Schedule {
         lanes,
         vector,
-        unroll: STAGED_SIDE / (lanes * vector),
+        unroll: side / (lanes * vector),
         rows,
         staged_rows: Some(together),
         ..base

@@ -16,10 +16,8 @@ fn vector(demand: &Demand<'_>, context: Context, held: bool) -> usize {
         return free_vector(demand);
     }
     let full = if demand.stage.fixed_order { context.full_vector } else { widest_vector(demand) };
-    // Eight or more elements to a vector would be gathered from too many cache lines.
-    let gathers_slowly = demand.exact && demand.rows > 1 && full > 4;
     let ragged = demand.len > LONGEST_CLUSTER_ROW
-        || demand.len >= SHORTEST_RAGGED_ROW && !held && !demand.stores_items() && !gathers_slowly;
+        || demand.len >= SHORTEST_RAGGED_ROW && !held && !demand.stores_items();
     [full, full.min(4)].into_iter().find(|&vector| ragged || demand.len.is_multiple_of(vector)).unwrap_or(1)
 }
 

@@ -61,7 +61,7 @@ pub(crate) fn bincount<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 fn tally<'t>(call: &Call<'t>, bin: Tensor<'t>, counted: Expr<'t>, bins: usize) -> Result<Tensor<'t>> {
     let weights = match call.get("weights").given() {
         Some(weights) => monoids::accumulated(weights.tensor()?.strong()),
-        None => Tensor::new(bin.x.like(1)),
+        None => Tensor::new(bin.x.cast(DType::I64).like(1)),
     };
     let (shape, mask) = common_shape(&[bin, weights])?;
     if shape != bin.x.shape() {
