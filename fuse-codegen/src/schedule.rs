@@ -51,6 +51,9 @@ pub struct Schedule {
     pub siblings: usize,
     /// How many of a tile's first vectors every thread is sure to have, so that they need no test.
     pub sure_vectors: usize,
+    /// Whether whole tiles need no test, because what is left over goes a vector at a time, in code of its own.
+    /// In a scan, each round of that is a further part.
+    pub has_tail: bool,
     /// How far ahead a team asks the cache for data: in rows if it takes several in turn, else in tiles.
     pub prefetch: usize,
     /// Whether a row stays in registers from one sweep to the next.
@@ -138,6 +141,11 @@ impl Schedule {
     /// The items from one of a lane's vectors to its next.
     pub(crate) fn round(&self) -> usize {
         self.lanes / self.tile_runs * self.vector
+    }
+
+    /// The schedule of what is left over after the whole tiles.
+    pub(crate) fn tail(&self) -> Schedule {
+        Schedule { unroll: 1, sure_vectors: 0, prefetch: 0, has_tail: false, ..self.clone() }
     }
 
     /// Whether a team's part is more than one tile.

@@ -52,6 +52,7 @@ fn kind(compiled: &Compiled, schedule: &Schedule) -> u64 {
     let flags = [
         schedule.adjacent_rows,
         schedule.rotates,
+        schedule.has_tail,
         schedule.staged_rows.is_some(),
         schedule.staged_rows > Some(1),
         schedule.gathered_parts > 1,

@@ -38,6 +38,11 @@ impl StageWriter<'_, '_> {
                 .text
                 .line(format_args!("const {kind} begin = part * {}, {end} = {len};", schedule.tile()));
         }
+        if schedule.has_tail && !schedule.loops() {
+            let (whole, round) = (self.whole_parts(), schedule.round());
+            let begin = format!("part * {round} + fuse::lesser(part, {whole}) * {}", schedule.span - round);
+            return self.text.line(format_args!("const {kind} begin = {begin}, {end} = {len};"));
+        }
         let span = if schedule.span == schedule.tile() {
             schedule.span.to_string()
         } else {
@@ -46,6 +51,11 @@ impl StageWriter<'_, '_> {
         self.text.line(format_args!(
             "const {kind} begin = part * {span}, {end} = fuse::lesser({len}, begin + {span});"
         ));
+    }
+
+    /// How many parts precede a scan's tail.
+    pub fn whole_parts(&mut self) -> String {
+        self.number("whole_parts", self.stage.row_len() / self.schedule.span)
     }
 
     pub fn part_end(&self) -> &'static str {

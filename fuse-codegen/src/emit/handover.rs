@@ -65,7 +65,7 @@ impl Wait {
         }
         let mut loads =
             stage.steps.iter().filter(|step| step.per_item && is_preloaded(&step.action)).peekable();
-        let one_tile = !schedule.loops() && schedule.turns == 1;
+        let one_tile = !schedule.loops() && schedule.turns == 1 && !schedule.has_tail;
         (one_tile && loads.peek().is_some() && loads.all(is_settled)).then_some(Wait::AfterLoads)
     }
 }

@@ -14,6 +14,7 @@ mod staging;
 mod tally;
 mod text;
 mod tile;
+mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -92,6 +93,9 @@ impl KernelWriter<'_> {
     /// The parameter `name`, which points to `words` of stamped mail. Every kernel's first claim is its tickets.
     fn mail(&mut self, name: String, words: usize) -> String {
         self.include(Header::Grid);
+        if self.parameters.has(&name) {
+            return name;
+        }
         self.parameters.get(name, "u64*", Argument::Mail(claim(&mut self.mail_bytes, 8 * words)))
     }
 

@@ -1,5 +1,7 @@
 //! One stage from start to end: its declarations, its sweeps and its per-row steps.
 
+use std::collections::BTreeMap;
+
 use gpu_fuse_core::NodeId;
 use gpu_fuse_core::plan::{Action, Stage, StepId};
 
@@ -7,6 +9,7 @@ use super::address::Layout;
 use super::bundle::{self, Bundle, Kind};
 use super::handover::Wait;
 use super::text::Text;
+use super::window::{Window, windows};
 use super::{Header, KernelWriter};
 use crate::phases::{Phases, is_preloaded};
 use crate::{Schedule, Scope};
@@ -16,12 +19,14 @@ pub(super) struct StageWriter<'k, 'a> {
     pub kernel: &'k mut KernelWriter<'a>,
     pub stage: &'a Stage,
     pub schedule: &'k Schedule,
+    tail: &'k Schedule,
     pub phases: &'k Phases,
     pub bundles: &'k [Bundle<'a>],
     /// What sets the stage's parameters apart from those of the kernel's other stages.
     pub suffix: String,
     /// Whether the stage's pieces start in the order of their numbers.
     pub ordered: bool,
+    pub windows: BTreeMap<StepId, Window>,
     pub layout: Layout,
     pub text: Text,
     commented: Option<NodeId>,
@@ -37,14 +42,17 @@ pub(super) fn write(
     let stage = &kernel.plan.stages[schedule.stage];
     let phases = Phases::of(stage, schedule.parks);
     let bundles = bundle::bundles(kernel.plan, schedule.stage, |step| phases.home[step]);
+    let windows = windows(kernel.plan, stage, schedule);
     let mut writer = StageWriter {
         kernel,
         stage,
         schedule,
+        tail: &schedule.tail(),
         phases: &phases,
         bundles: &bundles,
         suffix: if one_of_several { format!("_s{}", schedule.stage) } else { String::new() },
         ordered,
+        windows,
         layout: Layout::default(),
         text: Text::default(),
         commented: None,
@@ -65,9 +73,9 @@ pub(super) fn signals(stage: &Stage, schedule: &Schedule) -> usize {
     if only_finishers_write { schedule.row_blocks } else { schedule.blocks() }
 }
 
-impl StageWriter<'_, '_> {
+impl<'k> StageWriter<'k, '_> {
     fn write(&mut self) {
-        let (stage, schedule, kind) = (self.stage, self.schedule, self.position_type());
+        let (stage, schedule) = (self.stage, self.schedule);
         let Schedule { lanes, rows, unroll, vector, .. } = schedule;
         let share = format!("{rows} x {unroll} x {vector} (rows x vectors x elements)");
         self.text.line(format_args!(
@@ -79,7 +87,8 @@ impl StageWriter<'_, '_> {
         self.find_part();
         self.draw_arrival();
         let begin = if schedule.parts > 1 { "begin" } else { "0" };
-        if !schedule.loops() && !schedule.rotates {
+        let one_tile = !schedule.loops() && !schedule.has_tail;
+        if one_tile && !schedule.rotates {
             self.find_tile(begin);
         }
         let in_turns = self.has_groups() || schedule.turns > 1;
@@ -104,30 +113,15 @@ impl StageWriter<'_, '_> {
         };
         for sweep in 0..stage.sweeps() {
             // A held tile's loads start before anything can wait for the row's own.
-            if sweep == 0 && !schedule.loops() && !waits_after_loads {
+            if sweep == 0 && one_tile && !waits_after_loads {
                 self.load_tile();
             }
             self.row_steps(needed_in(Some(sweep)));
-            let tiles = self.text.when([]);
-            if schedule.loops() {
-                let step = if schedule.interleaved {
-                    self.number("rotation", schedule.parts * schedule.tile())
-                } else {
-                    schedule.tile().to_string()
-                };
-                self.text.line("#pragma unroll 1");
-                self.text.open(format_args!(
-                    "for ({kind} tile = {begin}; tile < {}; tile += {})",
-                    self.part_end(),
-                    step
-                ));
-                self.find_tile("tile");
-                self.load_tile();
+            if one_tile {
+                self.phases_of(sweep);
+            } else {
+                self.walk_tiles(begin);
             }
-            (0..phases.sweeps.len())
-                .filter(|&phase| phases.sweeps[phase] == sweep)
-                .for_each(|phase| self.phase(phase));
-            self.text.close(tiles);
             if sweep + 1 == stage.sweeps() && !in_turns {
                 self.flush_tallies();
             }
@@ -143,6 +137,51 @@ impl StageWriter<'_, '_> {
             self.store_groups();
         }
         signal.iter().filter(|_| !signals_once_a_row).for_each(|line| self.text.line(line));
+    }
+
+    fn phases_of(&mut self, sweep: usize) {
+        let sweeps = &self.phases.sweeps;
+        (0..sweeps.len()).filter(|&phase| sweeps[phase] == sweep).for_each(|phase| self.phase(phase));
+    }
+
+    /// The only sweep of a part that is not held, from item `begin` on.
+    fn walk_tiles(&mut self, begin: &str) {
+        let (schedule, kind, end) = (self.schedule, self.position_type(), self.part_end());
+        let tile = schedule.tile();
+        if !schedule.loops() {
+            let whole = self.whole_parts();
+            self.tile(schedule, format!("if (part < {whole})"), begin);
+            return self.tile(self.tail, "else".into(), begin);
+        }
+        let step = if schedule.interleaved {
+            self.number("rotation", schedule.parts * tile)
+        } else {
+            tile.to_string()
+        };
+        if !schedule.has_tail {
+            return self.tile(
+                schedule,
+                format!("for ({kind} tile = {begin}; tile < {end}; tile += {step})"),
+                "tile",
+            );
+        }
+        self.text.line(format_args!("{kind} tile = {begin};"));
+        self.tile(schedule, format!("for (; tile + {tile} <= {end}; tile += {tile})"), "tile");
+        self.tile(self.tail, format!("for (; tile < {end}; tile += {})", schedule.round()), "tile");
+    }
+
+    /// A block under `head` that loads the tile at `start` and works through it, as `schedule` says.
+    fn tile(&mut self, schedule: &'k Schedule, head: String, start: &str) {
+        let own = std::mem::replace(&mut self.schedule, schedule);
+        if head.starts_with("for") {
+            self.text.line("#pragma unroll 1");
+        }
+        let end = self.text.open(head);
+        self.find_tile(start);
+        self.load_tile();
+        self.phases_of(0);
+        self.text.close(end);
+        self.schedule = own;
     }
 
     /// Has one thread wait for the stages that this one needs, if this is the `point` for that.

@@ -14,7 +14,7 @@ const MOST_TESTED_LOADS: usize = 4;
 impl StageWriter<'_, '_> {
     /// Whether a row can end inside a vector.
     pub fn is_ragged(&self) -> bool {
-        !self.run_len().is_multiple_of(self.schedule.vector)
+        !self.run_len().is_multiple_of(self.schedule.vector) && !self.schedule.has_tail
     }
 
     fn item_subscripts(&self) -> String {
@@ -80,7 +80,8 @@ impl StageWriter<'_, '_> {
     /// Starts every load of the tile, and declares the values that outlive their phase.
     pub fn load_tile(&mut self) {
         let (stage, schedule) = (self.stage, self.schedule);
-        let loads = self.preloads();
+        let mut loads = self.preloads();
+        loads.retain(|(id, _)| self.windows.get(id).is_none_or(|window| window.first == *id));
         for (id, access) in &loads {
             let declaration = self.declare_pack(*id, access, &bound(schedule.unroll));
             self.text.line(declaration);
@@ -126,10 +127,11 @@ impl StageWriter<'_, '_> {
         } else {
             (schedule.vector, if packing.per_row { schedule.rows } else { 1 })
         };
+        let (len, width) =
+            self.windows.get(&id).map_or((len, packing.width), |window| (len * window.fields, window.width));
         format!(
-            "fuse::Pack<{}, {len}, {}> pack{id}{bounds}{};",
+            "fuse::Pack<{}, {len}, {width}> pack{id}{bounds}{};",
             self.kernel.plan.buffers[access.buffer].dtype,
-            packing.width,
             bound(count)
         )
     }
@@ -141,11 +143,20 @@ impl StageWriter<'_, '_> {
         if packing.across_rows {
             return (format!("pack{id}{subscripts}{}", subscript(element, schedule.vector)), row.into());
         }
-        let pack = format!(
-            "pack{id}{subscripts}{}",
-            subscript(row, if packing.per_row { schedule.rows } else { 1 })
-        );
-        (pack, if packing.reversed { format!("{} - {element}", schedule.vector - 1) } else { element.into() })
+        let (holder, place) = match self.windows.get(&id) {
+            Some(window) => {
+                (window.first, sum([product(element, window.fields), product(&window.field.to_string(), 1)]))
+            }
+            None if packing.reversed => (id, format!("{} - {element}", schedule.vector - 1)),
+            None => (id, element.into()),
+        };
+        (
+            format!(
+                "pack{holder}{subscripts}{}",
+                subscript(row, if packing.per_row { schedule.rows } else { 1 })
+            ),
+            place,
+        )
     }
 
     /// Loads or stores the packs of the current vector.
@@ -173,7 +184,13 @@ impl StageWriter<'_, '_> {
             [self.row_guard(row).filter(|_| stores), self.item_guard().filter(|_| packing.across_rows)];
         let address =
             format!("{buffer} + ({})", self.position(Some(access.buffer), &access.position, row, &element));
-        let stride = self.item_stride(&access.position);
+        let (stride, count) = match self.windows.get(&id) {
+            Some(window) => (
+                "1".into(),
+                format!("fuse::lesser<{kind}>({count}, {}) * {}", schedule.vector, window.fields),
+            ),
+            None => (self.item_stride(&access.position), count),
+        };
         let call = match stride.as_str() {
             _ if packing.across_rows || packing.reversed || schedule.vector == 1 => {
                 format!("{whole}({address})")

@@ -112,6 +112,7 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
         runs_alternate: false,
         siblings: 1,
         sure_vectors: 0,
+        has_tail: false,
         prefetch: if demand.across { GROUP_PREFETCH } else { 0 },
         keeps_row: demand.stage.sweeps() > 1 || demand.across,
         staged_rows: None,
@@ -141,6 +142,8 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
         pad_runs(demand, &mut schedule);
     }
     count_blocks(demand, context, &mut schedule);
+    schedule.sure_vectors = sure_vectors(demand.stage, &schedule);
+    cut_tail(demand, &mut schedule);
     if demand.scans && schedule.parts > 1 {
         schedule.siblings = budget::floor_power(4 * LOOK_BACK_WORDS / demand.state_bytes);
     }
@@ -149,7 +152,6 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
         let many = words == 1 && schedule.parts > 4 * schedule.lanes;
         schedule.gathered_parts = (GATHERED_WORDS[usize::from(many)] / words).max(1);
     }
-    schedule.sure_vectors = sure_vectors(demand.stage, &schedule);
     schedule
 }
 
@@ -191,6 +193,21 @@ fn count_blocks(demand: &Demand<'_>, context: Context, schedule: &mut Schedule) 
         schedule.turns = row_blocks(schedule).div_ceil(budget::most_costly_blocks(demand));
     }
     schedule.row_blocks = row_blocks(schedule);
+}
+
+/// Spares a long row's tiles their tests, which cost instructions, and registers that a scan needs.
+fn cut_tail(demand: &Demand<'_>, schedule: &mut Schedule) {
+    let tested = schedule.sure_vectors < schedule.unroll && schedule.unroll > 1;
+    let flat = demand.stage.axis.len() == 1 && schedule.spacing == 1 && !schedule.keeps_row;
+    let long_scan = demand.scans && schedule.parts > 1 && !schedule.loops();
+    let many_tiles = schedule.span.min(demand.len) >= TILES_BEFORE_TAIL * schedule.tile();
+    schedule.has_tail = tested && flat && (long_scan || many_tiles && schedule.parts > 1);
+    if schedule.has_tail {
+        schedule.sure_vectors = schedule.unroll;
+    }
+    if schedule.has_tail && long_scan {
+        schedule.parts = demand.len / schedule.span + (demand.len % schedule.span).div_ceil(schedule.round());
+    }
 }
 
 /// Few counts are told apart, because each is another kernel.

@@ -161,10 +161,24 @@ pub fn pairs(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule 
         (len.next_power_of_two().min(4), len.div_ceil(4).next_power_of_two(), len)
     } else {
         let lanes = floor_power(len / 8).min(32).max(floor_power(len / 32)).min(THREADS);
-        (1, lanes, span_for(len, len.div_ceil(2 * LONGEST_BLOCK_ROW).min(FULL_GRID), lanes).min(len))
+        // Wide loads save instructions, but quick arithmetic cannot cover the longer wait for them.
+        let vector = if len >= 2048
+            && demand.streams.len() <= 4
+            && !demand.plan.fast_math
+            && demand.stage.axis.len() == 1
+        {
+            4
+        } else {
+            1
+        };
+        (
+            vector,
+            lanes,
+            span_for(len, len.div_ceil(2 * LONGEST_BLOCK_ROW).min(FULL_GRID), lanes * vector).min(len),
+        )
     };
     let spare = demand.rows * len.div_ceil(span) * lanes / PAIR_THREADS;
-    let rows = within_work(demand, vector, spare.min(demand.rows).min(MOST_PAIR_ROWS), 1);
+    let rows = within_work(demand, vector, spare.min(demand.rows).min(MOST_PAIR_ROWS), 2);
     let threads = context
         .threads
         .unwrap_or((lanes * demand.rows.next_power_of_two()).clamp(32, THREADS / 2).max(lanes));

@@ -70,6 +70,8 @@ pub const SHORTEST_RAGGED_ROW: usize = 256;
 pub const SHORTEST_PART: [usize; 2] = [32768, 4096];
 /// The most parts of a row: their states must stay small, and quick for one block to fold.
 pub const MOST_PARTS: usize = 8192;
+/// From this many tiles to a part, a tail that goes a vector at a time costs less than tests in every tile.
+pub const TILES_BEFORE_TAIL: usize = 4;
 /// The words of mail that a lane of a finisher asks for at once: as a rule, and among many one-word states.
 pub const GATHERED_WORDS: [usize; 2] = [4, 16];
 /// The vectors that a lane adds in turn before its row gets more than [`FULL_GRID`] parts. It bounds rounding error.
