@@ -108,7 +108,13 @@ FUSE_DEVICE f32 from_f8e5m2(f8e5m2 x) { return from_f16(x << 8); }
 FUSE_DEVICE f32 from_f8e4m3(f8e4m3 x) { return from_f16((x & 0x7f) == 0x7f ? 0x7fff : (x & 0x80) << 8 | (x & 0x7f) << 7) * 256.0f; }
 FUSE_DEVICE f16 to_f16(f32 x) { return ptx::f32_to_f16(x); }
 FUSE_DEVICE f8e5m2 to_f8e5m2(f32 x) { return x != x ? 0x7f : to_bits(x) >> 31 << 7 | encode_magnitude<2, 15, 0x7c>(fabs(x)); }
-FUSE_DEVICE f8e4m3 to_f8e4m3(f32 x) { return x != x ? 0x7f : to_bits(x) >> 31 << 7 | encode_magnitude<3, 7, 0x7e>(fabs(x)); }
+FUSE_DEVICE f8e4m3 to_f8e4m3(f32 x) {
+#if __CUDA_ARCH__ >= 890
+  return ptx::f32_to_f8e4m3(x);
+#else
+  return x != x ? 0x7f : to_bits(x) >> 31 << 7 | encode_magnitude<3, 7, 0x7e>(fabs(x));
+#endif
+}
 FUSE_DEVICE bf16 to_bf16(f32 x) {
 #if __CUDA_ARCH__ >= 800
   return ptx::f32_to_bf16(x);

@@ -106,6 +106,15 @@ __device__ __forceinline__ float min_nan(float a, float b) {
 }
 #endif
 
+#if __CUDA_ARCH__ >= 890
+// It saturates.
+__device__ __forceinline__ unsigned char f32_to_f8e4m3(float value) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  return pair;
+}
+#endif
+
 // Approximations that flush subnormals to zero.
 __device__ __forceinline__ float exp2_approx(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -1,6 +1,6 @@
 //! What a stage asks of the hardware: the few facts that the policy is keyed on.
 
-use gpu_fuse_core::plan::{Access, Action, Plan, Stage};
+use gpu_fuse_core::plan::{Access, Action, Plan, Stage, Step};
 use gpu_fuse_core::{ArraySpec, Op};
 
 pub(crate) struct Demand<'a> {
@@ -69,7 +69,10 @@ impl<'a> Demand<'a> {
                 .map(|monoid| monoid.identity.iter().map(|&part| monoid.steps[part].1.size().max(4)).sum())
                 .max()
                 .unwrap_or(0),
-            work: items().chain(combining).map(instructions).sum(),
+            work: items()
+                .map(|action| item_instructions(stage, action))
+                .chain(combining.map(instructions))
+                .sum(),
             streams: items().filter_map(stream).collect(),
         }
     }
@@ -181,6 +184,15 @@ pub(crate) fn access_width(plan: &Plan, access: &Access, dimension: usize, count
     );
     // Pairs of bytes save too little to be a class of their own.
     Some(1 << bits.trailing_zeros()).filter(|&width| width >= 4.max(size as usize)).unwrap_or(size as usize)
+}
+
+fn item_instructions(stage: &Stage, action: &Action) -> usize {
+    let is_whole_constant =
+        |step: &Step| step.dtype.is_integer() && matches!(step.action, Action::Constant(_));
+    match action {
+        Action::Map(Op::Div | Op::Rem, operands) if is_whole_constant(&stage.steps[operands[1]]) => 4,
+        _ => instructions(action),
+    }
 }
 
 fn instructions(action: &Action) -> usize {

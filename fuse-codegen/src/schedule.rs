@@ -51,7 +51,7 @@ pub struct Schedule {
     pub siblings: usize,
     /// How many of a tile's first vectors every thread is sure to have, so that they need no test.
     pub sure_vectors: usize,
-    /// Whether whole tiles need no test, because what is left over goes a vector at a time, in code of its own.
+    /// Whether whole tiles need no test, because what is left over goes a round at a time, in code of its own.
     /// In a scan, each round of that is a further part.
     pub has_tail: bool,
     /// How far ahead a team asks the cache for data: in rows if it takes several in turn, else in tiles.

@@ -49,7 +49,7 @@ pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedu
 /// and in few blocks, which keep in step and so find the sectors that they share in the cache.
 fn shares_sectors(demand: &Demand<'_>) -> bool {
     let strips = (4 * COLUMN_SPACING..THREADS).contains(&demand.rows) && row_vector(demand) == 1;
-    strips && !demand.scans && demand.rows * demand.len >= LARGE && demand.work <= 32
+    strips && !demand.scans && demand.rows * demand.len >= LARGE && demand.work <= LIGHT_WORK
 }
 
 fn teams(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {

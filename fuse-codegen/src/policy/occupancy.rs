@@ -3,7 +3,7 @@
 //! Left to itself it saves registers that a small grid or a plain fold has to spare, and on a long row it spends too
 //! many for one block to load while another waits.
 
-use gpu_fuse_core::plan::{Action, Step};
+use gpu_fuse_core::plan::{Action, Stage, Step};
 use gpu_fuse_core::{Op, Plan};
 
 use super::table::*;
@@ -19,8 +19,15 @@ pub(crate) fn resident_blocks(plan: &Plan, schedules: &[Schedule]) -> Option<usi
     }
     let only_reads = !any(|step| step.per_item && step.action.is_effect());
     let (first, blocks) = (&schedules[0], schedules.iter().map(Schedule::blocks).sum::<usize>());
-    let few_pairs = blocks <= FULL_GRID && stages().all(|stage| stage.pairwise && stage.sweeps() == 1);
-    if blocks <= 2 * ONE_WAVE || few_pairs || only_reads && first.scope() == Scope::Grid && first.loops() {
+    let is_light_pairwise =
+        |stage: &Stage| Demand::of(plan, stage).work <= LIGHT_WORK && stage.pairwise && stage.sweeps() == 1;
+    if (2 * ONE_WAVE + 1..=FULL_GRID).contains(&blocks)
+        && first.threads < THREADS
+        && stages().all(is_light_pairwise)
+    {
+        return Some(FULL_GRID / ONE_WAVE);
+    }
+    if blocks <= 2 * ONE_WAVE || only_reads && first.scope() == Scope::Grid && first.loops() {
         return Some(1);
     }
     let [schedule] = schedules else { return None };
@@ -41,6 +48,7 @@ fn registers(demand: &Demand<'_>, schedule: &Schedule) -> Option<usize> {
     let bits = Phases::of(demand.stage, schedule.parks).held_bits * schedule.vector * schedule.unroll;
     let rounds = if demand.scans { schedule.unroll * demand.state_bytes / 4 } else { 0 };
     let waiting = bits.div_ceil(32) + rounds + SPARE_REGISTERS[usize::from(demand.scans || calls)];
-    let loading = demand.load_registers(schedule.vector) * schedule.unroll + SPARE_REGISTERS[0];
-    (demand.work <= 32 && !items().any(is_wide)).then_some(waiting.max(loading))
+    let ragged = usize::from(!demand.len.is_multiple_of(schedule.vector));
+    let loading = demand.load_registers(schedule.vector) * (schedule.unroll + ragged) + SPARE_REGISTERS[0];
+    (demand.work <= LIGHT_WORK && !items().any(is_wide)).then_some(waiting.max(loading))
 }

@@ -49,6 +49,9 @@ pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedu
     let mut vector = vector(demand, context, as_held);
     let (mut lanes, mut span) = order(len, vector, as_held);
     let any_order = demand.exact || !demand.stage.fixed_order && !demand.scans;
+    if any_order && !as_held && !demand.across && len > LONGEST_BLOCK_ROW && points <= 4 * LONGEST_BLOCK_ROW {
+        span = SHORTEST_PART[1];
+    }
     let short_and_many = len <= SHORT_ROW && demand.stage.axis.len() == 1 && points > SMALL && !demand.scans;
     if short_and_many && (in_columns || vector < 4 && !demand.stores_items()) {
         // The cache can serve a thread its own short row, and the tree is the same.
@@ -69,7 +72,13 @@ pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedu
     let unroll = match rounds {
         _ if held || demand.across => held_vectors(rounds),
         // A second trip to memory would be much of a small or medium stage's time.
-        8 if points < LARGE && span < len && demand.work > 4 => within_work(demand, vector, rounds, 2),
+        8.. if points < LARGE
+            && len > LONGEST_BLOCK_ROW
+            && (rounds > 8 || demand.work > 4)
+            && !demand.stores_items() =>
+        {
+            within_work(demand, vector, 8, 2)
+        }
         ..=4 if points <= SMALL && vector > 1 => within_work(demand, vector, rounds.next_power_of_two(), 2),
         _ => affordable(
             demand,
@@ -160,7 +169,7 @@ pub fn pairs(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule 
     } else if len <= SHORT_PAIRWISE_ROW && demand.stage.axis.len() == 1 {
         (len.next_power_of_two().min(4), len.div_ceil(4).next_power_of_two(), len)
     } else {
-        let lanes = floor_power(len / 8).min(32).max(floor_power(len / 32)).min(THREADS);
+        let lanes = floor_power(len / 8).min(32).max((len / 32).next_power_of_two()).min(THREADS);
         // Wide loads save instructions, but quick arithmetic cannot cover the longer wait for them.
         let vector = if len >= 2048
             && demand.streams.len() <= 4
@@ -177,7 +186,7 @@ pub fn pairs(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule 
             span_for(len, len.div_ceil(2 * LONGEST_BLOCK_ROW).min(FULL_GRID), lanes * vector).min(len),
         )
     };
-    let spare = demand.rows * len.div_ceil(span) * lanes / PAIR_THREADS;
+    let spare = (demand.rows * len.div_ceil(span) * lanes).div_ceil(PAIR_THREADS);
     let rows = within_work(demand, vector, spare.min(demand.rows).min(MOST_PAIR_ROWS), 2);
     let threads = context
         .threads

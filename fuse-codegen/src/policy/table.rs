@@ -11,6 +11,8 @@ pub const LARGE: usize = 1 << 22;
 
 /// The unrolled instructions of a tile, which compile time follows.
 pub const TILE_WORK: usize = 640;
+/// Up to this many instructions an item, work leaves a stage bound by memory and needs few registers.
+pub const LIGHT_WORK: usize = 32;
 /// The registers that a tile's loads may fill.
 pub const TILE_REGISTERS: usize = 32;
 /// The static shared memory that a block may have, less what the kernel itself needs.
@@ -67,10 +69,10 @@ pub const HOLDING_THREADS: usize = 128;
 /// From this length on, a row that is only read takes whole vectors even if they do not divide it.
 pub const SHORTEST_RAGGED_ROW: usize = 256;
 /// The least part of a row: of one of which there are often many, and of a longer one.
-pub const SHORTEST_PART: [usize; 2] = [32768, 4096];
+pub const SHORTEST_PART: [usize; 2] = [16384, 4096];
 /// The most parts of a row: their states must stay small, and quick for one block to fold.
 pub const MOST_PARTS: usize = 8192;
-/// From this many tiles to a part, a tail that goes a vector at a time costs less than tests in every tile.
+/// From this many tiles to a part, a tail that goes a round at a time costs less than tests in every tile.
 pub const TILES_BEFORE_TAIL: usize = 4;
 /// The words of mail that a lane of a finisher asks for at once: as a rule, and among many one-word states.
 pub const GATHERED_WORDS: [usize; 2] = [4, 16];

@@ -140,6 +140,12 @@ unsigned short f32_to_bf16(float value) {
   unsigned bits = __float_as_uint(value);
   return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+unsigned char f32_to_f8e4m3(float value) {
+  if (value != value) return 0x7f;
+  float magnitude = fmin(fabs(value), 448.f);
+  int exponent = magnitude < 0x1p-6f ? -6 : __builtin_ilogbf(magnitude);
+  return __float_as_uint(value) >> 31 << 7 | (((exponent + 6) << 3) + int(rint(__builtin_ldexpf(magnitude, 3 - exponent))));
+}
 float max_nan(float a, float b) {
   if (a != a || b != b) return __uint_as_float(0x7fffffff);
   return a == b ? __uint_as_float(__float_as_uint(a) & __float_as_uint(b)) : a > b ? a : b;

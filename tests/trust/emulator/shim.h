@@ -101,6 +101,9 @@ unsigned short f32_to_bf16(float value);
 float max_nan(float a, float b);
 float min_nan(float a, float b);
 #endif
+#if __CUDA_ARCH__ >= 890
+unsigned char f32_to_f8e4m3(float value);
+#endif
 float exp2_approx(float x);
 float rcp_approx(float x);
 float sqrt_approx(float x);
