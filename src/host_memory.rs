@@ -1,4 +1,4 @@
-//! Memory for arrays on the CPU. It is aligned to a cache line and never uninitialised.
+//! Memory on the host, and copies within it. It is aligned to a cache line and never uninitialised.
 //!
 //! Touching fresh pages costs several times more than a memory-bound program, so large blocks ask
 //! for huge pages, and the last few that were dropped are kept for reuse.
@@ -12,6 +12,8 @@ use parking_lot::Mutex;
 const SMALLEST_MAPPING: usize = 128 << 10;
 const MOST_SPARE_BLOCKS: usize = 32;
 const MOST_SPARE_BYTES: usize = 1 << 30;
+/// What one thread copies at a time.
+const PIECE: usize = 256 << 10;
 
 static SPARE: Mutex<VecDeque<MmapMut>> = Mutex::new(VecDeque::new());
 
@@ -94,4 +96,16 @@ pub(crate) fn pooled_bytes() -> usize {
 
 pub(crate) fn release() {
     SPARE.lock().clear();
+}
+
+/// `copy_from_slice`, shared among the CPU device's threads where it is large.
+pub(crate) fn copy(to: &mut [u8], from: &[u8]) {
+    if from.len() < 4 * PIECE {
+        return to.copy_from_slice(from);
+    }
+    let pieces: Vec<_> = to.chunks_mut(PIECE).map(Mutex::new).zip(from.chunks(PIECE)).collect();
+    gpu_fuse_cpu::parallel_for(pieces.len(), &|number| {
+        let (to, from) = &pieces[number];
+        to.lock().copy_from_slice(from);
+    });
 }

@@ -16,7 +16,6 @@
 mod arg;
 mod array;
 pub mod bench;
-mod build;
 pub mod cache;
 mod cpu;
 mod cuda;
@@ -35,7 +34,6 @@ mod program;
 mod replay;
 mod stats;
 mod storage;
-mod workers;
 
 pub use arg::{Arg, AsArg, AsTarget};
 pub use array::Array;

@@ -21,7 +21,7 @@ use smallvec::SmallVec;
 use crate::Device;
 use crate::cuda::{Block, History, Span, Stream};
 use crate::device::Backend;
-use crate::host_memory::HostBlock;
+use crate::host_memory::{self, HostBlock};
 
 pub(crate) struct Storage {
     /// The device that made it. On a GPU, its memory is released in that stream's order.
@@ -131,7 +131,7 @@ impl Storage {
         state.failure.clone().map_or(Ok(()), Err)?;
         // SAFETY: the range is inside the storage, and the lock keeps writers out.
         let from = unsafe { std::slice::from_raw_parts((self.address + offset) as *const u8, to.len()) };
-        crate::workers::copy(to, from);
+        host_memory::copy(to, from);
         Ok(())
     }
 
@@ -145,7 +145,7 @@ impl Storage {
         let mut state = self.state.write();
         // SAFETY: the range is inside the storage, and the lock keeps everyone else out.
         let to = unsafe { std::slice::from_raw_parts_mut((self.address + offset) as *mut u8, from.len()) };
-        crate::workers::copy(to, from);
+        host_memory::copy(to, from);
         state.failure.take_if(|_| from.len() == self.bytes);
         Ok(())
     }

@@ -64,12 +64,9 @@ impl Call {
             .collect()
     }
 
-    pub fn assigns(&self, input: usize) -> bool {
-        self.program.graph().assignments().iter().any(|&(assigned, _)| assigned == input)
-    }
-
     pub fn lend<'a>(&self, values: &'a mut [Value]) -> Vec<Arg<'a>> {
-        values.iter_mut().enumerate().map(|(input, value)| value.lend(self.assigns(input))).collect()
+        let graph = self.program.graph();
+        values.iter_mut().enumerate().map(|(input, value)| value.lend(graph.assigns(input))).collect()
     }
 }
 

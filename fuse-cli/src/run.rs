@@ -19,7 +19,7 @@ pub fn run(call: &Call, device: &Device, folder: Option<&Path>, out: &mut impl W
     device.synchronize()?;
     let inputs = call.program.inputs().iter().zip(&values).enumerate();
     let assigned = inputs.filter_map(|(input, (name, value))| match value {
-        Value::Array(array) if call.assigns(input) => Some((name, array)),
+        Value::Array(array) if call.program.graph().assigns(input) => Some((name, array)),
         _ => None,
     });
     let Some(folder) = folder else {

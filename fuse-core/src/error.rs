@@ -139,3 +139,9 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// A number with its noun, for a message: `1 input`, `2 inputs`, `2 passes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    let plural = if noun.ends_with('s') || noun.ends_with("ch") { "es" } else { "s" };
+    format!("{count} {noun}{}", if count == 1 { "" } else { plural })
+}

@@ -1,7 +1,6 @@
 //! A routine: a stage, prepared. It is lists of instructions, each of which works on a whole tile.
 
 use gpu_fuse_core::plan::{BufferId, MonoidId};
-
 use pulp::Arch;
 
 use crate::kernel::Kernel;
@@ -37,7 +36,6 @@ pub enum Work {
     Constant(u64),
     /// The uniform at this position, in every lane.
     Uniform(usize),
-
     /// A kernel of three inputs. It takes the last again in place of those that it lacks.
     Map(Kernel),
     /// A position.

@@ -7,7 +7,6 @@
 use gpu_fuse_core::plan::{Action, Position, Stage};
 
 use crate::PLAN_LONGEST_ROW;
-
 use crate::walk::Layout;
 
 /// The size of a tile's widest value. A handful of these fit the first-level cache.

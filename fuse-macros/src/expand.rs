@@ -37,7 +37,7 @@ impl Invocation {
         for name in free_names {
             let (variable, name) = (names.original(name), name.unraw());
             match graph.inputs().iter().position(|input| name == input) {
-                Some(input) if graph.assignments().iter().any(|&(assigned, _)| assigned == input) => {
+                Some(input) if graph.assigns(input) => {
                     let borrowed = quote_spanned!(variable.span()=> #variable.reborrow_for_fuse());
                     arguments[input] = quote!({
                         use #library::macros::Reborrow as _;

@@ -2,22 +2,7 @@
 //!
 //! Integers must be equal. Floats may differ by what another order of additions explains.
 
-use std::sync::LazyLock;
-
-use crate::{Array, DType, Program, Result};
-
-static SCALE: LazyLock<Result<Program>> =
-    LazyLock::new(|| Program::parse("mean(if isfinite(b) { abs(b as f64) } else { 0.0 })"));
-
-// These count the elements that agree, so that a kernel that wrote nothing cannot pass.
-static CLOSE: LazyLock<Result<Program>> = LazyLock::new(|| {
-    Program::parse(
-        "let (a, b) = (a as f64, b as f64);
-         let close = isfinite(b) && abs(a - b) <= tolerance * (abs(b) + scale);
-         count_nonzero(close || a == b || (isnan(a) && isnan(b)))",
-    )
-});
-static EQUAL: LazyLock<Result<Program>> = LazyLock::new(|| Program::parse("count_nonzero(a == b)"));
+use crate::{Array, DType, Result, fuse};
 
 /// The allowed difference, as a share of an element's size plus the mean size of its array's elements.
 fn tolerance(dtype: DType) -> Option<f64> {
@@ -39,19 +24,19 @@ pub(super) fn difference(got: &Array, expected: &Array) -> Result<Option<String>
     }
     let len = got.len();
     let (a, b) = (&got.reshape(&[len])?, &expected.reshape(&[len])?);
-    let run =
-        |program: &Result<Program>, arguments: &[_]| program.as_ref().map_err(Clone::clone)?.run(arguments);
+    // Counting those that agree means that a kernel that wrote nothing cannot pass.
     let agreeing = match tolerance(got.dtype()) {
-        None => run(&EQUAL, &[("a", a.into()), ("b", b.into())])?,
+        None => fuse! { count_nonzero(a == b) }?,
         Some(tolerance) => {
-            let scale: f64 = run(&SCALE, &[("b", b.into())])?[0].item()?;
-            run(
-                &CLOSE,
-                &[("a", a.into()), ("b", b.into()), ("tolerance", tolerance.into()), ("scale", scale.into())],
-            )?
+            let scale: f64 = fuse! { mean(if isfinite(b) { abs(b as f64) } else { 0.0 }) }?.item()?;
+            fuse! {
+                let (a, b) = (a as f64, b as f64);
+                let close = isfinite(b) && abs(a - b) <= tolerance * (abs(b) + scale);
+                count_nonzero(close || a == b || (isnan(a) && isnan(b)))
+            }?
         }
     };
-    let differing = len as i64 - agreeing[0].item::<i64>()?;
+    let differing = len as i64 - agreeing.item::<i64>()?;
     Ok((differing != 0).then(|| format!("{differing} of its {len} elements differ")))
 }
 

@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
-use gpu_fuse_core::plan::{Plan, PlanOptions, Role};
+use gpu_fuse_core::plan::{Plan, Role};
 
 use super::timing::{graph_microseconds, microseconds_per_call};
 use super::{Limits, Timing, agreement};
 use crate::arg::Value;
 use crate::explain::traffic::{self, Traffic, Walk};
-use crate::{Arg, Array, Device, InputSpec, Program, Result};
+use crate::{Arg, Array, Device, InputSpec, Program, Result, cpu};
 
 pub(super) struct Trial<'a> {
     program: Program,
@@ -22,10 +22,9 @@ pub(super) struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn first_call(program: Program, device: &Device, args: &'a [Arg<'a>]) -> Result<Trial<'a>> {
-        let assigned = |input| program.graph().assignments().iter().any(|&(assigned, _)| assigned == input);
         let copies = args.iter().enumerate().map(|(input, arg)| match array_of(arg) {
             Some(array) if !array.device().shares_memory_with(device) => array.to_device(device).map(Some),
-            Some(array) if assigned(input) => array.copy().map(Some),
+            Some(array) if program.graph().assigns(input) => array.copy().map(Some),
             _ => Ok(None),
         });
         let mut copies = copies.collect::<Result<Vec<_>>>()?;
@@ -117,8 +116,7 @@ fn planned(program: &Program, device: &Device, args: &[Arg<'_>]) -> Result<(Plan
         let walks = traffic::scheduled_walks(&compiled);
         return Ok((compiled.plan, walks));
     }
-    let options = PlanOptions { fuse: program.is_fused(), longest_row: gpu_fuse_cpu::PLAN_LONGEST_ROW };
-    let plan = Plan::new(program.graph(), &specs(args), options)?;
+    let plan = cpu::plan(program, &specs(args))?;
     let walks = traffic::walks(&plan, |_| true);
     Ok((plan, walks))
 }

@@ -15,8 +15,8 @@ use super::history::{Claim, home};
 use super::pinned::{PinnedBytes, is_pinned};
 use super::queue::{Event, Queue};
 use super::{Gpu, Stream};
+use crate::host_memory;
 use crate::storage::{Access, Storage};
-use crate::workers;
 
 const BUFFER_BYTES: usize = 8 << 20;
 const BUFFERS_IN_RING: usize = 3;
@@ -110,7 +110,7 @@ impl Stream {
                     ring.turn = (turn + 1) % BUFFERS_IN_RING;
                     let buffer = ring.buffer(gpu, turn)?;
                     let staged = buffer.wait(piece.len())?;
-                    workers::copy(staged, piece);
+                    host_memory::copy(staged, piece);
                     send(to + number * BUFFER_BYTES, staged)?;
                     buffer.idle.record(&self.queue)?;
                 }
@@ -170,7 +170,7 @@ impl Stream {
                     asked += 1;
                 }
                 let staged = ring.buffer(gpu, number)?.wait(piece.len())?;
-                workers::copy(piece, staged);
+                host_memory::copy(piece, staged);
             }
             Ok(())
         })

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use gpu_fuse_core::error::counted;
 use gpu_fuse_core::plan::{Action, BufferId, Role, Stage, Step};
 
 use super::{Cost, Explanation, Schedule, Scope, schedules};
@@ -17,12 +18,6 @@ impl Display for Bytes {
         let decimals = if digits < 3 { 0 } else { 2 - digits % 3 };
         f.pad(&format!("{:.decimals$} {unit}", self.0 as f64 / 1000f64.powi(digits as i32 / 3)))
     }
-}
-
-/// `1 pass`, `2 passes`.
-fn counted(count: usize, noun: &str) -> String {
-    let plural = if noun.ends_with(['s', 'h']) { "es" } else { "s" };
-    format!("{count} {noun}{}", if count == 1 { "" } else { plural })
 }
 
 impl Display for Explanation {

@@ -1,5 +1,7 @@
 //! Programs, and the ways to call them.
 
+mod arguments;
+mod builder;
 pub(crate) mod call;
 mod outline;
 pub(crate) mod prepared;
@@ -11,7 +13,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use gpu_fuse_codegen::{Arch, Compiled};
-use gpu_fuse_core::{Error, ErrorKind, Graph, InputSpec, Result};
+use gpu_fuse_core::{Graph, InputSpec, Result};
 
 use crate::{Arg, Array, Device};
 use call::Outputs;
@@ -118,52 +120,6 @@ impl Program {
         let sources: Vec<_> =
             self.generate(inputs, arch)?.kernels.into_iter().map(|kernel| kernel.source).collect();
         Ok(sources.join("\n"))
-    }
-
-    /// Values given by name, in the order of [`inputs`](Program::inputs). Each input must be named once.
-    pub fn in_order<T: Clone>(&self, named: &[(&str, T)]) -> Result<Vec<T>> {
-        let mut ordered = vec![None; self.inputs().len()];
-        for (name, value) in named {
-            if ordered[self.position(name)?].replace(value.clone()).is_some() {
-                return Err(self.bad_arguments(format!("`{name}` is given twice")));
-            }
-        }
-        let given = ordered.into_iter().zip(self.inputs());
-        given
-            .map(|(value, name)| value.ok_or_else(|| self.bad_arguments(format!("`{name}` is not given"))))
-            .collect()
-    }
-
-    fn position(&self, name: &str) -> Result<usize> {
-        let position = self.inputs().iter().position(|input| input == name);
-        position.ok_or_else(|| self.bad_arguments(format!("there is no input named `{name}`")))
-    }
-
-    #[inline]
-    pub(crate) fn expect_arguments(&self, count: usize) -> Result<()> {
-        if count == self.inputs().len() {
-            return Ok(());
-        }
-        Err(self.bad_arguments(format!("the program takes {} arguments, not {count}", self.inputs().len())))
-    }
-
-    #[inline]
-    pub(crate) fn expect_outputs(&self, count: usize) -> Result<()> {
-        match self.graph.outputs().len() {
-            outputs if outputs == count => Ok(()),
-            outputs => Err(Error::new(
-                ErrorKind::Argument,
-                format!("the program has {outputs} outputs, not {count}"),
-            )),
-        }
-    }
-
-    #[cold]
-    fn bad_arguments(&self, message: String) -> Error {
-        Error::new(ErrorKind::Argument, message).with_help(match self.inputs() {
-            [] => "the program has no inputs".into(),
-            inputs => format!("the program's inputs are `{}`", inputs.join("`, `")),
-        })
     }
 }
 

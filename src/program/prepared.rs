@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use gpu_fuse_codegen::Arch;
 use gpu_fuse_core::host::HostProgram;
-use gpu_fuse_core::plan::{Action, BufferId, PlanOptions, Role};
+use gpu_fuse_core::plan::{Action, BufferId, Role};
 use gpu_fuse_core::{ArraySpec, Error, ErrorKind, InputSpec, Plan, Result};
-use gpu_fuse_cpu::{Executable, PLAN_LONGEST_ROW};
+use gpu_fuse_cpu::Executable;
 use parking_lot::RwLock;
 
 use super::Program;
@@ -17,7 +17,7 @@ use super::call::Input;
 use crate::array::layout::Layout;
 use crate::cuda::{Launches, Loaded};
 use crate::storage::Access;
-use crate::{Device, dump};
+use crate::{Device, cpu, dump};
 
 /// How many layouts a program remembers.
 const REMEMBERED: usize = 256;
@@ -73,9 +73,7 @@ impl Prepared {
                 (compiled.plan, Work::Cuda(launches))
             }
             None => {
-                let options = PlanOptions { fuse: program.fuse, longest_row: PLAN_LONGEST_ROW };
-                let mut plan = Plan::new(graph, &specs, options).map_err(|error| graph.locate(error))?;
-                plan.faults = plan.faults.into_iter().map(|fault| graph.locate(fault)).collect();
+                let plan = cpu::plan(program, &specs)?;
                 if dump::is_on() {
                     dump::kernels(&program.generate(&specs, Arch::default())?, Arch::default())?;
                 }

@@ -1,6 +1,7 @@
 //! Matches a call's arguments to a function's row, and says how to mend those that do not match.
 
 use super::NodeId;
+use crate::error::counted;
 use crate::{Error, Function, Result};
 
 /// Checks that `function` takes `given` arguments by position.
@@ -19,7 +20,7 @@ pub(crate) fn check_arity(function: Function, given: usize) -> Result<()> {
         }
         _ => format!("write `{}`", usage(function)),
     };
-    Err(Error::syntax(format!("`{name}` takes {}, not {given}", count(wanted, "argument"))).with_help(help))
+    Err(Error::syntax(format!("`{name}` takes {}, not {given}", counted(wanted, "argument"))).with_help(help))
 }
 
 /// The options of one call, in the order of its function's row.
@@ -100,9 +101,4 @@ pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = 
         .filter(|&(distance, _)| distance <= tolerance && distance < word.len())
         .min_by_key(|&(distance, _)| distance)
         .map(|(_, candidate)| format!("did you mean `{candidate}`?"))
-}
-
-/// `1 noun` or `n nouns`.
-pub(crate) fn count(n: usize, noun: &str) -> String {
-    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

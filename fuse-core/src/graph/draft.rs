@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use petgraph::visit::DfsPostOrder;
 
-use super::{Graph, Node, NodeId, Options, Place, Subscript, Vertex, check_arity, count};
+use super::{Graph, Node, NodeId, Options, Place, Subscript, Vertex, check_arity};
+use crate::error::counted;
 use crate::limits::{MAX_ARRAYS, MAX_INPUTS, MAX_OPERATIONS, MAX_RANK};
 use crate::{DType, Error, ErrorKind, Function, Op, Result, Scalar};
 
@@ -176,7 +177,7 @@ impl Draft {
                 .with_help("compute this one first, with `let`"));
         }
         if data.is_empty() || data.len() != init.len() {
-            let (arrays, values) = (count(data.len(), "array"), count(init.len(), "initial value"));
+            let (arrays, values) = (counted(data.len(), "array"), counted(init.len(), "initial value"));
             return Err(Error::syntax(format!("cannot fold {arrays} from {values}"))
                 .with_help("give one array or more, and one initial value for each"));
         }
@@ -195,7 +196,7 @@ impl Draft {
     pub fn end_fold(&mut self, fold: &Fold, results: &[NodeId], options: &Options) -> Result<Vec<NodeId>> {
         self.folding = false;
         if results.len() != fold.left.len() {
-            let (given, wanted) = (count(results.len(), "value"), count(fold.left.len(), "part"));
+            let (given, wanted) = (counted(results.len(), "value"), counted(fold.left.len(), "part"));
             return Err(Error::syntax(format!("the closure returns {given}, but the state has {wanted}"))
                 .with_help("return one value for each part of the state"));
         }

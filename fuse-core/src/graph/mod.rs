@@ -17,7 +17,7 @@ use petgraph::Direction;
 use petgraph::dot::Dot;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-pub(crate) use self::arguments::{Options, check_arity, count, did_you_mean, similar_function};
+pub(crate) use self::arguments::{Options, check_arity, did_you_mean, similar_function};
 pub(crate) use self::draft::Draft;
 pub(crate) use self::source::{Place, Source};
 use crate::error::Excerpt;
@@ -151,6 +151,11 @@ impl Graph {
     /// Each input that is assigned, with its last [`Node::Assign`].
     pub fn assignments(&self) -> &[(usize, NodeId)] {
         &self.assignments
+    }
+
+    /// Whether the program assigns the input at this position.
+    pub fn assigns(&self, input: usize) -> bool {
+        self.assignments.iter().any(|&(assigned, _)| assigned == input)
     }
 
     /// Whether the program opens with `#![fast_math]`.

@@ -75,9 +75,7 @@ fn choose_named(graph: &Graph) -> Vec<bool> {
         let uses = uses[id.index()];
         let depth = 1 + graph.operands(id).iter().map(|operand| depths[operand.index()]).max().unwrap_or(0);
         let name = match graph.node(id) {
-            Node::Input(input) => {
-                uses > 0 && graph.assignments().iter().any(|(assigned, _)| assigned == input)
-            }
+            Node::Input(input) => uses > 0 && graph.assigns(*input),
             Node::Assign => uses > 0,
             Node::Call(function) if function.is_fold() => true,
             Node::Literal(_) | Node::Absent | Node::List | Node::State { .. } | Node::Part(_) => false,

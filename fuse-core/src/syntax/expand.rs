@@ -8,7 +8,8 @@ use proc_macro2::Span;
 use super::code::{Action, Builtin, Call, Code, Extent, Instruction, Pattern, Variable};
 use super::grammar::Parse;
 use super::{Mistake, literal};
-use crate::graph::{Draft, Node, Options, check_arity, count};
+use crate::error::counted;
+use crate::graph::{Draft, Node, Options, check_arity};
 use crate::limits::{MAX_EXPANSION, MAX_NESTING};
 use crate::{Error, ErrorKind, Function, Graph, NodeId};
 
@@ -199,7 +200,7 @@ impl Expander<'_> {
         };
         let closure = &self.code.closures[index];
         if closure.parameters.len() != arguments.len() {
-            let (wanted, given) = (count(closure.parameters.len(), "argument"), arguments.len());
+            let (wanted, given) = (counted(closure.parameters.len(), "argument"), arguments.len());
             return Err(callee.extent.mistake(
                 format!("this closure takes {wanted}, but is given {given}"),
                 "a tuple is one argument: its parameter is written `(a, b)`",
@@ -252,8 +253,10 @@ impl Expander<'_> {
                 if !is_tuple || parts.len() != patterns.len() {
                     let found =
                         if is_tuple { format!("has {}", parts.len()) } else { "is no tuple".to_owned() };
-                    let message =
-                        format!("this pattern has {}, but its value {found}", count(patterns.len(), "part"));
+                    let message = format!(
+                        "this pattern has {}, but its value {found}",
+                        counted(patterns.len(), "part")
+                    );
                     return Err(extent.mistake(message, "give each part a name, or `_`"));
                 }
                 patterns.iter().zip(parts).try_for_each(|(pattern, part)| self.bind(pattern, part, frame))?;

@@ -73,9 +73,9 @@ macro_rules! in_runs {
     ($count:expr, |$first:ident, $len:ident| $body:expr) => {{
         let (mut $first, count) = (0, $count);
         in_runs!(@ while 16, $first, count, $len, {
- $body;
- end_block();
-});
+            $body;
+            end_block();
+        });
         if $first < count {
             in_runs!(@ if 8, $first, count, $len, $body);
             in_runs!(@ if 4, $first, count, $len, $body);

@@ -2,7 +2,7 @@
 
 use super::{List, Lowering};
 use crate::kernel::twin::{self, Place};
-use crate::routine::{Instruction, Work};
+use crate::routine::{Instruction, Value, Work};
 
 impl Lowering<'_> {
     pub fn join_twins(&mut self) {
@@ -10,46 +10,19 @@ impl Lowering<'_> {
             (0..self.routine.sweeps.len()).flat_map(|sweep| [List::PerRow(sweep), List::PerItem(sweep)]);
         let monoids = (0..self.routine.combiners.len()).map(List::Monoid);
         let lists: Vec<List> = sweeps.chain(monoids).chain([List::Preview, List::Pattern]).collect();
-        let mut users = vec![0; self.routine.homes.len()];
-        for part in self.routine.combiners.iter().flat_map(|combiner| &combiner.parts) {
-            users[part.result] += 1;
-        }
-        for &list in &lists {
-            for Instruction { inputs, .. } in self.instructions(list) {
-                (0..inputs.len())
-                    .filter(|&k| !inputs[..k].contains(&inputs[k]))
-                    .for_each(|k| users[inputs[k]] += 1);
-            }
-        }
-        let mut makers = vec![None; users.len()];
+        let users = self.count_users(&lists);
+        // For an op that may still become the first of a pair, its list and its position there.
+        let mut makers: Vec<Option<(List, usize)>> = vec![None; users.len()];
         for list in lists {
             let mut joined: Vec<Option<Instruction>> = Vec::new();
             for mut instruction in std::mem::take(self.instructions(list)) {
-                if let Some(&(second, _)) = instruction.outputs.first().and_then(|value| self.ops.get(value))
-                {
-                    let [left, right] = [instruction.inputs[0], instruction.inputs[1]];
-                    let places = if left == right { [Place::Alone; 2] } else { [Place::Left, Place::Right] };
-                    let twin = [(left, right), (right, left)].into_iter().zip(places).find_map(
-                        |((value, other), place)| {
-                            let (_, position) =
-                                makers[value].filter(|&(made_in, _)| made_in == list && users[value] == 1)?;
-                            let (first, dtype) = self.ops[&value];
-                            let kernel = twin::kernel(self.arch, dtype, first, second, place)?;
-                            let Instruction { inputs, .. } = Option::take(&mut joined[position])?;
-                            Some((
-                                kernel,
-                                vec![
-                                    inputs[0],
-                                    inputs[1],
-                                    if place == Place::Alone { inputs[1] } else { other },
-                                ],
-                            ))
-                        },
-                    );
-                    match twin {
-                        Some((kernel, inputs)) => {
-                            (instruction.work, instruction.inputs) = (Work::Map(kernel), inputs)
-                        }
+                if instruction.outputs.first().is_some_and(|value| self.ops.contains_key(value)) {
+                    let maker = |value: Value| {
+                        let (made_in, position) = makers[value]?;
+                        (made_in == list && users[value] == 1).then_some(position)
+                    };
+                    match self.twin(&instruction, &mut joined, maker) {
+                        Some(twin) => instruction = twin,
                         None => makers[instruction.outputs[0]] = Some((list, joined.len())),
                     }
                 }
@@ -57,5 +30,42 @@ impl Lowering<'_> {
             }
             *self.instructions(list) = joined.into_iter().flatten().collect();
         }
+    }
+
+    /// For each value, how many instructions read it. Being a monoid's result counts as one.
+    fn count_users(&mut self, lists: &[List]) -> Vec<usize> {
+        let mut users = vec![0; self.routine.homes.len()];
+        for part in self.routine.combiners.iter().flat_map(|combiner| &combiner.parts) {
+            users[part.result] += 1;
+        }
+        for &list in lists {
+            for Instruction { inputs, .. } in self.instructions(list) {
+                (0..inputs.len())
+                    .filter(|&k| !inputs[..k].contains(&inputs[k]))
+                    .for_each(|k| users[inputs[k]] += 1);
+            }
+        }
+        users
+    }
+
+    /// One instruction for the op `second` and the op that makes one of its operands, which it takes
+    /// out of `earlier`. `maker` finds that op, where it may be taken.
+    fn twin(
+        &self,
+        second: &Instruction,
+        earlier: &mut [Option<Instruction>],
+        maker: impl Fn(Value) -> Option<usize>,
+    ) -> Option<Instruction> {
+        let (left, right) = (second.inputs[0], second.inputs[1]);
+        let places = if left == right { [Place::Alone; 2] } else { [Place::Left, Place::Right] };
+        [(left, right), (right, left)].into_iter().zip(places).find_map(|((operand, other), place)| {
+            let position = maker(operand)?;
+            let ((first_op, dtype), (second_op, _)) = (self.ops[&operand], self.ops[&second.outputs[0]]);
+            let kernel = twin::kernel(self.arch, dtype, first_op, second_op, place)?;
+            let first = earlier[position].take()?;
+            let third = if place == Place::Alone { first.inputs[1] } else { other };
+            let inputs = vec![first.inputs[0], first.inputs[1], third];
+            Some(Instruction { work: Work::Map(kernel), inputs, outputs: second.outputs.clone() })
+        })
     }
 }

@@ -11,7 +11,6 @@ mod tree;
 
 use std::cell::Cell;
 use std::ptr::null;
-
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gpu_fuse_core::plan::BufferId;
@@ -62,7 +61,6 @@ pub struct Machine<'a> {
     /// The aligned start of the working memory.
     start: *mut u8,
     memory: Vec<u8>,
-
     /// This thread's own share of the buffers that are added to, where those are small.
     sums: Vec<(BufferId, Vec<u64>)>,
     threads: usize,
@@ -97,7 +95,6 @@ impl<'a> Machine<'a> {
             progress: routine.tallies.iter().map(|_| Progress::default()).collect(),
             start,
             memory,
-
             sums: own.map(|&(buffer, len)| (buffer, vec![0; len])).collect(),
             threads,
             ahead: Vec::new(),
@@ -212,7 +209,6 @@ impl<'a> Machine<'a> {
             Work::Map(_) => unreachable!("`run` does these"),
             Work::Constant(bits) => self.splat_bits(outputs[0], bits),
             Work::Uniform(position) => self.splat_bits(outputs[0], self.uniforms[position]),
-
             Work::Index(ref walk) => self.index(outputs[0], walk, tile),
             Work::Load { buffer, ref walk, stable } => {
                 match inputs.first().map(|&offsets| self.values[offsets]) {

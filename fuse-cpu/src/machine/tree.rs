@@ -17,7 +17,6 @@ use crate::walk::{Layout, Tile};
 pub const TURNS: [usize; 2] = [0, 1];
 pub const LEFT: usize = 2;
 pub const RIGHT: usize = 3;
-
 pub const TOTAL: usize = 4;
 /// From here on, a scan keeps the left-hand states of each level.
 pub const LEVELS: usize = 5;

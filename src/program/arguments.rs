@@ -1,0 +1,160 @@
+//! Whether a call's arguments suit its program: their names and number, their device, and what may be written.
+
+use std::sync::Arc;
+
+use gpu_fuse_core::{ArraySpec, Error, ErrorKind, Result};
+
+use super::Program;
+use super::call::Input;
+use crate::array::layout::Layout;
+use crate::{Arg, Array, Device};
+
+fn mistake(message: String, help: &str) -> Error {
+    Error::new(ErrorKind::Argument, message).with_help(help)
+}
+
+impl Program {
+    /// Values given by name, in the order of [`inputs`](Program::inputs). Each input must be named once.
+    pub fn in_order<T: Clone>(&self, named: &[(&str, T)]) -> Result<Vec<T>> {
+        let mut ordered = vec![None; self.inputs().len()];
+        for (name, value) in named {
+            if ordered[self.position(name)?].replace(value.clone()).is_some() {
+                return Err(self.bad_arguments(format!("`{name}` is given twice")));
+            }
+        }
+        let given = ordered.into_iter().zip(self.inputs());
+        given
+            .map(|(value, name)| value.ok_or_else(|| self.bad_arguments(format!("`{name}` is not given"))))
+            .collect()
+    }
+
+    pub(super) fn position(&self, name: &str) -> Result<usize> {
+        let position = self.inputs().iter().position(|input| input == name);
+        position.ok_or_else(|| self.bad_arguments(format!("there is no input named `{name}`")))
+    }
+
+    #[inline]
+    pub(crate) fn expect_arguments(&self, count: usize) -> Result<()> {
+        if count == self.inputs().len() {
+            return Ok(());
+        }
+        Err(self.bad_arguments(format!("the program takes {} arguments, not {count}", self.inputs().len())))
+    }
+
+    #[inline]
+    pub(crate) fn expect_outputs(&self, count: usize) -> Result<()> {
+        match self.graph.outputs().len() {
+            outputs if outputs == count => Ok(()),
+            outputs => Err(Error::new(
+                ErrorKind::Argument,
+                format!("the program has {outputs} outputs, not {count}"),
+            )),
+        }
+    }
+
+    #[cold]
+    fn bad_arguments(&self, message: String) -> Error {
+        Error::new(ErrorKind::Argument, message).with_help(match self.inputs() {
+            [] => "the program has no inputs".into(),
+            inputs => format!("the program's inputs are `{}`", inputs.join("`, `")),
+        })
+    }
+
+    /// What errors call the argument or preallocated output at `position`.
+    fn name(&self, position: usize) -> String {
+        match self.inputs().get(position) {
+            Some(name) => format!("`{name}`"),
+            None => format!("output {}", position - self.inputs().len()),
+        }
+    }
+
+    /// The device to run on, unless there is neither an array nor a `named` one.
+    pub(super) fn choose_device<'a>(
+        &self,
+        named: Option<&'a Device>,
+        all: &[Input<'a>],
+    ) -> Result<Option<&'a Device>> {
+        let mut chosen = named.map(|device| (device, None));
+        for (position, input) in all.iter().enumerate() {
+            let Input::Array { array, .. } = *input else { continue };
+            let (device, holder) = *chosen.get_or_insert((array.device(), Some(position)));
+            if !device.shares_memory_with(array.device()) {
+                let holder = holder.map_or("the call".into(), |holder| self.name(holder));
+                let (name, other) = (self.name(position), array.device());
+                let context =
+                    if format!("{device:?}") == format!("{other:?}") { " in another context" } else { "" };
+                let message = format!("{holder} is on {device:?}, but {name} is on {other:?}{context}");
+                return Err(mistake(message, "move one with `to_device`"));
+            }
+            if named.is_none() && device.stream().is_some_and(|stream| stream.is_default) {
+                chosen = Some((array.device(), Some(position)));
+            }
+        }
+        Ok(chosen.map(|(device, _)| device))
+    }
+
+    /// Checks that whatever the call writes may be written, and is no other argument's memory.
+    pub(super) fn check_assigned(&self, args: &[Arg<'_>], all: &[Input<'_>]) -> Result<()> {
+        let assigned = self.graph.assignments().iter().map(|(position, _)| *position);
+        for position in assigned.chain(args.len()..all.len()) {
+            let name = || self.name(position);
+            let Input::Array { array, layout } = all[position] else {
+                return Err(mistake(
+                    format!("{} is assigned, but is a scalar", name()),
+                    "use `let` for a new value",
+                ));
+            };
+            if args.get(position).is_some_and(|arg| !arg.is_assignable()) {
+                return Err(mistake(
+                    format!("{} is assigned, but was passed to be read", name()),
+                    "pass `&mut array`",
+                ));
+            }
+            if array.storage.read_only {
+                return Err(mistake(
+                    format!("{} is assigned, but is read-only", name()),
+                    "assign a `copy()`",
+                ));
+            }
+            for (other_position, other) in all.iter().enumerate() {
+                if let Input::Array { array: other, layout: other_layout } = other
+                    && other_position != position
+                    && layout
+                        .may_overlap(other_layout, other.address().wrapping_sub(array.address()) as isize)
+                {
+                    let message =
+                        format!("{} is assigned, but overlaps {}", name(), self.name(other_position));
+                    return Err(mistake(message, "pass a `copy()` of one, or use one name for both"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Checks the array that [`Program::call_into`] is to write an output to.
+pub(super) fn check_target(
+    output: usize,
+    (wanted, filtered): &(Arc<Layout>, bool),
+    array: &Array,
+    layout: &Layout,
+) -> Result<()> {
+    if *filtered {
+        let message = format!("output {output} is filtered, so its length is not known beforehand");
+        return Err(mistake(message, "use `call`"));
+    }
+    if (wanted.dtype, &wanted.shape) != (layout.dtype, &layout.shape) {
+        let kind = if wanted.dtype == layout.dtype { ErrorKind::Shape } else { ErrorKind::Type };
+        let (wanted, given) =
+            (format!("{}{:?}", wanted.dtype, wanted.shape), format!("{}{:?}", layout.dtype, layout.shape));
+        return Err(Error::new(
+            kind,
+            format!("output {output} is {wanted}, but the array for it is {given}"),
+        ));
+    }
+    if !layout.is_dense() || !array.address().is_multiple_of(ArraySpec::ALIGNMENT) {
+        let message = format!("the array for output {output} is not contiguous and aligned to 16 bytes");
+        return Err(mistake(message, "assign it in the program instead: `out = …;`"));
+    }
+    Ok(())
+}
