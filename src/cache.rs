@@ -5,14 +5,17 @@
 //! folder with no lock. An entry that is damaged, or that another user could have written, is not
 //! used. A folder that is missing, full or read-only costs only compile time.
 
+use std::fmt;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use gpu_fuse_core::error::counted;
 use gpu_fuse_core::{Error, ErrorKind, Result};
 
 use crate::Cubin;
+use crate::explain::Bytes;
 
 const FORMAT: &[u8] = b"gpu-fuse cubin 1";
 const EXTENSION: &str = "fusebin";
@@ -33,6 +36,13 @@ pub struct Usage {
     pub bytes: u64,
 }
 
+/// `3 kernels in 61.4 kB`.
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", counted(self.entries, "kernel"), Bytes(self.bytes))
+    }
+}
+
 /// The cache's folder: `FUSE_CACHE_DIR`, or `gpu-fuse` in the platform's cache folder, if it has one.
 pub fn directory() -> Option<PathBuf> {
     let named = std::env::var_os("FUSE_CACHE_DIR").filter(|folder| !folder.is_empty());
@@ -40,8 +50,15 @@ pub fn directory() -> Option<PathBuf> {
 }
 
 /// The size in bytes beyond which the least recently used entries go: `FUSE_CACHE_BYTES`, or 256 MiB.
-pub fn limit() -> u64 {
-    std::env::var("FUSE_CACHE_BYTES").ok().and_then(|bytes| bytes.parse().ok()).unwrap_or(DEFAULT_LIMIT)
+/// A value that is no number is an error here. The cache itself then goes by the default.
+pub fn limit() -> Result<u64> {
+    let Some(text) = std::env::var_os("FUSE_CACHE_BYTES").filter(|text| !text.is_empty()) else {
+        return Ok(DEFAULT_LIMIT);
+    };
+    text.to_string_lossy().trim().parse().map_err(|_| {
+        Error::new(ErrorKind::Argument, format!("FUSE_CACHE_BYTES is {text:?}, so it is ignored"))
+            .with_help("give a number of bytes in digits alone, such as 1000000000")
+    })
 }
 
 /// What the cache holds now.
@@ -106,21 +123,22 @@ pub(crate) fn store(key: &Key, cubin: &Cubin) -> Result<()> {
     // Listing a large cache costs as much as a compile, so it is done about once for each 64th of the
     // limit that is written. The key serves as the dice, which needs no state shared between processes.
     let dice = u64::from_le_bytes(std::array::from_fn(|byte| key.as_bytes()[byte]));
-    if dice % (limit() / 64).max(1) < entry.len() as u64 {
-        trim();
+    let limit = limit().unwrap_or(DEFAULT_LIMIT);
+    if dice % (limit / 64).max(1) < entry.len() as u64 {
+        trim(limit);
     }
     Ok(())
 }
 
 /// Removes what killed processes left behind, then old entries until an eighth of the limit is free.
-fn trim() {
+fn trim(limit: u64) {
     let (mut entries, unfinished): (Vec<_>, Vec<_>) =
         files().into_iter().flatten().partition(|file| is_entry(&file.0));
     for (path, _) in unfinished.iter().filter(|(_, metadata)| age(metadata) > AN_HOUR) {
         let _ = fs::remove_file(path);
     }
     entries.sort_by_key(|(_, metadata)| std::cmp::Reverse(metadata.modified().ok()));
-    let (mut kept, room) = (0, limit() / 8 * 7);
+    let (mut kept, room) = (0, limit / 8 * 7);
     for (path, metadata) in entries {
         kept += metadata.len();
         if kept > room {

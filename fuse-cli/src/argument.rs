@@ -71,7 +71,7 @@ impl Value {
 fn number(text: &str) -> Option<Scalar> {
     let grouped = text.trim_start_matches(['-', '+']).starts_with(|first: char| first.is_ascii_digit());
     let text = if grouped { &text.replace('_', "") } else { text };
-    let truth = || text.parse().map(Scalar::Bool).ok();
+    let truth = || text.to_lowercase().parse().map(Scalar::Bool).ok();
     text.parse().map(Scalar::Int).or_else(|_| text.parse().map(Scalar::Float)).ok().or_else(truth)
 }
 

@@ -15,7 +15,7 @@ use crate::{DeviceChoice, progress, suite};
 #[derive(clap::Args)]
 pub struct Options {
     /// The program's text, or @FILE
-    #[arg(allow_hyphen_values = true, required_unless_present = "suite")]
+    #[arg(allow_hyphen_values = true, value_parser = crate::no_option, required_unless_present = "suite")]
     program: Option<String>,
     #[arg(value_name = "ARG", help = crate::ARGUMENT_HELP)]
     arguments: Vec<String>,

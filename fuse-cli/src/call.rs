@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use gpu_fuse::{Arg, Device, InputSpec, Program};
 
+use crate::ARGUMENT_HELP;
 use crate::argument::{Source, Value};
 
 pub struct Call {
@@ -16,40 +17,24 @@ pub struct Call {
 impl Call {
     /// Reads `PROGRAM`, which is text or `@FILE`, and the `NAME=VALUE` arguments.
     pub fn parse(program: &str, arguments: &[String]) -> Result<Call> {
-        let program = match program.strip_prefix('@') {
-            Some(path) => {
-                Program::parse(&read_text(Path::new(path))?).with_context(|| format!("in {path}"))?
-            }
-            None => Program::parse(program)?,
-        };
+        let program = parse_program(program)?;
         let named = arguments.iter().map(|argument| {
-            let Some((name, value)) = argument.split_once('=') else {
-                bail!("`{argument}` is not NAME=VALUE\nhelp: write x=data.npy, x=0.5 or 'x=f32[1024,4096]'");
-            };
-            Ok((name.trim(), Source::parse(value).with_context(|| format!("argument `{name}`"))?))
+            let (name, value) = argument.split_once('=').with_context(|| {
+                format!("`{argument}` is not NAME=VALUE\nhelp: write x=data.npy, x=0.5 or 'x=f32[1024,4096]'")
+            })?;
+            Ok((name.trim(), value))
         });
-        Call::new(program, named.collect::<Result<_>>()?)
+        let values = program
+            .in_order(&named.collect::<Result<Vec<_>>>()?)
+            .map_err(|error| anyhow!("{error}\nnote: give each input as {ARGUMENT_HELP}"))?;
+        Call::new(program, values, Source::parse)
     }
 
-    /// Matches `named` to the program's inputs, one to one.
-    pub fn new(program: Program, mut named: Vec<(&str, Source)>) -> Result<Call> {
-        let inputs = program.inputs();
-        let place = |name: &str| inputs.iter().position(|input| input == name);
-        if let Some((name, _)) = named.iter().find(|(name, _)| place(name).is_none()) {
-            let known = if inputs.is_empty() { "none".to_owned() } else { inputs.join(", ") };
-            bail!("the program has no input `{name}`\nhelp: its inputs are: {known}");
-        }
-        for input in inputs {
-            let count = named.iter().filter(|(name, _)| name == input).count();
-            ensure!(count < 2, "`{input}` is given {count} times");
-            ensure!(
-                count > 0,
-                "the input `{input}` has no value\nhelp: add {input}=FILE.npy, {input}=NUMBER or '{input}=f32[1024]'"
-            );
-        }
-        named.sort_by_key(|(name, _)| place(name));
-        let sources = named.into_iter().map(|(_, source)| source).collect();
-        Ok(Call { program, sources })
+    /// Reads each of `values`, which are in the order of the program's inputs.
+    pub fn new<T>(program: Program, values: Vec<T>, read: impl Fn(T) -> Result<Source>) -> Result<Call> {
+        let named = program.inputs().iter().zip(values);
+        let sources = named.map(|(name, value)| read(value).with_context(|| format!("argument `{name}`")));
+        Ok(Call { sources: sources.collect::<Result<_>>()?, program })
     }
 
     pub fn specs(&self) -> Vec<InputSpec> {
@@ -68,6 +53,18 @@ impl Call {
         let graph = self.program.graph();
         values.iter_mut().enumerate().map(|(input, value)| value.lend(graph.assigns(input))).collect()
     }
+}
+
+fn parse_program(text: &str) -> Result<Program> {
+    if let Some(path) = text.strip_prefix('@') {
+        return Program::parse(&read_text(Path::new(path))?).with_context(|| format!("in {path}"));
+    }
+    Program::parse(text).map_err(|error| match Path::new(text).is_file() {
+        true => {
+            anyhow!("`{text}` is a file, not a program\nhelp: to read the program from it, write @{text}")
+        }
+        false => error.into(),
+    })
 }
 
 /// The text of a file: UTF-8, or whatever its byte-order mark says, with any kind of line ending.

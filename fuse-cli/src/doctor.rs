@@ -49,13 +49,8 @@ fn gpu(ordinal: usize) -> Result<String> {
 
 /// Where the disk cache is and what it holds.
 pub fn cache_summary() -> Result<String> {
-    let (usage, limit) = (cache::usage()?, Bytes(cache::limit()));
-    Ok(format!(
-        "{}: {} kernels in {}, of at most {limit}",
-        cache_folder()?.display(),
-        usage.entries,
-        Bytes(usage.bytes)
-    ))
+    let (folder, usage, limit) = (cache_folder()?, cache::usage()?, Bytes(cache::limit()?));
+    Ok(format!("{}: {usage}, of at most {limit}", folder.display()))
 }
 
 fn cache_folder() -> Result<std::path::PathBuf> {

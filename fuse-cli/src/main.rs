@@ -14,9 +14,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, Parser, Subcommand};
-use gpu_fuse::explain::Bytes;
 use gpu_fuse::{Arch, Device};
 
 use call::Call;
@@ -76,10 +75,17 @@ enum CacheCommand {
 #[derive(Args)]
 struct CallText {
     /// The program's text, or @FILE
-    #[arg(allow_hyphen_values = true)]
+    #[arg(allow_hyphen_values = true, value_parser = no_option)]
     program: String,
     #[arg(value_name = "ARG", help = ARGUMENT_HELP)]
     arguments: Vec<String>,
+}
+
+/// A program may start with a minus, so clap would take a misspelt option for one.
+fn no_option(text: &str) -> Result<String> {
+    let is_option = text.strip_prefix("--").is_some_and(|name| name.starts_with(char::is_alphabetic));
+    ensure!(!is_option, "there is no such option");
+    Ok(text.to_owned())
 }
 
 impl CallText {
@@ -131,10 +137,7 @@ fn execute(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Bench(options) => options.run(out)?,
         Command::Doctor => doctor::run(out)?,
         Command::Cache(CacheCommand::Info) => writeln!(out, "{}", doctor::cache_summary()?)?,
-        Command::Cache(CacheCommand::Clear) => {
-            let removed = gpu_fuse::cache::clear()?;
-            writeln!(out, "removed {} kernels, {}", removed.entries, Bytes(removed.bytes))?;
-        }
+        Command::Cache(CacheCommand::Clear) => writeln!(out, "removed {}", gpu_fuse::cache::clear()?)?,
     }
     Ok(out.flush()?)
 }

@@ -44,7 +44,10 @@ impl NpyFile {
         let header = NpyHeader::from_reader(&mut file).map_err(|error| match error.kind() {
             std::io::ErrorKind::UnexpectedEof => anyhow::anyhow!("it is truncated inside its header"),
             std::io::ErrorKind::InvalidData => {
-                anyhow::anyhow!("it is not a file as numpy.save writes: {error}")
+                anyhow::anyhow!(
+                    "it is not a file as numpy.save writes: {error}\n\
+                     help: load a .npz archive or a text file in NumPy, and save each array with numpy.save"
+                )
             }
             _ => error.into(),
         })?;

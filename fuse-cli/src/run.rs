@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use gpu_fuse::Device;
 
 use crate::argument::Value;
@@ -12,6 +12,11 @@ use crate::{npy, progress};
 
 /// Runs the call, then prints its outputs and assigned arrays, or saves them in `folder`.
 pub fn run(call: &Call, device: &Device, folder: Option<&Path>, out: &mut impl Write) -> Result<()> {
+    if let Some(file) =
+        folder.filter(|folder| folder.extension().is_some_and(|end| end == "npy") && !folder.is_dir())
+    {
+        bail!("--out names a folder, not a file like {}\nhelp: `--out DIR` writes DIR/0.npy", file.display());
+    }
     let progress = progress::start("loading the inputs");
     let mut values = call.load(device)?;
     progress.set_message("running");

@@ -48,9 +48,9 @@ impl Workload {
                 _ => bail!("it is neither a number nor an array like \"f32[m,n] normal\""),
             })
         };
-        let named = self.inputs.iter().map(|(name, value)| {
-            Ok((name.as_str(), source(value).with_context(|| format!("input `{name}`"))?))
-        });
-        Call::new(Program::parse(&self.program)?, named.collect::<Result<_>>()?)
+        let program = Program::parse(&self.program)?;
+        let named: Vec<_> = self.inputs.iter().map(|(name, value)| (name.as_str(), value)).collect();
+        let values = program.in_order(&named)?;
+        Call::new(program, values, source)
     }
 }

@@ -1,6 +1,10 @@
 //! Element types, and how two of them promote.
 
 use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+use crate::graph::did_you_mean;
 
 /// The family that a [`DType`] belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -113,6 +117,28 @@ impl DType {
             }
             _ => Some(large),
         }
+    }
+}
+
+/// [`DType::named`], with an error that knows what NumPy, C and Rust call the types.
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<DType, Error> {
+        DType::named(name).ok_or_else(|| {
+            let names = || DType::ALL.iter().map(|dtype| dtype.name());
+            let meant = match name {
+                "usize" => "u64".to_owned(),
+                "isize" | "int" | "long" => "i64".to_owned(),
+                "half" => "f16".to_owned(),
+                "float" => "f32".to_owned(),
+                "double" => "f64".to_owned(),
+                _ => name.replace("float", "f").replace("uint", "u").replace("int", "i"),
+            };
+            let help = did_you_mean(&meant, names())
+                .unwrap_or_else(|| format!("the dtypes are {}", names().collect::<Vec<_>>().join(", ")));
+            Error::syntax(format!("unknown dtype `{name}`")).with_help(help)
+        })
     }
 }
 

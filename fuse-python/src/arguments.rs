@@ -54,39 +54,23 @@ impl<'py> Arguments<'py> {
         named: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Arguments<'py>> {
         let inputs = program.inputs();
-        let mistake = |message| {
-            let help = match inputs {
-                [] => "the program has no inputs".into(),
-                _ => format!("the program's inputs are `{}`", inputs.join("`, `")),
-            };
-            bad_argument(message, &help)
-        };
         if positional.len() > 1 || positional.len() == 1 && inputs.len() != 1 {
-            return Err(mistake("arguments go by name, unless the program has just one".into()));
+            let names: Vec<_> = inputs.iter().map(|name| format!("{name}=...")).collect();
+            let help = format!("write `program({})`", names.join(", "));
+            return Err(bad_argument("arguments go by name, unless the program has just one".into(), &help));
         }
-        let mut given: Few<Option<Given<'py>>> = inputs.iter().map(|_| None).collect();
-        let mut first_array = None;
-        let mut give = |position: usize, value| {
-            let value = classify(&inputs[position], value)?;
-            if !matches!(value, Given::Scalar(_)) {
-                first_array.get_or_insert(position);
-            }
-            match given[position].replace(value) {
-                Some(_) => Err(mistake(format!("`{}` is given twice", inputs[position]))),
-                None => Ok(()),
-            }
-        };
-        positional.iter().try_for_each(|value| give(0, value))?;
-        for (name, value) in named.into_iter().flatten() {
-            let name = name.cast::<PyString>()?.to_str()?;
-            let position = inputs.iter().position(|input| input == name);
-            give(position.ok_or_else(|| mistake(format!("there is no input named `{name}`")))?, value)?;
+        let named: Few<_> = named.into_iter().flatten().collect();
+        let mut written: Few<_> = positional.iter().map(|value| (inputs[0].as_str(), value)).collect();
+        for (name, value) in &named {
+            written.push((name.cast::<PyString>()?.to_str()?, value.clone()));
         }
-        let mut all = Few::new();
-        for (value, name) in given.into_iter().zip(inputs) {
-            all.push(value.ok_or_else(|| mistake(format!("`{name}` is not given")))?);
-        }
-        Ok(Arguments { given: all, first_array })
+        let ordered = inputs.iter().zip(program.in_order(&written).or_raise()?);
+        let given = ordered.map(|(name, value)| classify(name, value)).collect::<PyResult<Few<_>>>()?;
+        let first_array = written
+            .iter()
+            .filter_map(|(name, _)| inputs.iter().position(|input| input == name))
+            .find(|&position| !matches!(given[position], Given::Scalar(_)));
+        Ok(Arguments { given, first_array })
     }
 
     /// The array whose library gets the results.

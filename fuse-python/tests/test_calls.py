@@ -106,6 +106,7 @@ ARRAY = BASE.copy()
 MISTAKES = [
     ("summ(x)", {}, gpu_fuse.ParseError, "`sum`"),
     ("x + y", {"x": BASE}, gpu_fuse.ArgumentError, "`y` is not given"),
+    ("sum(x, keepdims=True)", {"x": BASE}, gpu_fuse.ArgumentError, "write `true`"),
     ("x", {"x": BASE, "z": 1}, gpu_fuse.ArgumentError, "no input named `z`"),
     ("x", {"x": [1, 2]}, gpu_fuse.ArgumentError, "`x` is a list"),
     ("x", {"x": np.complex64(1j)}, gpu_fuse.ArgumentError, "`x` is a complex64"),

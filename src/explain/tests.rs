@@ -96,4 +96,5 @@ fn a_program_with_nothing_to_write_is_explained() {
 fn bytes_print_with_three_digits() {
     let printed = [0, 999, 1 << 10, 1 << 28, 1 << 30, u64::MAX].map(|bytes| Bytes(bytes).to_string());
     assert_eq!(printed, ["0 B", "999 B", "1.02 kB", "268 MB", "1.07 GB", "18.4 EB"]);
+    assert_eq!([9_996, 999_600].map(|bytes| Bytes(bytes).to_string()), ["10.0 kB", "1.00 MB"]);
 }

@@ -13,10 +13,13 @@ pub struct Bytes(pub u64);
 
 impl Display for Bytes {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let digits = self.0.max(1).ilog10() as usize;
+        // Rounding comes first, since it may carry into the next unit.
+        let step = 10u128.pow(self.0.max(1).ilog10().saturating_sub(2));
+        let rounded = (u128::from(self.0) + step / 2) / step * step;
+        let digits = rounded.max(1).ilog10() as usize;
         let unit = ["B", "kB", "MB", "GB", "TB", "PB", "EB"][digits / 3];
         let decimals = if digits < 3 { 0 } else { 2 - digits % 3 };
-        f.pad(&format!("{:.decimals$} {unit}", self.0 as f64 / 1000f64.powi(digits as i32 / 3)))
+        f.pad(&format!("{:.decimals$} {unit}", rounded as f64 / 1000f64.powi(digits as i32 / 3)))
     }
 }
 

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use gpu_fuse_core::error::counted;
+use gpu_fuse_core::graph::Node;
+use gpu_fuse_core::syntax::constant_meant;
 use gpu_fuse_core::{ArraySpec, Error, ErrorKind, Result};
 
 use super::Program;
@@ -22,10 +25,26 @@ impl Program {
                 return Err(self.bad_arguments(format!("`{name}` is given twice")));
             }
         }
-        let given = ordered.into_iter().zip(self.inputs());
-        given
-            .map(|(value, name)| value.ok_or_else(|| self.bad_arguments(format!("`{name}` is not given"))))
+        ordered
+            .into_iter()
+            .enumerate()
+            .map(|(input, value)| value.ok_or_else(|| self.not_given(input)))
             .collect()
+    }
+
+    /// Any free name is an input, so a misspelt name or a missing `let` ends up here.
+    fn not_given(&self, input: usize) -> Error {
+        let (graph, name) = (self.graph(), &self.inputs()[input]);
+        let mut error = self.bad_arguments(format!("`{name}` is not given"));
+        if graph.assigns(input) {
+            let help =
+                format!("an assignment writes into an input; name a new value with `let {name} = ...;`");
+            error = error.with_help(help);
+        } else if let Some(help) = constant_meant(name) {
+            error = error.with_help(help);
+        }
+        let mention = graph.ids().find(|&id| *graph.node(id) == Node::Input(input));
+        graph.locate(mention.into_iter().fold(error, Error::at))
     }
 
     pub(super) fn position(&self, name: &str) -> Result<usize> {
@@ -38,7 +57,10 @@ impl Program {
         if count == self.inputs().len() {
             return Ok(());
         }
-        Err(self.bad_arguments(format!("the program takes {} arguments, not {count}", self.inputs().len())))
+        Err(self.bad_arguments(format!(
+            "the program takes {}, not {count}",
+            counted(self.inputs().len(), "argument")
+        )))
     }
 
     #[inline]
@@ -47,7 +69,7 @@ impl Program {
             outputs if outputs == count => Ok(()),
             outputs => Err(Error::new(
                 ErrorKind::Argument,
-                format!("the program has {outputs} outputs, not {count}"),
+                format!("the program has {}, not {count}", counted(outputs, "output")),
             )),
         }
     }

@@ -130,6 +130,7 @@ fn mistakes_are_errors() {
         ("given twice", |b| b.output(b.input("x").sum().axis(0).axis(1))),
         ("found a list", |b| b.output(b.input("x").sum().option("keepdims", [true]))),
         ("did you mean `abs`?", |b| b.output(b.call("abz", [1]))),
+        ("use `clamp`", |b| b.output(b.call("clip", [1, 2, 3]))),
         ("takes 2 arguments, not 1", |b| b.output(b.call("pow", [1]))),
         ("takes a closure", |b| b.output(b.call("reduce", [1, 2, 3]))),
         ("needs the option `length`", |b| b.output(b.call("bincount", [b.input("x")]))),

@@ -12,6 +12,23 @@ const MISTAKES: &[(&str, &str, &str)] = &[
     ("let f = |v| nonesuch(v); x", "nonesuch", "Rust functions cannot be called here"),
     ("where(c, a, b)", "where", "if c { a } else { b }"),
     ("x.clip(0, 1)", "clip", "use `clamp`"),
+    ("median(x)", "median", "no sorts"),
+    ("nanmean(x)", "nanmean", "filter(x, !isnan(x))"),
+    ("asinh(x)", "asinh", "no inverse hyperbolic"),
+    ("np.sum(x)", "np", "no module `np`"),
+    ("x * np.pi", "np.pi", "no module `np`"),
+    ("torch.linalg.norm(x)", "torch.linalg", "no prefix"),
+    ("x.reshape(3, 2)", "reshape", "`reshape(x, [2, 3])`"),
+    ("arange(1, 5)", "arange", "counts from 0"),
+    ("roll(x, [1, 1])", "[1, 1]", "found a list"),
+    ("not mask", "not", "write `!x`"),
+    ("not (x > 0)", "not", "write `!x`"),
+    ("2x + 1", "2x", "`2 * x`"),
+    ("x * 0.5f", "0.5f", "`0.5f32`"),
+    ("x * 1.e-3", "1.e", "`1.0e3`"),
+    ("x − 1", "−", "write `-`"),
+    ("x × 2", "×", "write `*`"),
+    ("'sum(x)'", "'", "no quotes"),
     ("max(x, y)", "max", "`maximum(a, b)`"),
     ("minimum(x)", "minimum", "`min(x)`"),
     ("sum(x, 0)", "sum", "options are given by name"),
@@ -114,6 +131,32 @@ fn mistakes_are_underlined_and_explained() {
         })
         .collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+/// The same for mistakes that show only at a call, with `x` a vector of `f32`.
+const MISTAKES_AT_A_CALL: &[(&str, &str, &str)] = &[
+    ("sum(x, keepdims = True)", "True", "write `true`"),
+    ("x * pi", "pi", "the constant is `PI`"),
+    ("let total = sum(x); x / totl", "totl", "`totl` is not given"),
+    ("y = x * 2; sum(y)", "y", "`let y = ...;`"),
+    ("x[x > 0]", "x > 0", "`filter(x, mask)`"),
+    ("x[argmax(x)]", "argmax(x)", "`take(x, index, axis = 0)`"),
+    ("arange(argmax(x))", "argmax(x)", "known before the program runs"),
+    ("cumsum(x, axis = [0])", "[0]", "one axis at a time"),
+];
+
+#[test]
+fn mistakes_at_a_call_are_underlined_and_explained() {
+    let x = Device::auto().unwrap().upload(&[1.0f32, 2.0]).unwrap();
+    for &(program, tokens, words) in MISTAKES_AT_A_CALL {
+        let error = Program::parse(program).unwrap().run(&[("x", (&x).into())]).unwrap_err();
+        assert!(underlined(&error) == tokens && error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
+fn names_that_get_a_hint_are_still_names() {
+    assert_eq!(crate::graph("np.maximum(not as f32) * pi").inputs(), ["np", "not", "pi"]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn arguments_are_checked_by_name_and_count() -> Result<()> {
     refused(scale.run(&[("z", 1.into())]), ErrorKind::Argument, "inputs are `x`, `k`");
     refused(scale.run(&[("k", 1.into()), ("k", 1.into())]), ErrorKind::Argument, "twice");
     refused(scale.call(&[]), ErrorKind::Argument, "takes 2 arguments, not 0");
-    refused(scale.call_fixed::<2>(&[(&x).into(), 1.into()]), ErrorKind::Argument, "1 outputs, not 2");
+    refused(scale.call_fixed::<2>(&[(&x).into(), 1.into()]), ErrorKind::Argument, "1 output, not 2");
     refused(scale.call(&[(&x).into(), i64::MAX.into()]), ErrorKind::Type, "does not fit");
     Ok(())
 }

@@ -9,7 +9,7 @@ fn numbers_keep_their_kind_and_precision() {
         "(a + 1, b * 2, !c, d)",
         "a=9_007_199_254_740_993",
         "b=-1.5e0",
-        "c=true",
+        "c=True",
         "d=-inf",
     ]);
     assert_eq!(printed, "9007199254740994\n-3.0\nfalse\n-inf\n");
@@ -41,6 +41,12 @@ fn fills_have_their_ranges() {
 }
 
 #[test]
+fn a_large_bound_leaves_no_bit_fixed() {
+    let program = "(reduce(k, 0, |a, b| a | b), reduce(k, !0u32, |a, b| a & b))";
+    assert_eq!(Folder::new().ok(&["run", program, "k=u32[200] below:4294967296"]), "4294967295\n0\n");
+}
+
+#[test]
 fn assigned_arrays_are_printed_by_name() {
     assert_eq!(Folder::new().ok(&["run", "y = arange(3); sum(y)", "y=i64[3]"]), "3\ny = [0, 1, 2]\n");
 }
@@ -48,10 +54,16 @@ fn assigned_arrays_are_printed_by_name() {
 #[test]
 fn mistakes_name_their_cause() {
     let folder = Folder::new();
-    let cases: [(&[&str], &[&str]); 13] = [
-        (&["x + y", "x=1"], &["`y`", "no value"]),
-        (&["x", "x=1", "z=2"], &["no input `z`", "x"]),
-        (&["x", "x=1", "x=2"], &["`x`", "2 times"]),
+    let cases: [(&[&str], &[&str]); _] = [
+        (&["x + y", "x=1"], &["`y` is not given", "NAME=FILE.npy"]),
+        (&["y = x * 2; sum(y)", "x=1"], &["`y` is not given", "`let y = ...;`"]),
+        (&["--devise", "cpu", "x", "x=1"], &["--devise", "no such option"]),
+        (&["x", "x=[1,2,3]"], &["values cannot be written", ".npy"]),
+        (&["x", "x=float32[3]"], &["did you mean `f32`?"]),
+        (&["x", "x=bool[3] uniform"], &["bool", "below:N"]),
+        (&["x", "x=bf16[3] below:1000"], &["bf16", "1 to 257"]),
+        (&["x", "x=1", "z=2"], &["no input named `z`", "x"]),
+        (&["x", "x=1", "x=2"], &["`x`", "twice"]),
         (&["x", "data.npy"], &["NAME=VALUE"]),
         (&["x", "x=1,5"], &["`x`", "not a number"]),
         (&["x", "x=float[3]"], &["`float`", "f32"]),

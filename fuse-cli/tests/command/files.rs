@@ -34,6 +34,7 @@ fn bad_files_are_refused_by_name_and_cause() {
         (&table[..40], "truncated inside its header"),
         (b"1,2,3\n4,5,6\n", "numpy.save"),
         (b"", "numpy.save"),
+        (b"PK\x03\x04\x2d\0\0\0\0\0", ".npz archive"),
         (&overflowing, "too large"),
         (npy!("complex"), "'<c8' is not supported"),
         (npy!("records"), "not supported"),
@@ -67,7 +68,8 @@ fn saved_files_are_what_numpy_would_save() {
         let saved = std::fs::read(folder.path(&format!("new/out/{name}.npy"))).unwrap();
         assert_eq!(parts(&saved), parts(expected), "{name}.npy");
     }
-    folder.refuses(&["run", "1", "--out", "x.npy"], &["cannot make the folder x.npy"]);
+    folder.refuses(&["run", "1", "--out", "x.npy/out"], &["cannot make the folder x.npy/out"]);
+    folder.refuses(&["run", "1", "--out", "result.npy"], &["names a folder", "DIR/0.npy"]);
 }
 
 #[test]
@@ -79,4 +81,5 @@ fn program_files_may_have_comments_crlf_and_a_byte_order_mark() {
     }
     Folder::with("p.fuse", b"x // gr\xf6\xdfer").refuses(&["run", "@p.fuse", "x=2"], &["p.fuse", "UTF-8"]);
     Folder::with("p.fuse", "x +").refuses(&["run", "@p.fuse", "x=2"], &["p.fuse"]);
+    Folder::with("p.fuse", "x").refuses(&["run", "p.fuse", "x=2"], &["write @p.fuse"]);
 }

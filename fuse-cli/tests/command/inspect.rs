@@ -40,3 +40,12 @@ fn clearing_the_cache_leaves_other_files() {
     assert_holds(&cache("clear"), &["removed 0 kernels"]);
     assert!(folder.path("notes.txt").exists());
 }
+
+#[test]
+fn a_cache_limit_is_shown_or_said_to_be_ignored() {
+    let folder = Folder::new();
+    let doctor =
+        |limit| succeeded(folder.command(&["doctor"]).env("FUSE_CACHE_BYTES", limit).output().unwrap());
+    assert_holds(&doctor("2000000"), &["of at most 2.00 MB"]);
+    assert_holds(&doctor("1G"), &["FUSE_CACHE_BYTES is \"1G\", so it is ignored"]);
+}

@@ -66,7 +66,7 @@ impl<'b> Expr<'b> {
 /// Views, gathers and selection.
 impl<'b> Expr<'b> {
     methods! {
-        size transpose flip reshape(shape: Operands) broadcast_to(shape: Operands) roll(shift: Operands)
+        size transpose flip reshape(shape: Operands) broadcast_to(shape: Operands) roll(shift: Operand)
         take(index: Operand) take_along_axis(index: Operand) filter(mask: Operand) flatnonzero
     }
 }

@@ -17,8 +17,9 @@ use self::operand::Term;
 pub use self::operand::{Operand, Operands};
 pub use self::slice::{Index, Indices};
 use crate::graph::notation::token_too_long;
-use crate::graph::{Draft, Options, similar_function};
+use crate::graph::{Draft, Options};
 use crate::limits::MAX_TOKEN_BYTES;
+use crate::syntax::function_meant;
 use crate::{Error, Function, Graph, NodeId, Result, Scalar};
 
 impl Graph {
@@ -106,7 +107,7 @@ impl Builder {
             Some(_) => {
                 Error::syntax(format!("`{name}` takes a closure")).with_help("use the method of that name")
             }
-            None => similar_function(name, std::iter::empty())
+            None => function_meant(name, std::iter::empty())
                 .into_iter()
                 .fold(Error::syntax(format!("unknown function `{}`", name.escape_debug())), Error::with_help),
         };

@@ -6,7 +6,7 @@ use super::value::{Tensor, Value, meet};
 use crate::limits::MAX_RANK;
 use crate::shards::Exchange;
 use crate::term::Terms;
-use crate::{Error, ErrorKind, Function, NodeId, Result, Scalar};
+use crate::{DType, Error, ErrorKind, Function, NodeId, Result, Scalar};
 
 pub(crate) struct Call<'t> {
     pub terms: &'t Terms,
@@ -56,7 +56,9 @@ impl<'t> Argument<'t> {
     pub fn tensor(&self) -> Result<Tensor<'t>> {
         match self.value {
             Value::Tensor(tensor) => Ok(Tensor { node: self.node, ..tensor }),
-            _ => Err(Error::new(ErrorKind::Type, "expected an array or a scalar, found a list")),
+            _ => Err(Error::new(ErrorKind::Type, "expected one value, found a list")
+                .at(self.node)
+                .with_help("this function works along one axis at a time")),
         }
     }
 
@@ -83,8 +85,24 @@ impl<'t> Argument<'t> {
                 ErrorKind::Type,
                 "this must be known before the program runs, so it cannot be an array",
             )
-            .with_help("use a literal, a Rust scalar or `size(x)`"))
+            .at(self.node)
+            .with_help("use a literal, a scalar input or `size(x)`"))
         })
+    }
+
+    /// Refuses an array between the brackets of `x[…]`, where NumPy would gather or filter.
+    pub fn check_subscript(&self) -> Result<()> {
+        let Value::Tensor(tensor) = self.value else { return Ok(()) };
+        if tensor.x.pin().is_some() {
+            return Ok(());
+        }
+        let help = match tensor.dtype {
+            DType::Bool => "choose by a mask with `filter(x, mask)`",
+            _ => "index by an array with `take(x, index, axis = 0)`",
+        };
+        Err(Error::new(ErrorKind::Type, "a subscript must be a scalar, not an array")
+            .at(self.node)
+            .with_help(help))
     }
 
     pub fn integer(&self) -> Result<i64> {

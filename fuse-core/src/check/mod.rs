@@ -8,6 +8,7 @@ use std::rc::Rc;
 pub(crate) use call::{Argument, Call};
 pub(crate) use value::{Tensor, Value, common_dtype, common_shape, meet};
 
+use crate::error::counted;
 use crate::graph::Node;
 use crate::library::{elementwise, selection, views};
 use crate::limits::{MAX_ARRAYS, MAX_ELEMENTS, MAX_RANK};
@@ -48,12 +49,8 @@ impl Returned {
 
 pub(crate) fn check(graph: &Graph, inputs: &[InputSpec], fuse: bool) -> Result<(Terms, Results)> {
     if inputs.len() != graph.inputs().len() {
-        let message = format!(
-            "the program has {} inputs, {:?}, but {} were given",
-            graph.inputs().len(),
-            graph.inputs(),
-            inputs.len()
-        );
+        let message =
+            format!("the program takes {}, not {}", counted(graph.inputs().len(), "argument"), inputs.len());
         return Err(Error::new(ErrorKind::Argument, message));
     }
     let arrays = inputs.iter().filter(|input| matches!(input, InputSpec::Array(_))).count();
@@ -226,7 +223,10 @@ impl<'t> Checker<'t> {
             Node::If => {
                 elementwise::choose(arguments[0].tensor()?, arguments[1].tensor()?, arguments[2].tensor()?)?
             }
-            Node::Slice(subscripts) => views::slice(subscripts, &arguments)?,
+            Node::Slice(subscripts) => {
+                arguments[1..].iter().try_for_each(Argument::check_subscript)?;
+                views::slice(subscripts, &arguments)?
+            }
             Node::State { right, part } => {
                 let dtype = common_dtype(&[arguments[0].tensor()?.strong(), arguments[1].tensor()?])?;
                 Tensor { dtype, ..Tensor::new(self.terms.state(*right, *part, dtype.wide())) }

@@ -15,6 +15,8 @@ pub(crate) fn check_arity(function: Function, given: usize) -> Result<()> {
             "use `{name}imum(a, b)` to compare two values, or `{name}(x, axis = k)` to reduce along an axis"
         ),
         ("maximum" | "minimum", 1) => format!("use `{}(x)` to reduce an array", &name[..3]),
+        ("reshape" | "broadcast_to", 3..) => format!("a shape is one list, as in `{name}(x, [2, 3])`"),
+        ("arange", 2..) => "it counts from 0: write `start + step * arange(n)`".to_owned(),
         _ if given > wanted && !function.options().is_empty() => {
             format!("options are given by name: `{}`", usage(function))
         }
@@ -75,12 +77,6 @@ impl Options {
             None => Ok(()),
         }
     }
-}
-
-/// Suggests the function or variable whose name is nearest to `name`.
-pub(crate) fn similar_function<'a>(name: &str, variables: impl Iterator<Item = &'a str>) -> Option<String> {
-    let functions = Function::all().map(|function| -> &'a str { function.name() });
-    did_you_mean(name, functions.filter(|name| name.starts_with(char::is_alphabetic)).chain(variables))
 }
 
 /// A call of `function` with all its parameters and options.

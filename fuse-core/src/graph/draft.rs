@@ -14,7 +14,7 @@ use crate::limits::{MAX_ARRAYS, MAX_INPUTS, MAX_OPERATIONS, MAX_RANK};
 use crate::{DType, Error, ErrorKind, Function, Op, Result, Scalar};
 
 /// The parameters and options that may be lists.
-const LIST_PARAMETERS: &[&str] = &["shape", "arrays", "axis", "axes", "shift"];
+const LIST_PARAMETERS: &[&str] = &["shape", "arrays", "axis", "axes"];
 
 pub(crate) struct Draft {
     graph: Graph,

@@ -17,7 +17,7 @@ use petgraph::Direction;
 use petgraph::dot::Dot;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-pub(crate) use self::arguments::{Options, check_arity, did_you_mean, similar_function};
+pub(crate) use self::arguments::{Options, check_arity, did_you_mean};
 pub(crate) use self::draft::Draft;
 pub(crate) use self::source::{Place, Source};
 use crate::error::Excerpt;

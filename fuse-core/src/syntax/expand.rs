@@ -7,7 +7,7 @@ use proc_macro2::Span;
 
 use super::code::{Action, Builtin, Call, Code, Extent, Instruction, Pattern, Variable};
 use super::grammar::Parse;
-use super::{Mistake, literal};
+use super::{Mistake, hints, literal};
 use crate::error::counted;
 use crate::graph::{Draft, Node, Options, check_arity};
 use crate::limits::{MAX_EXPANSION, MAX_NESTING};
@@ -133,7 +133,9 @@ impl Expander<'_> {
         let closure = variable.filter(|value| matches!(value, Value::Closure { .. }));
         match (closure, call.builtin, call.options.first()) {
             (None, Some(Builtin::Function(function)), _) => {
-                check_arity(function, arguments.len()).map_err(|error| call.name.blame(error))?;
+                check_arity(function, arguments.len()).map_err(|error| {
+                    self.module_prefix(arguments).unwrap_or_else(|| call.name.blame(error))
+                })?;
                 let mut options = Options::new(function);
                 for ((name, at), value) in call.options.iter().zip(self.nodes(values)?) {
                     options.set(name, value).map_err(|error| at.blame(error))?;
@@ -152,6 +154,12 @@ impl Expander<'_> {
             (Some(value), _, None) => Ok(self.apply(Item { value, extent: call.name }, arguments)?.value),
             (None, Some(Builtin::Map), None) => self.map(arguments, call.name),
         }
+    }
+
+    /// `np.sum(x)` reads as `sum(np, x)`, and so first shows as one argument too many.
+    fn module_prefix(&self, arguments: &[Item]) -> Option<Mistake> {
+        let &[Item { value: Value::Node(first), extent }, _, ..] = arguments else { return None };
+        hints::module_prefix(&self.draft.graph().describe(first), extent)
     }
 
     fn map(&mut self, arguments: &[Item], name: Extent) -> Parse<Value> {

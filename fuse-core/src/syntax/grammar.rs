@@ -7,14 +7,14 @@ use syn::parse::discouraged::AnyDelimiter;
 use syn::parse::{ParseStream, Parser as _};
 
 use super::code::{Action, Builtin, Call, Closure, Code, Extent, Instruction};
-use super::hints::{expected, unknown_function};
+use super::hints::{expected, no_fields, unknown_function};
 use super::scope::Scope;
 use super::tokens::{Reader, name_of, symbol_at};
 use super::{Mistake, literal};
 use crate::graph::Subscript;
 use crate::graph::notation::{BINARY, Precedence, RESERVED};
 use crate::limits::MAX_NESTING;
-use crate::{Error, Function, Op, Scalar};
+use crate::{Function, Op, Scalar};
 
 pub(super) type Parse<T = ()> = Result<T, Mistake>;
 
@@ -143,8 +143,7 @@ impl Parser {
         }
         while input.take_word("as").is_some() {
             let name = input.take_ident().ok_or_else(|| expected(input, "a dtype"))?;
-            let dtype =
-                literal::dtype(&name_of(&name)).map_err(|error| Extent::of(name.span()).blame(error))?;
+            let dtype = name_of(&name).parse().map_err(|error| Extent::of(name.span()).blame(error))?;
             self.emit(Action::Cast(dtype), input.since(first));
         }
         Ok(())
@@ -159,13 +158,14 @@ impl Parser {
                 let slice = within(input, |inner| self.subscripts(inner))?;
                 self.emit(slice, input.since(first));
             } else if !input.at_symbol("..") && input.take_symbol(".").is_some() {
+                let owner = self.code.main.last().map(|last| &last.action);
                 match input.take_ident() {
                     Some(name) if at_group(input, Delimiter::Parenthesis) => {
                         self.call(input, &name, 1, first)?
                     }
-                    Some(name) => return Err(no_fields(input.since(first), Some(&name))),
+                    Some(name) => return Err(no_fields(owner, Some(&name), input.since(first))),
                     None if input.parse::<Literal>().is_ok() => {
-                        return Err(no_fields(input.since(first), None));
+                        return Err(no_fields(owner, None, input.since(first)));
                     }
                     None => return Err(expected(input, "the name of a function")),
                 }
@@ -218,6 +218,9 @@ impl Parser {
                 self.custom_call(input, word.span())?
             }
             None if at_group(input, Delimiter::Parenthesis) => self.call(input, word, 0, word.span())?,
+            None if word == "not" && input.cursor().ident().is_some_and(|(next, _)| is_name(&next)) => {
+                return Err(Extent::of(word.span()).mistake("`not` is no operator", "write `!x`"));
+            }
             None => self.emit_name(word),
         }
         Ok(())
@@ -347,15 +350,4 @@ pub(super) fn separated(input: ParseStream, mut item: impl FnMut() -> Parse) -> 
         }
     }
     Ok((length, comma))
-}
-
-fn no_fields(extent: Extent, field: Option<&Ident>) -> Mistake {
-    let help = match field.map(name_of) {
-        None => "take a tuple apart with `let (a, b) = ...;`".to_owned(),
-        Some(name) if name == "T" => "write `transpose(x)`".to_owned(),
-        Some(name) if name == "shape" => "write `size(x, axis = k)`".to_owned(),
-        Some(name) if Function::named(&name).is_some() => format!("to call it, write `.{name}()`"),
-        Some(name) => format!("bind it before the program: `let {name} = &owner.{name};`"),
-    };
-    extent.blame(Error::syntax("values have no fields").with_help(help))
 }

@@ -1,13 +1,13 @@
-//! The remedies for habits from Python and Rust that the language does not share.
+//! The remedies for habits from Python, Rust and written mathematics that the language does not share.
 
 use proc_macro2::{Ident, TokenTree};
 use syn::parse::ParseStream;
 
 use super::Mistake;
-use super::code::Extent;
+use super::code::{Action, Extent};
 use super::tokens::{name_of, symbol_at};
-use crate::Error;
-use crate::graph::similar_function;
+use crate::graph::did_you_mean;
+use crate::{Error, Function};
 
 /// Symbols that mean something elsewhere. Longer ones come first.
 const SYMBOLS: &[(&str, &str)] = &[
@@ -31,6 +31,17 @@ const SYMBOLS: &[(&str, &str)] = &[
     (".", "a number needs a digit before its point, as in `0.5`"),
 ];
 
+/// Characters that come with text pasted from a paper, a web page or a shell.
+const CHARACTERS: &[(&str, &str)] = &[
+    ("−–—", "write `-`"),
+    ("×·⋅∗", "write `*`"),
+    ("÷", "write `/`"),
+    ("≤≥≠", "write `<=`, `>=` or `!=`"),
+    ("²³", "write a power as `pow(x, 2)` or `x * x`"),
+    ("'\"`‘’“”", "a program holds no quotes; round it, Windows' cmd takes only straight double quotes"),
+    ("\\", "a program goes on over lines with no `\\`"),
+];
+
 const WORDS: &[(&[&str], &str)] = &[
     (&["and"], "write `&&`"),
     (&["or"], "write `||`"),
@@ -42,7 +53,19 @@ const WORDS: &[(&[&str], &str)] = &[
     (&["let"], "end the statement before it with `;`"),
 ];
 
-/// What NumPy, PyTorch and Rust call things.
+/// How Python spells the constants. Here these are ordinary names.
+const CONSTANTS: &[(&[&str], &str)] = &[
+    (&["True"], "write `true`"),
+    (&["False"], "write `false`"),
+    (&["pi", "π"], "the constant is `PI`"),
+    (&["inf", "Inf", "INFINITY"], "the constant is `INF`"),
+    (&["nan", "NaN"], "the constant is `NAN`"),
+];
+
+const MODULES: &[&str] = &["np", "numpy", "jnp", "torch", "math"];
+
+/// What NumPy, PyTorch and Rust call things. A function that is missing here is listed too, where the
+/// nearest name would mislead: `median` is no typo for `mean`.
 const FUNCTIONS: &[(&[&str], &str)] = &[
     (&["where", "select"], "write `if c { a } else { b }`"),
     (
@@ -79,6 +102,27 @@ const FUNCTIONS: &[(&[&str], &str)] = &[
     (&["masked_select", "compress"], "use `filter`"),
     (&["rand"], "use `uniform`"),
     (&["randn"], "use `normal`"),
+    (&["mod"], "use `remainder`"),
+    (&["not", "logical_not"], "write `!x`"),
+    (&["logical_and"], "write `a && b`"),
+    (&["logical_or"], "write `a || b`"),
+    (&["diff"], "write `x[1..] - x[..-1]`"),
+    (&["outer"], "write `a[.., None] * b`"),
+    (&["stack"], "write `concatenate([a[None], b[None]])`"),
+    (&["linspace"], "write `start + step * arange(n)`"),
+    (&["fmax", "fmin"], "use `maximum` or `minimum`, which pass NaN on"),
+    (
+        &["nansum", "nanprod", "nanmean", "nanvar", "nanstd", "nanmin", "nanmax", "nanargmin", "nanargmax"],
+        "leave NaN out yourself, as in `mean(filter(x, !isnan(x)))` or `sum(if isnan(x) { 0 } else { x })`",
+    ),
+    (
+        &["sort", "argsort", "topk", "median", "quantile", "percentile", "unique"],
+        "there are no sorts, and no functions that need one",
+    ),
+    (
+        &["asinh", "acosh", "atanh", "arcsinh", "arccosh", "arctanh"],
+        "there are no inverse hyperbolic functions: write it with `log1p` and `sqrt`, or add a custom function",
+    ),
 ];
 
 fn lookup(table: &[(&[&str], &str)], word: &str) -> Option<String> {
@@ -103,13 +147,55 @@ pub(super) fn expected(input: ParseStream, wanted: &str) -> Mistake {
     extent.blame(help.into_iter().fold(error, Error::with_help))
 }
 
+/// What to write in place of a character that is no token.
+pub(super) fn for_character(character: char) -> &'static str {
+    let known = CHARACTERS.iter().find(|(characters, _)| characters.contains(character));
+    known.map_or("programs are written in Rust's tokens", |&(_, help)| help)
+}
+
+/// What to write, if the input `name` was probably meant as a constant.
+pub fn constant_meant(name: &str) -> Option<String> {
+    lookup(CONSTANTS, name)
+}
+
+/// What to write in place of `name`, which is neither a function nor one of `variables`.
+pub(crate) fn function_meant<'a>(name: &str, variables: impl Iterator<Item = &'a str>) -> Option<String> {
+    let functions = Function::all().map(|function| -> &'a str { function.name() });
+    let named = functions.filter(|name| name.starts_with(char::is_alphabetic));
+    lookup(FUNCTIONS, name).or_else(|| did_you_mean(name, named.chain(variables)))
+}
+
 /// The error for calling `ident`, which is neither a function nor one of `variables`.
 pub(super) fn unknown_function<'a>(ident: &Ident, variables: impl Iterator<Item = &'a str>) -> Mistake {
     let name = name_of(ident);
-    let help = lookup(FUNCTIONS, &name)
-        .or_else(|| similar_function(&name, variables.chain(["map"])))
-        .unwrap_or_else(|| {
-            format!("Rust functions cannot be called here; define it: `let {name} = |x| ...;`")
-        });
+    let help = function_meant(&name, variables.chain(["map"])).unwrap_or_else(|| {
+        format!("Rust functions cannot be called here; define it: `let {name} = |x| ...;`")
+    });
     Extent::of(ident.span()).mistake(format!("unknown function `{name}`"), help)
+}
+
+/// The better error for `name.…` that is wrong anyway, if `name` is a Python module's.
+pub(super) fn module_prefix(name: &str, extent: Extent) -> Option<Mistake> {
+    let help = "functions and constants have no prefix: write `sum(x)` and `PI`";
+    MODULES.contains(&name).then(|| extent.mistake(format!("there is no module `{name}`"), help))
+}
+
+/// The error for `owner.field`, or with no `field` for `owner.0`.
+pub(super) fn no_fields(owner: Option<&Action>, field: Option<&Ident>, extent: Extent) -> Mistake {
+    if let Some(Action::Input(name)) = owner
+        && let Some(mistake) = module_prefix(name, extent)
+    {
+        return mistake;
+    }
+    let help = match field.map(name_of) {
+        None => "take a tuple apart with `let (a, b) = ...;`".to_owned(),
+        Some(name) if Function::named(&name).is_some() => format!("to call it, write `.{name}()`"),
+        Some(_) if matches!(owner, Some(Action::Number(..))) => {
+            return extent.mistake("this number is malformed", "put a digit after its point, as in `1.0e3`");
+        }
+        Some(name) if name == "T" => "write `transpose(x)`".to_owned(),
+        Some(name) if name == "shape" => "write `size(x, axis = k)`".to_owned(),
+        Some(name) => format!("bind it before the program: `let {name} = &owner.{name};`"),
+    };
+    extent.mistake("values have no fields", help)
 }

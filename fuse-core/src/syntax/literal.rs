@@ -3,7 +3,6 @@
 use proc_macro2::Literal;
 use syn::Lit;
 
-use crate::graph::did_you_mean;
 use crate::{DType, Error, Result, Scalar};
 
 pub(super) fn constant(word: &str) -> Option<Scalar> {
@@ -30,7 +29,7 @@ pub(super) fn number(literal: Literal) -> Result<(Scalar, Option<DType>)> {
         Lit::Float(float) => (float.base10_digits(), false),
         _ => return Err(not_a_number()),
     };
-    let suffix = Some(literal.suffix()).filter(|suffix| !suffix.is_empty()).map(dtype).transpose()?;
+    let suffix = Some(literal.suffix()).filter(|suffix| !suffix.is_empty()).map(suffix).transpose()?;
     let value = match suffix {
         Some(dtype) if dtype == DType::Bool || (!integer && dtype.is_integer()) => {
             return Err(Error::syntax(format!("this number cannot have the suffix `{dtype}`"))
@@ -42,6 +41,13 @@ pub(super) fn number(literal: Literal) -> Result<(Scalar, Option<DType>)> {
     let too_large =
         || Error::syntax("this number is too large").with_help("use a float such as `1e30`, or `INF`");
     Ok((value.ok_or_else(too_large)?, suffix))
+}
+
+fn suffix(text: &str) -> Result<DType> {
+    DType::named(text).ok_or_else(|| {
+        Error::syntax(format!("a number cannot end in `{text}`"))
+            .with_help("a product needs its `*`, as in `2 * x`; a suffix is a dtype, as in `2u8` or `0.5f32`")
+    })
 }
 
 fn float(digits: &str, suffix: Option<DType>) -> Option<f64> {
@@ -63,22 +69,4 @@ pub(super) fn check_fits(value: Scalar, dtype: DType) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-/// The dtype that a cast or a suffix names.
-pub(super) fn dtype(name: &str) -> Result<DType> {
-    DType::named(name).ok_or_else(|| {
-        let names = || DType::ALL.iter().map(|dtype| dtype.name());
-        let meant = match name {
-            "usize" => "u64".to_owned(),
-            "isize" | "int" | "long" => "i64".to_owned(),
-            "half" => "f16".to_owned(),
-            "float" => "f32".to_owned(),
-            "double" => "f64".to_owned(),
-            _ => name.replace("float", "f").replace("uint", "u").replace("int", "i"),
-        };
-        let help = did_you_mean(&meant, names())
-            .unwrap_or_else(|| format!("the dtypes are {}", names().collect::<Vec<_>>().join(", ")));
-        Error::syntax(format!("unknown dtype `{name}`")).with_help(help)
-    })
 }

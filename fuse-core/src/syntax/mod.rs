@@ -20,6 +20,8 @@ use proc_macro2::{Ident, Span, TokenStream};
 
 use self::code::Extent;
 pub use self::grammar::is_name;
+pub use self::hints::constant_meant;
+pub(crate) use self::hints::function_meant;
 pub use self::tokens::tidy;
 use crate::graph::Source;
 use crate::limits::MAX_SOURCE_BYTES;

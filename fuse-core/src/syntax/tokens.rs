@@ -4,8 +4,8 @@ use proc_macro2::{Delimiter, Group, Ident, Spacing, Span, TokenStream, TokenTree
 use syn::buffer::Cursor;
 use syn::parse::ParseStream;
 
-use super::Mistake;
 use super::code::Extent;
+use super::{Mistake, hints};
 use crate::graph::notation::token_too_long;
 use crate::limits::{MAX_NESTING, MAX_TOKEN_BYTES};
 
@@ -22,7 +22,7 @@ pub(super) fn lex(text: &str) -> Result<TokenStream, Mistake> {
             '0'..='9' => {
                 ("this number is malformed".to_owned(), "numbers look like `12`, `0xff` or `1.5e-3`")
             }
-            other => (format!("unexpected character {other:?}"), "programs are written in Rust's tokens"),
+            other => (format!("unexpected character {other:?}"), hints::for_character(other)),
         };
         Extent::of(span).mistake(message, help)
     })
