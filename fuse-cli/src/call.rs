@@ -67,7 +67,7 @@ fn parse_program(text: &str) -> Result<Program> {
     })
 }
 
-/// The text of a file: UTF-8, or whatever its byte-order mark says, with any kind of line ending.
+/// The text of a file: UTF-8, or whatever its byte-order mark says.
 pub fn read_text(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -77,5 +77,5 @@ pub fn read_text(path: &Path) -> Result<String> {
         path.display(),
         encoding.name()
     );
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.into_owned())
 }

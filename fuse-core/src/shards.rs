@@ -116,7 +116,7 @@ pub(crate) fn spread<'t>(
     if within_rows {
         Ok((Spread::Split, false))
     } else {
-        Err(refuse("it depends on where in the whole array a row lies"))
+        Err(refuse("it looks beyond one row, and is no reduction such as `sum` or `max`"))
     }
 }
 
@@ -142,8 +142,10 @@ pub(crate) fn check_result(step: Step, spread: Spread) -> Result<()> {
         (Step::Rows, Spread::Split) | (Step::Partial | Step::Merge, Spread::Shared | Spread::Merged) => {
             Ok(())
         }
-        (Step::Rows, _) => Err(refuse("it does not have a row for each row of the shard")),
-        _ => Err(refuse("it is not reduced along the first axis")),
+        (Step::Rows, _) => Err(refuse("it does not have a row for each row of the shard")
+            .with_help("for totals over all rows, use `stream`")),
+        _ => Err(refuse("it is not reduced along the first axis")
+            .with_help("reduce it, or for a result with a row for each row, use `stream_into`")),
     }
 }
 

@@ -126,6 +126,7 @@ fn mistakes_are_errors() {
         ("\"\" cannot name an input", |b| b.output(b.input("").sum().axis(0))),
         ("does not fit in 64 bits", |b| b.output(i128::MIN)),
         ("`abs` has no option `axis`", |b| b.output(b.input("x").abs().axis(0))),
+        ("give it to a function", |b| b.output((b.input("x") * 2).axis(0))),
         ("does not follow a call", |b| b.output(b.input("x").axis(0))),
         ("given twice", |b| b.output(b.input("x").sum().axis(0).axis(1))),
         ("found a list", |b| b.output(b.input("x").sum().option("keepdims", [true]))),

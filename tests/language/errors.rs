@@ -197,6 +197,14 @@ fn a_shape_error_points_at_the_use_that_failed() {
 }
 
 #[test]
+fn any_line_ending_ends_a_comment() {
+    for ending in ["\n", "\r\n", "\r"] {
+        assert_eq!(crate::graph(&format!("x // and{ending}+ y")), crate::graph("x + y"));
+        assert!(refusal(&format!("x +{ending}abz(x)")).to_string().contains(" --> 2:1\n"));
+    }
+}
+
+#[test]
 fn carets_line_up_under_wide_characters() {
     assert!(refusal("速度 + abz(x)").to_string().contains("1:6\n  | 速度 + abz(x)\n  |        ^^^\n"));
 }

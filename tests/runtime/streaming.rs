@@ -86,6 +86,8 @@ fn what_cannot_be_streamed_is_refused() {
     for text in ["sum(x - mean(x))", "sum(cumsum(x, axis = 0))", "sum(x[1..])", "x + 1", "sum(flip(x) * x)"] {
         refused(reduce(text, 1 << 20), ErrorKind::Shape, "a shard at a time");
     }
+    refused(reduce("x + 1", 1 << 20), ErrorKind::Shape, "use `stream_into`");
+    refused(reduce("bincount(x, length = 2)", 1 << 20), ErrorKind::Shape, "is no reduction");
     refused(reduce("sum(x)", 10_000), ErrorKind::Limit, "one row at a time");
     refused(reduce("sum(1 / x)", 1 << 20), ErrorKind::Data, "zero");
     refused(reduce("sum(y)", 1 << 20), ErrorKind::Argument, "no input named `x`");

@@ -50,6 +50,9 @@ impl Options {
             };
             let help = match name {
                 "dtype" => "convert with `as`, as in `x as f64`".to_owned(),
+                _ if !self.function.name().starts_with(char::is_alphabetic) => {
+                    "give it to a function, as in `(a * b).sum().axis(0)`".to_owned()
+                }
                 _ => did_you_mean(meant, known.iter().copied())
                     .unwrap_or_else(|| format!("write `{}`", usage(self.function))),
             };

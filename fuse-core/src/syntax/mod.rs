@@ -86,7 +86,9 @@ fn parse_source(text: &str, file: Option<(String, Vec<u32>)>) -> Result<Graph> {
             format!("the program is longer than {MAX_SOURCE_BYTES} bytes"),
         ));
     }
-    let source = Arc::new(Source { text: text.trim_start_matches('\u{feff}').to_owned(), file });
+    // Rust's lexer ends a `//` comment at `\n` only, so after a lone `\r` it would swallow the next line.
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let source = Arc::new(Source { text, file });
     let parse = || {
         let parsed = tokens::lex(&source.text).and_then(|tokens| parse_stream(tokens, false));
         parsed.map(|parsed| parsed.graph).map_err(|Mistake { error, first, last }| {
