@@ -5,6 +5,7 @@ use pulp::Arch;
 
 use crate::kernel::Kernel;
 use crate::kernel::movers::Movers;
+use crate::kernel::search::Search;
 use crate::kernel::tight::Tight;
 use crate::tiling::Tiling;
 use crate::walk::Walk;
@@ -86,6 +87,8 @@ pub struct Combiner {
     pub instructions: Vec<Instruction>,
     /// Kernels that do the same a whole tree at a time, if it is a single common op.
     pub tight: Option<Tight>,
+    /// A kernel that finds the state which a whole tree would give, if it only chooses by the first part.
+    pub search: Option<Kernel<Search>>,
 }
 
 impl Combiner {

@@ -12,6 +12,7 @@ pub mod map;
 mod math;
 pub mod movers;
 mod narrow;
+pub mod search;
 pub mod tight;
 pub mod twin;
 
@@ -28,7 +29,7 @@ pub const AHEAD: usize = 4;
 pub type Kernel<Arguments = Call> = unsafe fn(&Arguments);
 
 /// Where the lanes of a value are: one after another, or all alike in a single block.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lanes {
     /// The first lane.
     pub start: *mut u8,
@@ -260,6 +261,18 @@ fn paired(lines: usize, items: usize, mut run: impl FnMut(usize, usize, bool)) {
             run(line, pairs, items % 2 == 1);
         }
     }
+}
+
+/// A bit for each of up to 64 bytes that are 0 or 1.
+#[inline(always)]
+fn packed(bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks::<8>();
+    let last = rest.iter().rev().fold(0, |bits, &byte| bits << 1 | u64::from(byte != 0));
+    // The product gathers the low bit of each byte in the top byte.
+    let eight = |word: [u8; 8]| {
+        (u64::from_le_bytes(word) & 0x0101_0101_0101_0101).wrapping_mul(0x0102_0408_1020_4080) >> 56
+    };
+    words.iter().rev().fold(last, |bits, &word| bits << 8 | eight(word))
 }
 
 /// `std::array::from_fn`, but sure to be inlined into a kernel, whose instruction set it then has.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use num_traits::AsPrimitive;
 use pulp::Arch;
 
-use super::{BLOCK, Call, Kernel, Lanes, best, body, by_size, end_block, paired, portable};
+use super::{BLOCK, Call, Kernel, Lanes, best, body, by_size, end_block, packed, paired, portable};
 
 /// One side of a [`Transfer`].
 #[derive(Clone, Copy, Debug)]
@@ -307,7 +307,7 @@ unsafe fn scatter<T: Copy>(call: &Call, write: impl Fn(*mut T, T)) {
     }
 }
 
-/// A bit for each of up to 64 `bool`s.
+/// A bit for each of up to 64 lanes of `mask`.
 #[inline(always)]
 unsafe fn mask_bits(mask: Lanes, lanes: usize) -> u64 {
     // SAFETY: the caller vouches for the lanes.
@@ -315,11 +315,5 @@ unsafe fn mask_bits(mask: Lanes, lanes: usize) -> u64 {
     if mask.is_splat() {
         return if bytes[0] == 0 { 0 } else { u64::MAX >> (64 - lanes) };
     }
-    let (words, rest) = bytes.as_chunks::<8>();
-    let last = rest.iter().rev().fold(0, |bits, &byte| bits << 1 | u64::from(byte != 0));
-    // The product gathers the low bit of each byte in the top byte.
-    let packed = |word: [u8; 8]| {
-        (u64::from_le_bytes(word) & 0x0101_0101_0101_0101).wrapping_mul(0x0102_0408_1020_4080) >> 56
-    };
-    words.iter().rev().fold(last, |bits, &word| bits << 8 | packed(word))
+    packed(bytes)
 }

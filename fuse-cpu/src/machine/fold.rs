@@ -57,6 +57,11 @@ impl<'a> Machine<'a> {
         }
         if batch == 1 || items < self.routine.tiling.items {
             self.end_batch(tally, rows);
+            let shape = Shape::new(items, rows, false);
+            if self.search(monoid, states, shape).is_some() {
+                let winner = self.reduce(monoid, states, shape, self.bench(TOTAL));
+                return self.enter(tally, winner, 1, rows);
+            }
             return self.enter(tally, states, items, rows);
         }
         let tiles = self.progress[tally].tiles + 1;

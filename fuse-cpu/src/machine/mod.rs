@@ -181,6 +181,11 @@ impl<'a> Machine<'a> {
         start
     }
 
+    /// Memory of just so many bytes for a kernel to ask for, or null.
+    fn take_all_ahead(&mut self, bytes: usize) -> *const u8 {
+        self.ahead.pop_if(|ahead| ahead.1 == bytes).map_or(null(), |ahead| ahead.0)
+    }
+
     pub fn run(&mut self, instructions: &'a [Instruction], tile: &Tile) {
         let lanes = tile.lanes();
         self.ahead.clear();

@@ -7,9 +7,10 @@
 //! first combine a batch of tiles lane by lane.
 
 use super::Machine;
-use crate::kernel::movers::{Grid, Pairs, Transfer};
+use crate::kernel::movers::{Gather, Grid, Pairs, Transfer};
+use crate::kernel::search::{RUN, Search};
 use crate::kernel::tight::{Forest, Tight};
-use crate::kernel::{BLOCK, Call, Lanes};
+use crate::kernel::{BLOCK, Call, Kernel, Lanes};
 use crate::routine::{Combiner, Shelf, TallyId, Value, Work};
 use crate::walk::{Layout, Tile};
 
@@ -210,11 +211,36 @@ impl<'a> Machine<'a> {
         let tight = monoid.tight.filter(|_| shape.unit == 1 && levels > 0)?;
         let [from, top, spare] = [states, top, self.bench(LEVELS)].map(|state| self.part(monoid, state, 0));
         let Shape { lines, items, .. } = shape;
-        let bytes = shape.lanes() * monoid.state_size();
-        let ahead = self.ahead.pop_if(|ahead| ahead.1 == bytes).map_or(std::ptr::null(), |ahead| ahead.0);
+        let ahead = self.take_all_ahead(shape.lanes() * monoid.state_size());
         let forest =
             Forest { from: from.start, lines, items, levels, top: top.start, spare: spare.start, ahead };
         (!from.is_splat()).then_some((tight, forest))
+    }
+
+    /// The monoid's search, if it suits these states.
+    pub fn search(&self, monoid: &Combiner, states: State, shape: Shape) -> Option<Kernel<Search>> {
+        monoid
+            .search
+            .filter(|_| shape.unit == 1 && shape.items >= RUN && !self.part(monoid, states, 0).is_splat())
+    }
+
+    /// Copies the state that `search` finds in each line to `top`.
+    fn pick(&mut self, search: Kernel<Search>, monoid: &Combiner, states: State, shape: Shape, top: State) {
+        let Shape { lines, items, .. } = shape;
+        let (keys, winners) = (self.part(monoid, states, 0).start, self.bench(LEFT).start.cast());
+        let ahead = self.take_all_ahead(shape.lanes() * monoid.parts[0].size);
+        self.call(search, &Search { keys, lines, items, winners, ahead });
+        for (k, part) in monoid.parts.iter().enumerate() {
+            let (from, to) = (self.part(monoid, states, k), self.part(monoid, top, k).start);
+            if from.is_splat() {
+                self.copy(from, to, lines, part.size);
+                continue;
+            }
+            let (from, to) =
+                (Grid { start: from.start, strides: [0, 0] }, Grid { start: to, strides: [0, 1] });
+            let transfer = Transfer { from, to, counts: [1, lines] };
+            self.call(self.movers(part.size).gather, &Gather { transfer, offsets: winners });
+        }
     }
 
     /// Goes up `levels` of the tree, which are at least one.
@@ -244,7 +270,10 @@ impl<'a> Machine<'a> {
         shape: Shape,
         top: State<'a>,
     ) -> State<'a> {
-        self.climb(monoid, states, shape, shape.height().max(1), top);
+        match self.search(monoid, states, shape) {
+            Some(search) => self.pick(search, monoid, states, shape, top),
+            None => self.climb(monoid, states, shape, shape.height().max(1), top),
+        }
         top
     }
 }

@@ -1,6 +1,7 @@
 //! Runs plans of every tile shape, and checks them against loops that are plainly right.
 
 mod arithmetic;
+mod choices;
 mod order;
 mod scatters;
 mod views;
