@@ -39,6 +39,11 @@ pub enum Work {
     Uniform(usize),
     /// A kernel of three inputs. It takes the last again in place of those that it lacks.
     Map(Kernel),
+    /// Like a map, of a condition and two branches. Where the condition is alike in all lanes, the
+    /// result is that branch, where it lies.
+    Select(Kernel),
+    /// Makes each input a splat if its lanes turn out alike, which spares its users their loops.
+    NoteAlike,
     /// A position.
     Index(Walk),
     /// Elements of a buffer, at the offsets of its input if it has one. They are `stable` if the stage cannot overwrite them.
@@ -174,54 +179,5 @@ impl Routine {
     pub fn shelf(&mut self, state_size: usize, slots: usize) -> Shelf {
         let pitch = state_size * self.capacity;
         Shelf { offset: self.reserve(pitch * slots), pitch }
-    }
-
-    /// Gives each value of a tile a home. One that a single list writes and reads gives its home up
-    /// after its last use, so that few homes are in use and they stay in cache.
-    pub fn find_homes(&mut self) {
-        let mut lists = vec![&self.setup, &self.pattern, &self.preview];
-        lists.extend(self.sweeps.iter().flat_map(|sweep| [&sweep.per_row, &sweep.per_item]));
-        // Monoids run in the midst of the other lists, so they share homes only with each other.
-        let first_monoid = lists.len();
-        lists.extend(self.combiners.iter().map(|combiner| &combiner.instructions));
-
-        let mut last_use = vec![(0, 0); self.homes.len()];
-        let mut lasting = vec![false; self.homes.len()];
-        for (list, instructions) in lists.iter().enumerate() {
-            for (position, instruction) in instructions.iter().enumerate() {
-                instruction.outputs.iter().for_each(|&value| last_use[value] = (list, position));
-                for &value in &instruction.inputs {
-                    lasting[value] |= last_use[value].0 != list;
-                    last_use[value] = (list, position);
-                }
-            }
-        }
-        let mut free: Vec<Home> = Vec::new();
-        let mut bytes = self.bytes;
-        for (list, instructions) in lists.iter().enumerate() {
-            if list == first_monoid {
-                free.clear();
-            }
-            for (position, instruction) in instructions.iter().enumerate() {
-                for &value in &instruction.outputs {
-                    lasting[value] |= list == 0;
-                    let home = &mut self.homes[value];
-                    match free.iter().rposition(|free| free.size == home.size && !lasting[value]) {
-                        Some(found) => *home = free.remove(found),
-                        None => {
-                            home.offset = bytes;
-                            bytes +=
-                                (home.size * if list == 0 { 64 } else { self.capacity }).next_multiple_of(64);
-                        }
-                    }
-                }
-                for &value in instruction.inputs.iter().chain(&instruction.outputs) {
-                    if last_use[value] == (list, position) && !std::mem::replace(&mut lasting[value], true) {
-                        free.push(self.homes[value]);
-                    }
-                }
-            }
-        }
-        self.bytes = bytes;
     }
 }

@@ -59,7 +59,11 @@ pub unsafe fn run(routine: &Routine, arguments: Arguments, threads: Option<usize
 
 fn work(routine: &Routine) -> usize {
     let cost = |instructions: &[Instruction]| -> usize {
-        let cost = |instruction: &Instruction| if matches!(instruction.work, Work::Map(_)) { 1 } else { 4 };
+        let cost = |instruction: &Instruction| match instruction.work {
+            Work::NoteAlike => 0,
+            Work::Map(_) | Work::Select(_) => 1,
+            _ => 4,
+        };
         instructions.iter().map(cost).sum()
     };
     let per_row = routine

@@ -13,6 +13,9 @@ use super::{Call, Kernel, blockwise, body, vector};
 /// Adding this to a whole number puts it in the sum's low bits.
 const ROUNDER: f64 = 1.5 / f64::EPSILON;
 const LIMIT: i64 = 1 << 50;
+/// One divisor for all lanes is inverted once. With this factor the two roundings leave the quotient
+/// too large by 2 to 6 parts in 2^53: never under a whole number, and below `LIMIT` never up to the next.
+const MARGIN: f64 = 1.0 + 2.0 * f64::EPSILON;
 
 /// The vector form of `op`, if it is a division and has one on `arch`.
 pub fn kernel(arch: Arch, op: Op, dtype: DType) -> Option<Kernel> {
@@ -52,19 +55,29 @@ where
         return unsafe { one_by_one::<T, REMAINDER>(call) };
     }
     let float = |x: T| f64::from_bits(ROUNDER.to_bits().wrapping_add_signed(x.as_())) - ROUNDER;
+    let finish = |a: T, b: T, quotient: f64| {
+        let bits = (quotient.trunc() + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits());
+        let quotient: T = (bits as i64).as_();
+        let result = if REMAINDER { a.wrapping_sub(&quotient.wrapping_mul(&b)) } else { quotient };
+        if b.is_zero() { T::zero() } else { result }
+    };
     // SAFETY: the caller vouches for `call`.
     unsafe {
-        blockwise(
-            call,
-            #[inline(always)]
-            |a: T, b: T, ()| {
-                let bits =
-                    ((float(a) / float(b)).trunc() + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits());
-                let quotient: T = (bits as i64).as_();
-                let result = if REMAINDER { a.wrapping_sub(&quotient.wrapping_mul(&b)) } else { quotient };
-                if b.is_zero() { T::zero() } else { result }
-            },
-        );
+        if call.inputs[1].is_splat() {
+            let b = *call.inputs[1].at::<T>(0);
+            let inverse = MARGIN / float(b);
+            blockwise(
+                call,
+                #[inline(always)]
+                |a: T, (), ()| finish(a, b, float(a) * inverse),
+            );
+        } else {
+            blockwise(
+                call,
+                #[inline(always)]
+                |a: T, b: T, ()| finish(a, b, float(a) / float(b)),
+            );
+        }
     }
 }
 

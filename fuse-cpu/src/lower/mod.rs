@@ -3,6 +3,8 @@
 //! Each step goes into the list that runs least often and can still hold it. Where a row takes
 //! several tiles, a later sweep computes again what it needs of an earlier one, unless that is costly.
 
+mod alike;
+mod homes;
 mod monoids;
 mod steps;
 mod twins;
@@ -109,10 +111,11 @@ pub fn lower(plan: &Plan, stage: &Stage, arch: Arch) -> Routine {
     lowering.place();
     lowering.emit_all();
     lowering.join_twins();
+    lowering.note_alike();
     let mut routine = lowering.routine;
     let widest = routine.combiners.iter().map(Combiner::state_size).max().unwrap_or(0);
     routine.bench = routine.shelf(widest, machine::bench_slots(tiling.items));
-    routine.find_homes();
+    homes::find_homes(&mut routine);
     routine
 }
 
@@ -323,7 +326,7 @@ impl Lowering<'_> {
     fn aim(&mut self, value: Value, buffer: BufferId, walk: &Walk) {
         let instructions = self.instructions(self.list);
         let computes = |instruction: &Instruction| {
-            matches!(instruction.work, Work::Map(_) | Work::Scan { .. })
+            matches!(instruction.work, Work::Map(_) | Work::Select(_) | Work::Scan { .. })
                 && instruction.outputs.contains(&value)
         };
         if let Some(position) = instructions.iter().rposition(computes) {

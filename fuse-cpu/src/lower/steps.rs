@@ -52,7 +52,16 @@ impl Lowering<'_> {
                 self.ops.insert(value, (op, from));
                 value
             }
-            Action::Select(_) => self.map(kernel::map::select(self.arch, dtype.size()), inputs, dtype),
+            Action::Select(_) => {
+                // A monoid's results must be written where it is told to put them.
+                let work = if matches!(self.list, List::Monoid(_)) { Work::Map } else { Work::Select };
+                self.define(
+                    self.list,
+                    work(kernel::map::select(self.arch, dtype.size())),
+                    inputs.to_vec(),
+                    dtype,
+                )
+            }
             Action::Cast(_) => self.cast(inputs[0], from, dtype),
             Action::Bits(_) => inputs[0],
             _ => unreachable!("{action:?} is not arithmetic"),

@@ -190,18 +190,45 @@ impl<'a> Machine<'a> {
         let lanes = tile.lanes();
         self.ahead.clear();
         for instruction in instructions {
-            if let Work::Map(kernel) = instruction.work {
-                let (inputs, value) = (self.inputs(instruction), instruction.outputs[0]);
-                let result = Lanes {
-                    start: self.targets[value],
-                    mask: inputs[0].mask | inputs[1].mask | inputs[2].mask,
-                };
-                let (lanes, ahead) =
-                    if result.is_splat() { (BLOCK, null()) } else { (lanes, self.take_ahead(lanes)) };
-                self.call(kernel, &Call { inputs, output: result.start, lanes, ahead });
-                self.values[value] = result;
-            } else {
-                self.run_other(instruction, tile);
+            match instruction.work {
+                Work::Select(_) if let Some(branch) = self.only_branch(instruction) => {
+                    self.values[instruction.outputs[0]] = branch;
+                }
+                Work::Map(kernel) | Work::Select(kernel) => self.map(kernel, instruction, lanes),
+                Work::NoteAlike => instruction.inputs.iter().for_each(|&value| self.note_alike(value, lanes)),
+                _ => self.run_other(instruction, tile),
+            }
+        }
+    }
+
+    #[inline]
+    fn map(&mut self, kernel: Kernel, instruction: &Instruction, lanes: usize) {
+        let (inputs, value) = (self.inputs(instruction), instruction.outputs[0]);
+        let result =
+            Lanes { start: self.targets[value], mask: inputs[0].mask | inputs[1].mask | inputs[2].mask };
+        let (lanes, ahead) =
+            if result.is_splat() { (BLOCK, null()) } else { (lanes, self.take_ahead(lanes)) };
+        self.call(kernel, &Call { inputs, output: result.start, lanes, ahead });
+        self.values[value] = result;
+    }
+
+    /// The branch of a selection that every lane takes, if that is known.
+    #[inline]
+    fn only_branch(&self, selection: &Instruction) -> Option<Lanes> {
+        let [condition, yes, no] = self.inputs(selection);
+        // SAFETY: a value has at least one lane.
+        let holds = || unsafe { *condition.start } != 0;
+        (condition.is_splat() || yes == no).then(|| if holds() { yes } else { no })
+    }
+
+    fn note_alike(&mut self, value: Value, lanes: usize) {
+        let (found, size) = (self.values[value], self.home(value).1);
+        // A splat is a whole block.
+        if !found.is_splat() && lanes >= BLOCK {
+            // SAFETY: the value has these lanes, and nothing writes them meanwhile.
+            let bytes = unsafe { std::slice::from_raw_parts(found.start, lanes * size) };
+            if bytes[size..] == bytes[..bytes.len() - size] {
+                self.values[value] = Lanes::splat(found.start);
             }
         }
     }
@@ -211,7 +238,7 @@ impl<'a> Machine<'a> {
         let Instruction { work, inputs, outputs } = instruction;
         let (buffers, lanes) = (&self.buffers, tile.lanes());
         match *work {
-            Work::Map(_) => unreachable!("`run` does these"),
+            Work::Map(_) | Work::Select(_) | Work::NoteAlike => unreachable!("`run` does these"),
             Work::Constant(bits) => self.splat_bits(outputs[0], bits),
             Work::Uniform(position) => self.splat_bits(outputs[0], self.uniforms[position]),
             Work::Index(ref walk) => self.index(outputs[0], walk, tile),

@@ -19,8 +19,10 @@ pub const TURNS: [usize; 2] = [0, 1];
 pub const LEFT: usize = 2;
 pub const RIGHT: usize = 3;
 pub const TOTAL: usize = 4;
+/// A splat, written out for a tight kernel.
+const FILLED: usize = 5;
 /// From here on, a scan keeps the left-hand states of each level.
-pub const LEVELS: usize = 5;
+pub const LEVELS: usize = 6;
 
 /// How many tiles of states the bench holds, for tiles of so many items.
 pub fn bench_slots(items: usize) -> usize {
@@ -209,12 +211,17 @@ impl<'a> Machine<'a> {
         top: State,
     ) -> Option<(Tight, Forest)> {
         let tight = monoid.tight.filter(|_| shape.unit == 1 && levels > 0)?;
-        let [from, top, spare] = [states, top, self.bench(LEVELS)].map(|state| self.part(monoid, state, 0));
+        let [mut from, filled, top, spare] =
+            [states, self.bench(FILLED), top, self.bench(LEVELS)].map(|state| self.part(monoid, state, 0));
+        if from.is_splat() {
+            self.copy(from, filled.start, shape.lanes(), monoid.state_size());
+            from = filled;
+        }
         let Shape { lines, items, .. } = shape;
         let ahead = self.take_all_ahead(shape.lanes() * monoid.state_size());
         let forest =
             Forest { from: from.start, lines, items, levels, top: top.start, spare: spare.start, ahead };
-        (!from.is_splat()).then_some((tight, forest))
+        Some((tight, forest))
     }
 
     /// The monoid's search, if it suits these states.

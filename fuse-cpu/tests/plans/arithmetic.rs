@@ -47,3 +47,17 @@ fn two_ops_in_one_kernel_round_twice() {
     }
     check("(!(a >= b) & (b < c)) as f32".into(), &|k| (a[k] < b[k] && b[k] < c[k]).into());
 }
+
+#[test]
+fn division_by_one_divisor_is_exact_beside_every_multiple() {
+    for divisor in [1i64, -1, 3, -7, 49, 3600, 1_000_003, (1 << 31) - 1, (1 << 49) + 1] {
+        // The greatest dividends that go by way of `f64` have the least room for error.
+        let top = ((1 << 50) - 2) / divisor.abs();
+        let multiples = (0..200).flat_map(|k| [k.min(top), (top - k).max(0)]).map(|k| k * divisor);
+        let x: Vec<i64> = multiples.flat_map(|x| [x - 1, x, x + 1, -x - 1, -x, -x + 1]).collect();
+        let mut view = View::dense(DType::I64, &x, &[x.len()]);
+        let outputs = run(&format!("(a / {divisor}, a % {divisor})"), &mut [&mut view]);
+        assert_same(&outputs[0], &x.iter().map(|x| x / divisor).collect::<Vec<_>>(), &view);
+        assert_same(&outputs[1], &x.iter().map(|x| x % divisor).collect::<Vec<_>>(), &view);
+    }
+}

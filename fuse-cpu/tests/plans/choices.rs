@@ -70,3 +70,36 @@ fn a_closure_that_chooses_takes_every_part_of_the_winner() {
         assert_same(&parts[2], &vec![7; rows], &view);
     }
 }
+
+#[test]
+fn conditions_and_quotients_may_be_alike_in_some_tiles_and_not_in_others() {
+    // Each branch is last named long before the selection's result is read, and others want its home.
+    let program = "let (odd, high) = (a & 1 == 1, a & 2 == 2);
+        let inner = if odd { a * 3 } else { a ^ 5 };
+        let outer = if high { inner } else { a / 1024 };
+        let later = (a + 7) * (a + 9) ^ (a + 11) * (a + 13);
+        let flag = if odd { 1u32 } else { 2u32 };
+        (later + outer, inner, cumsum(flag, axis = -1) as u32, outer ^ max(inner, axis = -1, keepdims = true))";
+    for &[rows, items] in SHAPES {
+        // Long stretches of one value, some with a single exception.
+        let noise = words(4, rows * items);
+        let x: Vec<u32> =
+            (0..noise.len()).map(|k| (k / 5000) as u32 * 1021 + u32::from(noise[k] < 1 << 20)).collect();
+        let inner = |a: u32| if a & 1 == 1 { a * 3 } else { a ^ 5 };
+        let outer = |a: u32| if a & 2 == 2 { inner(a) } else { a / 1024 };
+        let mut wanted = vec![Vec::new(); 4];
+        for row in x.chunks(items) {
+            let (top, mut flags) = (row.iter().map(|&a| inner(a)).max().unwrap(), 0);
+            for &a in row {
+                flags += 2 - a % 2;
+                let later = (a + 7).wrapping_mul(a + 9) ^ (a + 11).wrapping_mul(a + 13);
+                let values = [later.wrapping_add(outer(a)), inner(a), flags, outer(a) ^ top];
+                wanted.iter_mut().zip(values).for_each(|(wanted, value)| wanted.push(value));
+            }
+        }
+        for mut view in View::layouts(DType::U32, &x, [rows, items]).into_iter().take(2) {
+            let outputs = run(program, &mut [&mut view]);
+            outputs.iter().zip(&wanted).for_each(|(got, wanted)| assert_same(got, wanted, &view));
+        }
+    }
+}
