@@ -1,6 +1,7 @@
 //! Matches a call's arguments to a function's row, and says how to mend those that do not match.
 
 use super::NodeId;
+use crate::error::counted;
 use crate::{Error, Function, Result};
 
 /// Checks that `function` takes `given` arguments by position.
@@ -14,12 +15,14 @@ pub(crate) fn check_arity(function: Function, given: usize) -> Result<()> {
             "use `{name}imum(a, b)` to compare two values, or `{name}(x, axis = k)` to reduce along an axis"
         ),
         ("maximum" | "minimum", 1) => format!("use `{}(x)` to reduce an array", &name[..3]),
+        ("reshape" | "broadcast_to", 3..) => format!("a shape is one list, as in `{name}(x, [2, 3])`"),
+        ("arange", 2..) => "it counts from 0: write `start + step * arange(n)`".to_owned(),
         _ if given > wanted && !function.options().is_empty() => {
             format!("options are given by name: `{}`", usage(function))
         }
         _ => format!("write `{}`", usage(function)),
     };
-    Err(Error::syntax(format!("`{name}` takes {}, not {given}", count(wanted, "argument"))).with_help(help))
+    Err(Error::syntax(format!("`{name}` takes {}, not {given}", counted(wanted, "argument"))).with_help(help))
 }
 
 /// The options of one call, in the order of its function's row.
@@ -47,6 +50,9 @@ impl Options {
             };
             let help = match name {
                 "dtype" => "convert with `as`, as in `x as f64`".to_owned(),
+                _ if !self.function.name().starts_with(char::is_alphabetic) => {
+                    "give it to a function, as in `(a * b).sum().axis(0)`".to_owned()
+                }
                 _ => did_you_mean(meant, known.iter().copied())
                     .unwrap_or_else(|| format!("write `{}`", usage(self.function))),
             };
@@ -76,12 +82,6 @@ impl Options {
     }
 }
 
-/// Suggests the function or variable whose name is nearest to `name`.
-pub(crate) fn similar_function<'a>(name: &str, variables: impl Iterator<Item = &'a str>) -> Option<String> {
-    let functions = Function::all().map(|function| -> &'a str { function.name() });
-    did_you_mean(name, functions.filter(|name| name.starts_with(char::is_alphabetic)).chain(variables))
-}
-
 /// A call of `function` with all its parameters and options.
 fn usage(function: Function) -> String {
     let parameters = function.parameters().iter().map(|&parameter| parameter.to_owned());
@@ -100,9 +100,4 @@ pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = 
         .filter(|&(distance, _)| distance <= tolerance && distance < word.len())
         .min_by_key(|&(distance, _)| distance)
         .map(|(_, candidate)| format!("did you mean `{candidate}`?"))
-}
-
-/// `1 noun` or `n nouns`.
-pub(crate) fn count(n: usize, noun: &str) -> String {
-    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
