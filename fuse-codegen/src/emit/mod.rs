@@ -7,6 +7,7 @@ mod custom;
 mod expression;
 mod frame;
 mod handover;
+mod packs;
 mod parameters;
 mod parking;
 mod stage;

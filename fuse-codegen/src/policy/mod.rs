@@ -7,10 +7,12 @@ mod budget;
 mod columns;
 mod maps;
 mod occupancy;
+mod pairs;
 mod rows;
+mod scans;
 mod table;
+mod tiles;
 
-use gpu_fuse_core::plan::Stage;
 use gpu_fuse_core::{ArraySpec, InputSpec, Plan};
 pub(crate) use occupancy::resident_blocks;
 use table::*;
@@ -131,101 +133,15 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
     } else if demand.lies_in_columns() && !promised && columns_fit {
         columns::schedule(demand, context, base)
     } else if streams && demand.scans && demand.len > LONGEST_BLOCK_ROW / 2 {
-        rows::long_scan(demand, base)
+        scans::schedule(demand, base)
     } else if streams && demand.stage.pairwise && !demand.scans && !context.was_held {
-        rows::pairs(demand, context, base)
+        pairs::schedule(demand, context, base)
     } else {
         rows::schedule(demand, context, base)
     };
     budget::fit_exchange(demand, &mut schedule);
-    if streams && !demand.scans {
-        pad_runs(demand, &mut schedule);
-    }
-    count_blocks(demand, context, &mut schedule);
-    schedule.sure_vectors = sure_vectors(demand.stage, &schedule);
-    cut_tail(demand, &mut schedule);
-    if demand.scans && schedule.parts > 1 {
-        schedule.siblings = budget::floor_power(4 * LOOK_BACK_WORDS / demand.state_bytes);
-    }
-    if schedule.parts > schedule.lanes {
-        let words = (schedule.rows * demand.state_bytes).div_ceil(4).max(1);
-        let many = words == 1 && schedule.parts > 4 * schedule.lanes;
-        schedule.gathered_parts = (GATHERED_WORDS[usize::from(many)] / words).max(1);
-    }
+    tiles::lay_out(demand, context, &mut schedule);
     schedule
-}
-
-/// Lets a tile find its coordinates once, rather than for each vector, where little of it would be padding.
-fn pad_runs(demand: &Demand<'_>, schedule: &mut Schedule) {
-    let [_, .., run] = demand.stage.axis[..] else { return };
-    let (transposed, stencil) = (demand.is_transposed_along_axis(), demand.is_stencil());
-    let in_patches = demand.commutes && schedule.lanes >= THREADS && (transposed || stencil);
-    let tile_runs = if in_patches { PATCH_RUNS } else { 1 };
-    let mut wanted = schedule.unroll;
-    if in_patches && !transposed {
-        // Most of its loads hit the cache, so they need not all be in flight together.
-        let items = STENCIL_BYTES[usize::from(demand.len >= LARGE)] / demand.element_size();
-        wanted = budget::within_work(demand, schedule.vector, (items / schedule.vector).min(8), 1);
-    }
-    let padded = |unroll: usize| run.next_multiple_of(unroll * schedule.lanes / tile_runs * schedule.vector);
-    let unrolls = [wanted, wanted.div_ceil(2), if in_patches { wanted.div_ceil(4) } else { wanted }];
-    let room = schedule.wide_positions || demand.len < 1 << 30;
-    let Some(unroll) = unrolls.into_iter().find(|&unroll| room && 4 * run >= 3 * padded(unroll)) else {
-        return;
-    };
-    let (parts, one_tile) = (demand.len.div_ceil(schedule.span), !schedule.loops());
-    (schedule.padded_run, schedule.unroll, schedule.tile_runs) = (Some(padded(unroll)), unroll, tile_runs);
-    schedule.runs_alternate = in_patches && transposed;
-    schedule.span = if one_tile && parts > 1 {
-        schedule.tile()
-    } else {
-        budget::span_for(schedule.padded_len(demand.stage), parts, schedule.tile())
-    };
-}
-
-fn count_blocks(demand: &Demand<'_>, context: Context, schedule: &mut Schedule) {
-    schedule.parts = schedule.padded_len(demand.stage).div_ceil(schedule.span);
-    schedule.interleaved =
-        schedule.scope() == Scope::Grid && schedule.loops() && demand.commutes && demand.stage.axis.len() > 1;
-    let row_blocks =
-        |schedule: &Schedule| demand.rows.div_ceil(schedule.turns).div_ceil(schedule.teams() * schedule.rows);
-    if !demand.across && schedule.parts == 1 && (!context.alone || demand.adds) {
-        schedule.turns = row_blocks(schedule).div_ceil(budget::most_costly_blocks(demand));
-    }
-    schedule.row_blocks = row_blocks(schedule);
-}
-
-/// Spares a long row's tiles their tests, which cost instructions, and registers that a scan needs.
-fn cut_tail(demand: &Demand<'_>, schedule: &mut Schedule) {
-    let tested = schedule.sure_vectors < schedule.unroll && schedule.unroll > 1;
-    let flat = demand.stage.axis.len() == 1 && schedule.spacing == 1 && !schedule.keeps_row;
-    let long_scan = demand.scans && schedule.parts > 1 && !schedule.loops();
-    let many_tiles = schedule.span.min(demand.len) >= TILES_BEFORE_TAIL * schedule.tile();
-    schedule.has_tail = tested && flat && (long_scan || many_tiles && schedule.parts > 1);
-    if schedule.has_tail {
-        schedule.sure_vectors = schedule.unroll;
-    }
-    if schedule.has_tail && long_scan {
-        schedule.parts = demand.len / schedule.span + (demand.len % schedule.span).div_ceil(schedule.round());
-    }
-}
-
-/// Few counts are told apart, because each is another kernel.
-fn sure_vectors(stage: &Stage, schedule: &Schedule) -> usize {
-    if schedule.tile_runs > 1 {
-        return 0;
-    }
-    let (len, tile, unroll) = (stage.row_len(), schedule.tile(), schedule.unroll);
-    let pieces = match schedule.padded_run.and(stage.axis.last()) {
-        Some(&run) => [run; 2],
-        None if schedule.interleaved => [len; 2],
-        None => [schedule.span.min(len), len - (schedule.parts - 1) * schedule.span],
-    };
-    let [first, last] = pieces.map(|len| (len - 1) % tile + 1);
-    let sure = first.min(last) / (schedule.lanes * schedule.vector);
-    let one_tile = !schedule.loops() && schedule.scope() != Scope::Grid;
-    let nearly = [4, 8].into_iter().map(|doubtful| unroll.saturating_sub(doubtful)).filter(|_| one_tile);
-    [unroll].into_iter().chain(nearly).find(|&count| count <= sure).unwrap_or(0)
 }
 
 /// Whether stages that wait for each other are so small that one block is quicker than tickets.

@@ -7,7 +7,6 @@ use super::budget::{
 use super::table::*;
 use crate::Schedule;
 use crate::demand::Demand;
-use crate::phases::Phases;
 
 /// The vector, from the row's length. Rows that it does not divide start at every alignment. That
 /// costs a load little, but a row that is held or stored is then best taken an element a lane.
@@ -42,50 +41,62 @@ fn order(len: usize, vector: usize, held: bool) -> (usize, usize) {
     (THREADS, span_for(len, parts, 4 * THREADS * vector))
 }
 
-pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
-    let (len, points, in_columns) = (demand.len, demand.rows * demand.len, demand.lies_in_columns());
-    let held = demand.stage.sweeps() > 1 || demand.scans;
-    let as_held = held || context.was_held && demand.stage.fixed_order;
-    let mut vector = vector(demand, context, as_held);
-    let (mut lanes, mut span) = order(len, vector, as_held);
+/// The vector, the lanes and the span. They depart from [`order`] only where that changes no promised bit.
+fn teams(demand: &Demand<'_>, context: Context) -> (usize, usize, usize) {
+    let (len, points, flat) = (demand.len, demand.rows * demand.len, demand.stage.axis.len() == 1);
+    let held = is_held(demand) || context.was_held && demand.stage.fixed_order;
+    let vector = vector(demand, context, held);
+    let (lanes, span) = order(len, vector, held);
     let any_order = demand.exact || !demand.stage.fixed_order && !demand.scans;
-    if any_order && !as_held && !demand.across && len > LONGEST_BLOCK_ROW && points <= 4 * LONGEST_BLOCK_ROW {
-        span = SHORTEST_PART[1];
-    }
-    let short_and_many = len <= SHORT_ROW && demand.stage.axis.len() == 1 && points > SMALL && !demand.scans;
-    if short_and_many && (in_columns || vector < 4 && !demand.stores_items()) {
+    let streams = !is_held(demand) && !demand.across;
+    let short_and_many = len <= SHORT_ROW && flat && points > SMALL && !demand.scans;
+    if short_and_many && (demand.lies_in_columns() || vector < 4 && !demand.stores_items()) {
         // The cache can serve a thread its own short row, and the tree is the same.
-        (lanes, vector) = (1, len.next_power_of_two());
-    } else if demand.exact && !held && !demand.across && span == len && demand.rows >= 16 * FULL_GRID {
+        (len.next_power_of_two(), 1, len)
+    } else if any_order && streams && !held && len > LONGEST_BLOCK_ROW && points <= 4 * LONGEST_BLOCK_ROW {
+        // There are too few rows to keep the GPU busy.
+        (vector, lanes, SHORTEST_PART[1])
+    } else if demand.exact && streams && span == len && demand.rows >= 16 * FULL_GRID {
         // With rows to spare, a warp needs no barrier.
-        lanes = lanes.min(32);
+        (vector, lanes.min(32), span)
     } else if any_order && demand.rows == 1 && span == len {
         // No other row needs the rest of the block.
         let most = context.threads.unwrap_or(if context.alone { WIDE_THREADS } else { THREADS });
-        lanes = lanes.max(len.div_ceil(vector).next_power_of_two().min(most));
-    } else if demand.stage.axis.len() > 1 && !as_held && len > 4 * LONGEST_BLOCK_ROW {
-        // What runs together then lies together, even as blocks drift apart.
+        (vector, lanes.max(len.div_ceil(vector).next_power_of_two().min(most)), span)
+    } else if !flat && !held && len > 4 * LONGEST_BLOCK_ROW {
+        // With short parts, what runs together lies together, even as blocks drift apart.
         let parts = (MOST_PARTS / 2 / demand.rows).max(len / (THREADS * vector * LONGEST_CHAIN));
-        span = span_for(len, parts.min(MOST_PARTS), SHORTEST_PART[1]).min(len);
+        (vector, lanes, span_for(len, parts.min(MOST_PARTS), SHORTEST_PART[1]).min(len))
+    } else {
+        (vector, lanes, span)
     }
-    let rounds = span.div_ceil(lanes * vector);
-    let unroll = match rounds {
-        _ if held || demand.across => held_vectors(rounds),
-        // A second trip to memory would be much of a small or medium stage's time.
-        8.. if points < LARGE
-            && len > LONGEST_BLOCK_ROW
-            && (rounds > 8 || demand.work > 4)
-            && !demand.stores_items() =>
-        {
-            within_work(demand, vector, 8, 2)
-        }
+}
+
+fn is_held(demand: &Demand<'_>) -> bool {
+    demand.stage.sweeps() > 1 || demand.scans
+}
+
+/// How many of its `rounds` vectors a lane takes at once.
+fn unroll(demand: &Demand<'_>, vector: usize, rounds: usize) -> usize {
+    let points = demand.rows * demand.len;
+    // A second trip to memory would be much of a small or medium stage's time.
+    let medium = points < LARGE && demand.len > LONGEST_BLOCK_ROW && !demand.stores_items();
+    match rounds {
+        _ if is_held(demand) || demand.across => held_vectors(rounds),
+        8.. if medium && (rounds > 8 || demand.work > 4) => within_work(demand, vector, 8, 2),
         ..=4 if points <= SMALL && vector > 1 => within_work(demand, vector, rounds.next_power_of_two(), 2),
         _ => affordable(
             demand,
             vector,
             rounds.next_power_of_two().min(if vector == 1 { ITEMS_PER_THREAD } else { 4 }),
         ),
-    };
+    }
+}
+
+pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
+    let (len, points, held) = (demand.len, demand.rows * demand.len, is_held(demand));
+    let (vector, lanes, span) = teams(demand, context);
+    let unroll = unroll(demand, vector, span.div_ceil(lanes * vector));
     let wanted_threads = match points {
         _ if points <= SMALL => THREADS / 4,
         _ if held && span < len => lanes,
@@ -96,7 +107,11 @@ pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedu
         .threads
         .unwrap_or(wanted_threads.min((lanes * demand.rows).next_power_of_two()).max(lanes).max(32));
     let mut schedule = Schedule { threads, lanes, vector, unroll, span, ..base };
-    if (in_columns || demand.has_transposed_stream()) && !held && !demand.across && demand.commutes {
+    if (demand.lies_in_columns() || demand.has_transposed_stream())
+        && !held
+        && !demand.across
+        && demand.commutes
+    {
         schedule.spacing = if lanes == 1 { 1 } else { schedule.teams().min(32) };
         schedule.rows = row_vector(demand).min(affordable(demand, vector, 8));
         (schedule.adjacent_rows, schedule.unroll) =
@@ -124,74 +139,6 @@ fn gains_by_rotating(demand: &Demand<'_>, schedule: &Schedule) -> bool {
         demand.streams.iter().find(|stream| stream.stores).is_some_and(|stream| stream.item_stride == 1);
     let one_team = schedule.warps() > 1 && schedule.teams() == 1 && schedule.rows == 1;
     let held = schedule.keeps_row && !demand.across && !demand.scans && demand.commutes;
-    plain
-        && dense
-        && one_team
-        && held
-        && schedule.vector == 1
-        && demand.stage.axis.len() == 1
-        && demand.state_bytes <= 8
-}
-
-/// A scan of a long row: each block takes one tile. It pays in shuffles for each vector, so it
-/// takes whole ones even if they must be loaded piecemeal.
-pub fn long_scan(demand: &Demand<'_>, base: Schedule) -> Schedule {
-    let flat = demand.stage.axis.len() == 1;
-    let vector = if flat { widest_vector(demand).max(4) } else { free_vector(demand) };
-    let by_registers = 2 * TILE_REGISTERS / demand.load_registers(vector).max(1).max(demand.state_bytes / 2);
-    let size =
-        usize::from(demand.len > ONE_WAVE * THREADS * SCAN_ITEMS[0]) + usize::from(demand.len >= LARGE);
-    let wanted = (SCAN_ITEMS[size] / vector).min(16).min(by_registers);
-    let mut schedule =
-        Schedule { lanes: base.threads, vector, unroll: within_work(demand, vector, wanted, 2), ..base };
-    schedule.span = schedule.tile();
-    schedule.parks = demand.len >= LARGE && gains_by_parking(demand, &schedule);
-    if flat && demand.len >= 2 * LARGE && !demand.streams.is_empty() {
-        schedule.prefetch =
-            SCAN_PREFETCH_BYTES / (4 * demand.load_registers(schedule.tile())).max(4 * THREADS);
-    }
-    schedule
-}
-
-/// Whether the tile's values take much less room than what they are computed from, and fit in shared memory.
-fn gains_by_parking(demand: &Demand<'_>, schedule: &Schedule) -> bool {
-    let [lazy, eager] = [false, true].map(|eager| Phases::of(demand.stage, eager));
-    let bytes = eager.parked(demand.stage).map(|(_, dtype)| dtype.size() * schedule.tile()).sum::<usize>();
-    4 * eager.held_bits <= 3 * lazy.held_bits && !demand.adds && bytes + 2 * EXCHANGE_BYTES <= SHARED_BYTES
-}
-
-/// A fold over pairs: a thread takes several rows, so that each item that it loads serves them all.
-pub fn pairs(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
-    let len = demand.len;
-    let (vector, lanes, span) = if demand.exact && demand.rows >= SMALL / 8 {
-        let wanted = (2 * FULL_GRID * THREADS).div_ceil(demand.rows).next_power_of_two();
-        (1, wanted.min(32).min(floor_power(len / 32)), len)
-    } else if len <= SHORT_PAIRWISE_ROW && demand.stage.axis.len() == 1 {
-        (len.next_power_of_two().min(4), len.div_ceil(4).next_power_of_two(), len)
-    } else {
-        let lanes = floor_power(len / 8).min(32).max((len / 32).next_power_of_two()).min(THREADS);
-        // Wide loads save instructions, but quick arithmetic cannot cover the longer wait for them.
-        let vector = if len >= 2048
-            && demand.streams.len() <= 4
-            && !demand.plan.fast_math
-            && demand.stage.axis.len() == 1
-        {
-            4
-        } else {
-            1
-        };
-        (
-            vector,
-            lanes,
-            span_for(len, len.div_ceil(2 * LONGEST_BLOCK_ROW).min(FULL_GRID), lanes * vector).min(len),
-        )
-    };
-    let spare = (demand.rows * len.div_ceil(span) * lanes).div_ceil(PAIR_THREADS);
-    let rows = within_work(demand, vector, spare.min(demand.rows).min(MOST_PAIR_ROWS), 2);
-    let threads = context
-        .threads
-        .unwrap_or((lanes * demand.rows.next_power_of_two()).clamp(32, THREADS / 2).max(lanes));
-    let unroll =
-        affordable(demand, vector, within_work(demand, rows * vector, (span / (lanes * vector)).min(4), 1));
-    Schedule { threads, lanes, vector, rows, unroll, span, ..base }
+    let single = schedule.vector == 1 && demand.stage.axis.len() == 1;
+    plain && dense && one_team && held && single && demand.state_bytes <= 8
 }

@@ -99,6 +99,8 @@ pub const SCAN_PREFETCH_BYTES: usize = 8 << 20;
 
 /// Up to this length a fold over pairs is one balanced tree, as it is where the planner unrolls it.
 pub const SHORT_PAIRWISE_ROW: usize = 128;
+/// From this length on, it takes its items four at a time.
+pub const SHORTEST_WIDE_PAIR_ROW: usize = 2048;
 /// The threads that a fold over pairs keeps busy before each takes several rows, and the most rows that it takes.
 pub const PAIR_THREADS: usize = 1 << 17;
 pub const MOST_PAIR_ROWS: usize = 8;
