@@ -233,7 +233,7 @@ impl<'a> Feed<'a> {
     fn footprint(&self, compiled: &Compiled, rows: usize) -> usize {
         let inputs = self.hosts().map(|array| array.row_bytes() * rows);
         let outputs = compiled.plan.buffers.iter().filter(|buffer| buffer.role == Role::Output);
-        let work = [compiled.scratch_bytes, crate::cuda::counter_size(&compiled)];
+        let work = [compiled.scratch_bytes, crate::cuda::counter_size(compiled)];
         inputs
             .chain(outputs.map(|buffer| buffer.len * buffer.dtype.size()))
             .chain(work)
