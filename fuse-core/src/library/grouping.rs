@@ -119,7 +119,8 @@ fn exact_sums<'t>(bin: Expr<'t>, weight: Expr<'t>, counted: Expr<'t>, bins: usiz
             (finite.select(first + piece, limbs + piece.min(1)) * terms.number(bins) + bin.cast(positions))
                 .cast(DType::I64),
             value,
-            counted.select(value.ne(0), false),
+            // A zero is not worth adding, but its index must still be in range.
+            counted.select(value.ne(0).failing_with(bin), false),
         ]
     };
     let table = terms.scatter(

@@ -27,6 +27,11 @@ impl<'t> Expr<'t> {
         self.with_fault(bad.strong().select(code, 0))
     }
 
+    /// This value, which is an error wherever `other` is.
+    pub fn failing_with(self, other: Expr<'t>) -> Expr<'t> {
+        other.fault().map_or(self, |code| self.with_fault(code))
+    }
+
     /// This value, with the fault codes `code` besides its own.
     pub(super) fn with_fault(self, code: Expr<'t>) -> Expr<'t> {
         let value = self.strong();
