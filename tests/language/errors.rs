@@ -136,6 +136,7 @@ fn mistakes_are_underlined_and_explained() {
 /// The same for mistakes that show only at a call, with `x` a vector of `f32`.
 const MISTAKES_AT_A_CALL: &[(&str, &str, &str)] = &[
     ("sum(x, keepdims = True)", "True", "write `true`"),
+    ("x ^ 2", "x", "`pow(x, 2)`"),
     ("x * pi", "pi", "the constant is `PI`"),
     ("let total = sum(x); x / totl", "totl", "`totl` is not given"),
     ("y = x * 2; sum(y)", "y", "`let y = ...;`"),

@@ -106,7 +106,7 @@ impl Uploaded {
             Input::Array(Strided { spec, first, memory }) => {
                 let memory = device.upload_bytes(spec.dtype, memory, &[memory.len() / spec.dtype.size()])?;
                 let array = memory.as_strided(&spec.shape, &spec.strides, *first)?;
-                let assigned = program.graph().assignments().iter().any(|&(input, _)| input == position);
+                let assigned = program.graph().assigns(position);
                 Ok(if assigned { Argument::Assigned(array) } else { Argument::Array(array) })
             }
         };

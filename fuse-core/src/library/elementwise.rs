@@ -16,7 +16,13 @@ pub(crate) fn primitive<'t>(op: Op, call: &Call<'t>) -> Result<Tensor<'t>> {
     };
     if row.cuda_float.is_none() {
         for argument in &call.arguments {
-            argument.tensor()?.expect("an integer or bool", |dtype| !dtype.is_float())?;
+            argument.tensor()?.expect("an integer or bool", |dtype| !dtype.is_float()).map_err(|error| {
+                if op == Op::Xor {
+                    error.with_help("`^` is exclusive or; a power is `pow(x, 2)`")
+                } else {
+                    error
+                }
+            })?;
         }
     } else if row.cuda_integer.is_none() {
         operands.iter_mut().for_each(|operand| *operand = operand.floating());

@@ -102,7 +102,7 @@ impl Machine {
         for (position, name) in graph.inputs().iter().enumerate() {
             let bytes =
                 if let Input::Array(array) = input(position) { array.memory.clone() } else { Vec::new() };
-            let writable = graph.assignments().iter().any(|&(assigned, _)| assigned == position);
+            let writable = graph.assigns(position);
             regions.push(Region { name: format!("input `{name}`"), writable, fresh: false, bytes });
         }
         let mut places: Vec<Word> = Vec::new();
