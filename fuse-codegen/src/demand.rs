@@ -1,7 +1,9 @@
 //! What a stage asks of the hardware: the few facts that the policy is keyed on.
 
-use gpu_fuse_core::plan::{Access, Action, Plan, Stage, Step};
+use gpu_fuse_core::plan::{Access, Action, Monoid, Plan, Stage, Step};
 use gpu_fuse_core::{ArraySpec, Op};
+
+use crate::loops::Loop;
 
 pub(crate) struct Demand<'a> {
     pub plan: &'a Plan,
@@ -12,6 +14,8 @@ pub(crate) struct Demand<'a> {
     pub scans: bool,
     pub adds: bool,
     pub across: bool,
+    /// The bytes of the states that each item has in loops.
+    pub loop_bytes: usize,
     /// Whether every fold gives the same bits in any order.
     pub exact: bool,
     /// Whether every fold may combine its items out of order.
@@ -65,10 +69,8 @@ impl<'a> Demand<'a> {
             across: actions().any(|action| matches!(action, Action::Across { .. })),
             exact: monoids().all(|monoid| monoid.exact),
             commutes: monoids().all(|monoid| monoid.commutes),
-            state_bytes: monoids()
-                .map(|monoid| monoid.identity.iter().map(|&part| monoid.steps[part].1.size().max(4)).sum())
-                .max()
-                .unwrap_or(0),
+            loop_bytes: Loop::all(stage).values().map(|own| state_bytes(&plan.monoids[own.monoid])).sum(),
+            state_bytes: monoids().map(state_bytes).max().unwrap_or(0),
             work: items()
                 .map(|action| item_instructions(stage, action))
                 .chain(combining.map(instructions))
@@ -184,6 +186,10 @@ pub(crate) fn access_width(plan: &Plan, access: &Access, dimension: usize, count
     );
     // Pairs of bytes save too little to be a class of their own.
     Some(1 << bits.trailing_zeros()).filter(|&width| width >= 4.max(size as usize)).unwrap_or(size as usize)
+}
+
+fn state_bytes(monoid: &Monoid) -> usize {
+    monoid.identity.iter().map(|&part| monoid.steps[part].1.size().max(4)).sum()
 }
 
 fn item_instructions(stage: &Stage, action: &Action) -> usize {

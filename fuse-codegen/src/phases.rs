@@ -1,14 +1,16 @@
 //! Cuts a stage's per-item steps into phases: unrolled passes over the items of a tile.
 //!
 //! Loads at known positions come before the first phase. A phase ends where a thread would have to
-//! wait: for a fold, a scan or a gathered element. A value is computed in the first phase that uses
+//! wait: for a fold, a scan, a loop or a gathered element. A value is computed in the first phase that uses
 //! it, and kept in registers for later ones unless it is cheaper to make again. Eager
 //! phases compute each value as soon as they can instead, which may leave less to keep.
 
 use std::collections::BTreeSet;
 
 use gpu_fuse_core::DType;
-use gpu_fuse_core::plan::{Action, Stage, StepId};
+use gpu_fuse_core::plan::{Action, Stage, Step, StepId};
+
+use crate::loops::Loop;
 
 pub(crate) struct Phases {
     /// The sweep of each phase.
@@ -38,11 +40,19 @@ impl Phases {
 
     pub fn of(stage: &Stage, eager: bool) -> Phases {
         let steps = &stage.steps;
-        let operands: Vec<_> = steps.iter().map(|step| step.action.operands()).collect();
+        // A loop stands for the steps inside it, which belong to no phase.
+        let (loops, counts) = (Loop::all(stage), stage.loop_counts());
+        let operands = |(id, step): (StepId, &Step)| match loops.get(&id) {
+            Some(own) => [own.reads.clone(), own.rest.to_vec()].concat(),
+            None if counts[id].is_some() => Vec::new(),
+            None => step.action.operands(),
+        };
+        let operands: Vec<_> = steps.iter().enumerate().map(operands).collect();
         let waits = |id: StepId| {
             steps[id].per_item
+                && counts[id].is_none()
                 && !is_preloaded(&steps[id].action)
-                && matches!(steps[id].action, Action::Load(_) | Action::Scan { .. })
+                && matches!(steps[id].action, Action::Load(_) | Action::Scan { .. } | Action::Loop { .. })
         };
         let anchored = |id: StepId| {
             steps[id].per_item
@@ -76,7 +86,7 @@ impl Phases {
         };
         let mut held_after = vec![0; moments.len()];
         let mut users: Vec<BTreeSet<usize>> = vec![BTreeSet::new(); steps.len()];
-        for id in (0..steps.len()).rev() {
+        for id in (0..steps.len()).rev().filter(|&id| counts[id].is_none()) {
             let used = std::mem::take(&mut users[id]);
             let first_use = used.first().copied().unwrap_or(moments.len());
             phases.home[id] = if anchored(id) {
@@ -93,8 +103,10 @@ impl Phases {
             } else {
                 phases.kept[id] = steps[id].per_item
                     && steps[id].action.monoid().is_none()
+                    && !loops.contains_key(&id)
                     && used.last().is_some_and(|&last| last > phases.home[id]);
             }
+            phases.kept[id] |= steps[id].per_item && loops.values().any(|own| own.reads.contains(&id));
             let is_held_load = steps[id].per_item && is_preloaded(&steps[id].action);
             if let Some(&last) = used.last().filter(|_| phases.kept[id] || is_held_load) {
                 let bits = if phases.kept[id] && steps[id].dtype == DType::Bool {

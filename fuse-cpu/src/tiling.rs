@@ -11,6 +11,8 @@ use crate::walk::Layout;
 
 /// The size of a tile's widest value. A handful of these fit the first-level cache.
 const VALUE_BYTES: usize = 8 << 10;
+/// The size of all of a tile's per-row values, of which a long unrolled fold has many. They fit the second-level cache.
+const ROW_VALUES_BYTES: usize = 512 << 10;
 /// The side of a square tile, for operands whose layouts disagree.
 const SQUARE: usize = 64;
 /// With this many rows, one item of each makes a tile.
@@ -136,7 +138,10 @@ impl Tiling {
     fn tile(stage: &Stage) -> (Layout, usize, usize) {
         let (row_count, row_len) = (stage.row_count(), stage.row_len());
         let widest = stage.steps.iter().filter(|step| step.per_item).map(|step| step.dtype.size()).max();
-        let lanes = VALUE_BYTES / widest.unwrap_or(0).max(4);
+        let per_row = stage.steps.iter().filter(|step| !step.per_item).count();
+        let bytes =
+            power_of_two_within(ROW_VALUES_BYTES / per_row.max(1)).clamp(VALUE_BYTES / 4, VALUE_BYTES);
+        let lanes = bytes / widest.unwrap_or(0).max(4);
         let items_within = |limit: usize| if row_len <= limit { row_len } else { power_of_two_within(limit) };
         let (along, across) = votes(stage);
         if along > 0 && across > 0 && row_len > SQUARE && row_count >= 8 {

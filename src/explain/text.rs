@@ -101,6 +101,7 @@ impl Explanation {
         let (verb, object) = match &step.action {
             Action::Load(access) => ("read", self.buffer_name(access.buffer)),
             Action::Fold(..) => ("reduce", origin()),
+            Action::Loop { .. } => ("reduce", format!("{}, for each item", origin())),
             Action::Across { buffers, .. } => (
                 "reduce",
                 format!(

@@ -130,7 +130,7 @@ pub(crate) fn walks(plan: &Plan, on_chip: impl Fn(usize) -> bool) -> Vec<Walk> {
 
 fn stage_walks(plan: &Plan, number: usize, on_chip: bool) -> Vec<Walk> {
     let stage = &plan.stages[number];
-    let (varying, needed) = (varying_dimensions(stage), sweeps_that_need(stage));
+    let (varying, needed, passes) = (varying_dimensions(stage), sweeps_that_need(stage), stage.loop_counts());
     let mut shared: BTreeMap<_, Walk> = BTreeMap::new();
     let mut whole = Vec::new();
     for (id, step) in stage.steps.iter().enumerate() {
@@ -149,8 +149,12 @@ fn stage_walks(plan: &Plan, number: usize, on_chip: bool) -> Vec<Walk> {
                 buffers.iter().map(|&id| walk(id, step.sweep, Reach::whole(bytes(id)), bytes(id), false)),
             );
         }
-        let extents = [&stage.rows[..], if step.per_item { &stage.axis } else { &[] }].concat();
-        let Some(access) = step.action.access() else { continue };
+        let Some(own) = step.action.access() else { continue };
+        // A loop's passes are one more dimension.
+        let extents =
+            [&stage.rows[..], if step.per_item { &stage.axis[..] } else { &[] }, passes[id].as_slice()]
+                .concat();
+        let access = &along_passes(stage, own);
         let dynamic = access.position.dynamic;
         let scattered = dynamic.map(|dynamic| varying[dynamic].clone()).unwrap_or_default();
         let reach = Reach::of(access, &plan.buffers[access.buffer], &extents, &scattered);
@@ -160,7 +164,7 @@ fn stage_walks(plan: &Plan, number: usize, on_chip: bool) -> Vec<Walk> {
         let at_most = dynamic.is_some() || matches!(step.action, Action::Store { mask: Some(_), .. });
         let sweeps = if on_chip || !step.per_item { &BTreeSet::from([0]) } else { &needed[id] };
         for &sweep in sweeps {
-            let pace = dynamic.is_none().then_some(&access.position.strides);
+            let pace = dynamic.is_none().then_some(&own.position.strides);
             shared
                 .entry((access.buffer, step.action.is_effect(), sweep, pace))
                 .and_modify(|walk| {
@@ -170,6 +174,18 @@ fn stage_walks(plan: &Plan, number: usize, on_chip: bool) -> Vec<Walk> {
         }
     }
     shared.into_values().chain(whole).collect()
+}
+
+/// `access`, with one more stride: from one pass of its loop to the next.
+fn along_passes(stage: &Stage, access: &Access) -> Access {
+    let mut access = access.clone();
+    let step = |dynamic: usize| {
+        if let Action::Counter { step, .. } = stage.steps[dynamic].action { Some(step) } else { None }
+    };
+    let stride = access.position.dynamic.and_then(step);
+    access.position.dynamic.take_if(|_| stride.is_some());
+    access.position.strides.push(stride.unwrap_or(0));
+    access
 }
 
 /// For each step, the dimensions of the stage along which its value changes.
@@ -183,6 +199,8 @@ fn varying_dimensions(stage: &Stage) -> Vec<BTreeSet<usize>> {
         match step.action {
             Action::Fold(..) => dimensions.retain(|dimension| !along_row.contains(dimension)),
             Action::Scan { .. } => dimensions.extend(along_row.clone()),
+            Action::Counter { .. } => _ = dimensions.insert(along_row.end),
+            Action::Loop { .. } => _ = dimensions.remove(&along_row.end),
             _ => {}
         }
         varying.push(dimensions);

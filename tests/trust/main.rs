@@ -11,6 +11,7 @@ mod floats;
 mod huge;
 mod nvrtc;
 mod oracle;
+mod pairs;
 mod programs;
 mod repeatability;
 mod schedules;

@@ -7,6 +7,7 @@ mod custom;
 mod expression;
 mod frame;
 mod handover;
+mod loops;
 mod packs;
 mod parameters;
 mod parking;
@@ -37,6 +38,7 @@ enum Header {
     Ptx,
     Math,
     Pack,
+    Loop,
     Team,
     Grid,
     Parts,
@@ -50,6 +52,7 @@ impl Header {
             Header::Ptx => include_str!("../../cuda/ptx.cuh"),
             Header::Math => include_str!("../../cuda/math.cuh"),
             Header::Pack => include_str!("../../cuda/pack.cuh"),
+            Header::Loop => include_str!("../../cuda/loop.cuh"),
             Header::Team => include_str!("../../cuda/team.cuh"),
             Header::Cluster => include_str!("../../cuda/cluster.cuh"),
             Header::Grid => include_str!("../../cuda/grid.cuh"),

@@ -64,6 +64,7 @@ impl StageWriter<'_, '_> {
             self.prefetch_tile();
             self.text.close(end);
         }
+        self.declare_loop_states();
         for id in (0..stage.steps.len()).filter(|&id| self.phases.kept[id]) {
             let bounds = bound(schedule.rows) + &bound(schedule.unroll) + &bound(schedule.vector);
             if self.is_parked(id) {

@@ -11,6 +11,7 @@ use super::handover::Wait;
 use super::text::Text;
 use super::window::{Window, windows};
 use super::{Header, KernelWriter};
+use crate::loops::Loop;
 use crate::phases::{Phases, is_preloaded};
 use crate::{Schedule, Scope};
 
@@ -22,6 +23,7 @@ pub(super) struct StageWriter<'k, 'a> {
     tail: &'k Schedule,
     pub phases: &'k Phases,
     pub bundles: &'k [Bundle<'a>],
+    pub loops: &'k BTreeMap<StepId, Loop<'a>>,
     /// What sets the stage's parameters apart from those of the kernel's other stages.
     pub suffix: String,
     /// Whether the stage's pieces start in the order of their numbers.
@@ -50,6 +52,7 @@ pub(super) fn write(
         tail: &schedule.tail(),
         phases: &phases,
         bundles: &bundles,
+        loops: &Loop::all(stage),
         suffix: if one_of_several { format!("_s{}", schedule.stage) } else { String::new() },
         ordered,
         windows,
@@ -83,6 +86,7 @@ impl<'k> StageWriter<'k, '_> {
             schedule.stage
         ));
         self.declare_collectives();
+        self.define_loops();
         self.clear_tallies();
         self.find_part();
         self.draw_arrival();

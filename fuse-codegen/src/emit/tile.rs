@@ -96,6 +96,9 @@ impl StageWriter<'_, '_> {
                 step.dtype,
                 self.position(None, position, "r", counter("e", schedule.vector))
             ),
+            Action::Part(whole, part) if self.loops.contains_key(whole) => {
+                format!("{}.{}", self.loop_state(*whole), field(*whole, *part))
+            }
             Action::Part(whole, part) if step.per_item => format!("v{whole}.{}", field(*whole, *part)),
             Action::Part(whole, part) => {
                 let mut holders =
@@ -109,9 +112,8 @@ impl StageWriter<'_, '_> {
         }
     }
 
-    fn state(&mut self, bundle: &Bundle<'_>) -> String {
-        let parts: Vec<_> =
-            bundle.operands(self.stage).into_iter().map(|operand| self.value(operand)).collect();
+    pub fn state(&mut self, bundle: &Bundle<'_>, parts: &[StepId]) -> String {
+        let parts: Vec<_> = parts.iter().map(|&part| self.value(part)).collect();
         format!("{}{{{}}}", bundle.state_type(), parts.join(", "))
     }
 
@@ -174,7 +176,7 @@ impl StageWriter<'_, '_> {
         let elements = self.text.each("e", schedule.vector);
         steps.iter().for_each(|&id| self.item_step(id, phase));
         for bundle in bundles() {
-            let (state, name) = (self.state(bundle), &bundle.name);
+            let (state, name) = (self.state(bundle, &bundle.operands(stage)), &bundle.name);
             let state = self
                 .item_guard()
                 .map_or(state.clone(), |guard| format!("{guard} ? {state} : {name}.identity()"));
@@ -198,6 +200,7 @@ impl StageWriter<'_, '_> {
         for bundle in bundles().filter(|bundle| self.goes_in_rounds(bundle)).collect::<Vec<_>>() {
             self.scan_tile(bundle);
         }
+        self.run_loops_after(phase);
     }
 
     fn item_step(&mut self, id: StepId, phase: usize) {
@@ -207,9 +210,10 @@ impl StageWriter<'_, '_> {
         };
         match &step.action {
             Action::Fold(..) => {}
+            Action::Loop { .. } => self.start_loop_state(id),
             Action::Scan { .. } if self.phases.home[id] == phase => {}
             Action::Scan { exclusive, .. } => {
-                let (state, name) = (self.state(bundle()), &bundle().name);
+                let (state, name) = (self.state(bundle(), &step.action.operands()), &bundle().name);
                 let mut lines = [
                     format!("{name}_running = {name}.append({name}_running, {state});"),
                     format!("const auto v{id} = {name}_running;"),
@@ -218,7 +222,7 @@ impl StageWriter<'_, '_> {
                 lines.iter().for_each(|line| self.text.line(line));
             }
             Action::Across { .. } => {
-                let (state, name) = (self.state(bundle()), &bundle().name);
+                let (state, name) = (self.state(bundle(), &step.action.operands()), &bundle().name);
                 let own = format!(
                     "{name}_state{}{}",
                     subscript("u", self.schedule.unroll),

@@ -134,7 +134,8 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
         columns::schedule(demand, context, base)
     } else if streams && demand.scans && demand.len > LONGEST_BLOCK_ROW / 2 {
         scans::schedule(demand, base)
-    } else if streams && demand.stage.pairwise && !demand.scans && !context.was_held {
+    } else if streams && demand.stage.pairwise && !demand.scans && !context.was_held && !demand.stage.one_tree
+    {
         pairs::schedule(demand, context, base)
     } else {
         rows::schedule(demand, context, base)

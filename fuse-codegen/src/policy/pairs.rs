@@ -8,13 +8,21 @@ use crate::demand::Demand;
 
 pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
     let (vector, lanes, span) = order(demand);
-    let spare = (demand.rows * demand.len.div_ceil(span) * lanes).div_ceil(PAIR_THREADS);
-    let rows = within_work(demand, vector, spare.min(demand.rows).min(MOST_PAIR_ROWS), 2);
+    let (busy, rounds) = (demand.rows * demand.len.div_ceil(span) * lanes, span / (lanes * vector));
+    let (rows, unroll) = if demand.loop_bytes > 0 {
+        // A pass loads something for each row and for each item, so a square of them loads least.
+        let pairs = within_work(demand, vector, LOOP_BYTES / demand.loop_bytes / vector, 3);
+        let spare = busy.div_ceil(LOOPING_THREADS).min(demand.rows);
+        let rows = floor_power(spare.min(pairs).min(if lanes < 32 { 4 } else { MOST_PAIR_ROWS }));
+        (rows, floor_power((pairs / rows).min(rounds).min(4)))
+    } else {
+        let rows =
+            within_work(demand, vector, busy.div_ceil(PAIR_THREADS).min(demand.rows).min(MOST_PAIR_ROWS), 2);
+        (rows, affordable(demand, vector, within_work(demand, rows * vector, rounds.min(4), 1)))
+    };
     let threads = context
         .threads
         .unwrap_or((lanes * demand.rows.next_power_of_two()).clamp(32, THREADS / 2).max(lanes));
-    let unroll =
-        affordable(demand, vector, within_work(demand, rows * vector, (span / (lanes * vector)).min(4), 1));
     Schedule { threads, lanes, vector, rows, unroll, span, ..base }
 }
 

@@ -45,6 +45,11 @@ fn order(len: usize, vector: usize, held: bool) -> (usize, usize) {
 fn teams(demand: &Demand<'_>, context: Context) -> (usize, usize, usize) {
     let (len, points, flat) = (demand.len, demand.rows * demand.len, demand.stage.axis.len() == 1);
     let held = is_held(demand) || context.was_held && demand.stage.fixed_order;
+    if demand.stage.one_tree {
+        // With one vector each, the lanes' trees join into one.
+        let vector = len.div_ceil(32).next_power_of_two().clamp(4, SHORT_ROW);
+        return (vector, len.div_ceil(vector).next_power_of_two(), len);
+    }
     let vector = vector(demand, context, held);
     let (lanes, span) = order(len, vector, held);
     let any_order = demand.exact || !demand.stage.fixed_order && !demand.scans;

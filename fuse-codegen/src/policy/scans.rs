@@ -17,7 +17,7 @@ pub fn schedule(demand: &Demand<'_>, base: Schedule) -> Schedule {
     let mut schedule =
         Schedule { lanes: base.threads, vector, unroll: within_work(demand, vector, wanted, 2), ..base };
     schedule.span = schedule.tile();
-    schedule.parks = demand.len >= LARGE && gains_by_parking(demand, &schedule);
+    schedule.parks = demand.len >= LARGE && demand.loop_bytes == 0 && gains_by_parking(demand, &schedule);
     if flat && demand.len >= 2 * LARGE && !demand.streams.is_empty() {
         schedule.prefetch =
             SCAN_PREFETCH_BYTES / (4 * demand.load_registers(schedule.tile())).max(4 * THREADS);

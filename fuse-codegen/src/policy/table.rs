@@ -97,10 +97,13 @@ pub const LOOK_BACK_WORDS: usize = 8;
 /// How far ahead a large scan asks the cache for its input, so that its tiles need not wait for memory.
 pub const SCAN_PREFETCH_BYTES: usize = 8 << 20;
 
-/// Up to this length a fold over pairs is one balanced tree, as it is where the planner unrolls it.
+/// Up to this length a fold over pairs is one balanced tree, as it is where the planner unrolls a short one.
 pub const SHORT_PAIRWISE_ROW: usize = 128;
 /// From this length on, it takes its items four at a time.
 pub const SHORTEST_WIDE_PAIR_ROW: usize = 2048;
 /// The threads that a fold over pairs keeps busy before each takes several rows, and the most rows that it takes.
 pub const PAIR_THREADS: usize = 1 << 17;
 pub const MOST_PAIR_ROWS: usize = 8;
+/// The same threads where each pair runs a loop, and the bytes of the states that each of them then takes through it.
+pub const LOOPING_THREADS: usize = 1 << 15;
+pub const LOOP_BYTES: usize = 64;

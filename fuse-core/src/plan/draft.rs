@@ -18,6 +18,7 @@ pub(super) struct Draft {
     pub needs: BTreeSet<usize>,
     pub group: Option<usize>,
     pub pairwise: bool,
+    pub one_tree: bool,
     /// In an unfused plan, the one operation whose results may join it.
     owner: Option<NodeId>,
     closed: bool,
@@ -59,6 +60,7 @@ impl<'t> Drafts<'t> {
             needs: BTreeSet::new(),
             group: None,
             pairwise: false,
+            one_tree: false,
             owner,
             closed: false,
         });
@@ -138,16 +140,18 @@ impl<'t> Drafts<'t> {
             dynamic: None,
         };
         for &(variable, factor) in &affine.terms {
-            match variable {
-                Variable::Dimension(dimension) => position.strides[dimension] = factor,
-                Variable::Step(step) => {
-                    let scaled = if factor == 1 { step } else { self.with_number(Op::Mul, step, factor) };
-                    let sum = position
-                        .dynamic
-                        .map(|sum| self.step(Action::Map(Op::Add, vec![sum, scaled]), DType::I64));
-                    position.dynamic = sum.or(Some(scaled));
+            let scaled = match variable {
+                Variable::Dimension(dimension) => {
+                    position.strides[dimension] = factor;
+                    continue;
                 }
-            }
+                Variable::Step(step) if factor == 1 => step,
+                Variable::Step(step) => self.with_number(Op::Mul, step, factor),
+                Variable::Counter(count) => self.step(Action::Counter { count, step: factor }, DType::I64),
+            };
+            let sum =
+                position.dynamic.map(|sum| self.step(Action::Map(Op::Add, vec![sum, scaled]), DType::I64));
+            position.dynamic = sum.or(Some(scaled));
         }
         position
     }

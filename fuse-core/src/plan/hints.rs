@@ -15,7 +15,17 @@ pub(super) struct Hint {
 impl Hint {
     /// Whether several arrays span the term's axes together, and none alone.
     pub fn is_pairwise(&self, rank: usize) -> bool {
-        self.spans.len() > 1 && self.spans.iter().fold(0, |all, span| all | span) == all_axes(rank)
+        self.spans.len() > 1 && self.spans_all(rank)
+    }
+
+    pub fn spans_all(&self, rank: usize) -> bool {
+        self.spans.iter().fold(0, |all, span| all | span) == all_axes(rank)
+    }
+
+    /// Whether it is still pairwise without `axis`.
+    pub fn leaves_pairs(&self, rank: usize, axis: usize) -> bool {
+        self.is_pairwise(rank)
+            && self.spans.iter().all(|span| span | 1 << (rank - 1 - axis) != all_axes(rank))
     }
 }
 

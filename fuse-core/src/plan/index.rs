@@ -10,6 +10,8 @@ pub(super) enum Variable {
     Dimension(usize),
     /// An `i64` step.
     Step(StepId),
+    /// The pass of a loop that makes this many.
+    Counter(usize),
 }
 
 /// `offset + Σ factor × variable`, with the variables ascending and no factor 0.
@@ -53,8 +55,12 @@ impl Affine {
         let (whole, rest): (Vec<_>, Vec<_>) = self.terms.iter().partition(|term| term.1 % divisor == 0);
         let (mut low, mut high) = (self.offset, self.offset);
         for &(variable, factor) in &rest {
-            let Variable::Dimension(dimension) = variable else { return None };
-            let reach = factor * (extents[dimension] as i64 - 1);
+            let extent = match variable {
+                Variable::Dimension(dimension) => extents[dimension],
+                Variable::Counter(count) => count,
+                Variable::Step(_) => return None,
+            };
+            let reach = factor * (extent as i64 - 1);
             (low, high) = (low + reach.min(0), high + reach.max(0));
         }
         let offset = low.div_euclid(divisor);

@@ -14,16 +14,11 @@ use super::hints::{Hint, hints};
 use super::index::{Affine, Index, Variable};
 use super::space::{Level, Space};
 use super::{Access, Action, Buffer, BufferId, Monoid, PlanOptions, Role, StepId};
-use crate::signature::row_major_strides;
 use crate::term::{AxisMap, Facts, Primitive, Scatter, Term, TermId, element_count};
 use crate::{DType, Scalar};
 
-/// A fold this short is unrolled into whichever stage uses it.
-const SHORT_FOLD: usize = 16;
-/// The same, where storing its result would take more memory than its inputs do.
-const SHORT_PAIRWISE_FOLD: usize = 128;
 /// A term wanted at more indices, or by more stages, is stored, so that code grows linearly.
-const MOST_INDICES: usize = 2 * SHORT_PAIRWISE_FOLD;
+const MOST_INDICES: usize = 256;
 const MOST_STAGES: usize = 6;
 /// So is one whose elements would each be computed more often than this, as in a chain of stencils.
 const MOST_REPEATS: usize = 16;
@@ -31,11 +26,11 @@ const MOST_REPEATS: usize = 16;
 const LONGEST_COLUMN: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Request {
-    stage: usize,
-    index: Index,
+pub(super) struct Request {
+    pub stage: usize,
+    pub index: Index,
     /// Whether something evaluated at each item waits for it.
-    level: Level,
+    pub level: Level,
 }
 
 /// What the program does with a term.
@@ -54,7 +49,7 @@ pub(super) struct Typed {
     pub facts: Vec<Facts>,
     pub monoids: Vec<Monoid>,
     spaces: Vec<Option<Space>>,
-    hints: Vec<Hint>,
+    pub hints: Vec<Hint>,
 }
 
 impl Typed {
@@ -63,14 +58,14 @@ impl Typed {
         Typed { hints: hints(&terms, &spaces), terms, facts, monoids, spaces }
     }
 
-    fn space(&self, id: TermId) -> &Space {
+    pub fn space(&self, id: TermId) -> &Space {
         self.spaces[id].as_ref().expect("folds and scans have spaces")
     }
 }
 
 pub(super) struct Lowering<'a> {
-    typed: &'a Typed,
-    options: PlanOptions,
+    pub typed: &'a Typed,
+    pub options: PlanOptions,
     /// Where each array input lies.
     inputs: &'a [Option<Place>],
     pub buffers: Vec<Buffer>,
@@ -81,6 +76,8 @@ pub(super) struct Lowering<'a> {
     requests: Vec<IndexMap<Request, StepId>>,
     /// For each `Across` that is used, the buffers of its parts.
     groups: IndexMap<TermId, Vec<BufferId>>,
+    /// The items of the long folds that have been unrolled. Their operands are wanted at that many indices.
+    pub unrolled_items: usize,
 }
 
 impl<'a> Lowering<'a> {
@@ -104,6 +101,7 @@ impl<'a> Lowering<'a> {
             readers,
             requests,
             groups: IndexMap::new(),
+            unrolled_items: 0,
         }
     }
 
@@ -236,7 +234,7 @@ impl<'a> Lowering<'a> {
                 .map(|stage| element_count(&self.drafts.stages[stage].space.extents))
                 .fold(0, usize::saturating_add)
         };
-        let crowded = requests.len() > MOST_INDICES
+        let crowded = requests.len() > MOST_INDICES.max(self.unrolled_items)
             || requests.len() > MOST_REPEATS && points() > MOST_REPEATS * term.len()
             || requests.len() > MOST_STAGES && stages().collect::<BTreeSet<_>>().len() > MOST_STAGES;
         let unfused = !self.options.fuse && self.typed.facts[id].boundary;
@@ -250,14 +248,14 @@ impl<'a> Lowering<'a> {
         match (&term.primitive, self.typed.hints[id].anchor) {
             (Primitive::Part(_), _) => {
                 self.runs_in_stage(term.operands[0], request)
-                    || self.unrolls(term.operands[0], request, self.requests[id].len())
+                    || self.inlines(term.operands[0], request, self.requests[id].len())
             }
             (Primitive::Fold { .. } | Primitive::Scan { .. }, _) | (_, None) => true,
             (_, Some(anchor)) => {
                 let per_row = self.typed.space(anchor).level_of(term.len()) == Some(Level::Row);
                 !per_row
                     || self.shares_space(anchor, request)
-                    || self.unrolls(anchor, request, self.requests[id].len())
+                    || self.inlines(anchor, request, self.requests[id].len())
             }
         }
     }
@@ -286,20 +284,7 @@ impl<'a> Lowering<'a> {
             }
     }
 
-    /// Whether the fold `id` becomes plain steps. Its `copies` count too, so that nested folds do not multiply the code.
-    fn unrolls(&self, id: TermId, request: &Request, copies: usize) -> bool {
-        let term = &self.typed.terms[id];
-        let (hint, len) = (&self.typed.hints[id], self.typed.space(id).count(true));
-        let pairwise = hint.is_pairwise(term.shape.len());
-        let points = element_count(&self.drafts.stages[request.stage].space.extents);
-        let repeats_little = len <= 4 || term.len() == 1 || term.len().saturating_mul(2) > points;
-        matches!(term.primitive, Primitive::Fold { .. })
-            && repeats_little
-            && len.saturating_mul(copies) <= SHORT_PAIRWISE_FOLD
-            && len <= if pairwise { SHORT_PAIRWISE_FOLD } else { SHORT_FOLD }
-    }
-
-    fn operands_at(&mut self, id: TermId, request: &Request) -> Vec<StepId> {
+    pub fn operands_at(&mut self, id: TermId, request: &Request) -> Vec<StepId> {
         self.typed.terms[id].operands.iter().map(|&operand| self.request(operand, request.clone())).collect()
     }
 
@@ -350,14 +335,10 @@ impl<'a> Lowering<'a> {
             Primitive::Fold { monoid, axes } => {
                 let mut indices = self.drafts.axes(stage, &request.index, &term.shape);
                 if !self.runs_in_stage(id, request) {
-                    return Definition::Tuple(self.unroll(
-                        id,
-                        &typed.monoids[*monoid],
-                        axes,
-                        indices,
-                        request,
-                    ));
+                    return self.inline(id, &Request { index: Index::Axes(indices), ..*request });
                 }
+                self.drafts.stages[stage].one_tree |=
+                    self.is_long_inner_fold(id) && !typed.monoids[*monoid].exact;
                 self.drafts.stages[stage].pairwise |= typed.hints[id].is_pairwise(term.shape.len());
                 let space = &self.drafts.stages[stage].space;
                 for (&axis, dimension) in
@@ -378,49 +359,6 @@ impl<'a> Lowering<'a> {
             primitive => Action::elementwise(primitive, &self.operands_at(id, request))
                 .expect("scalars have dtypes by now"),
         })
-    }
-
-    /// A short fold as plain steps: a balanced tree, which is the order that a stage gives a short row.
-    fn unroll(
-        &mut self,
-        id: TermId,
-        monoid: &Monoid,
-        axes: &[usize],
-        mut indices: Vec<Affine>,
-        request: &Request,
-    ) -> Vec<StepId> {
-        let source = &self.typed.terms[self.typed.terms[id].operands[0]].shape;
-        let extents: Vec<_> = axes.iter().map(|&axis| source[axis]).collect();
-        let strides = row_major_strides(&extents);
-        let mut states = Vec::new();
-        for item in 0..element_count(&extents) {
-            for (&axis, &stride) in axes.iter().zip(&strides) {
-                indices[axis] = Affine::constant((item / stride as usize % source[axis]) as i64);
-            }
-            states.push(self.operands_at(id, &Request { index: Index::Axes(indices.clone()), ..*request }));
-        }
-        while states.len() > 1 {
-            states = states
-                .chunks(2)
-                .map(|pair| {
-                    if let [left, right] = pair { self.combine(monoid, left, right) } else { pair[0].clone() }
-                })
-                .collect();
-        }
-        states.remove(0)
-    }
-
-    fn combine(&mut self, monoid: &Monoid, left: &[StepId], right: &[StepId]) -> Vec<StepId> {
-        let mut slots: Vec<StepId> = Vec::new();
-        for (mut action, dtype) in monoid.steps.iter().cloned() {
-            action.for_each_operand(|operand| *operand = slots[*operand]);
-            slots.push(match action {
-                Action::State { right: true, part } => right[part],
-                Action::State { part, .. } => left[part],
-                action => self.drafts.step(action, dtype),
-            });
-        }
-        monoid.in_order.iter().map(|&step| slots[step]).collect()
     }
 
     fn scatter(&mut self, id: TermId, how: Scatter) {

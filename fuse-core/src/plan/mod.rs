@@ -11,6 +11,7 @@
 mod draft;
 mod hints;
 mod index;
+mod inline;
 mod lower;
 mod passes;
 mod print;
@@ -38,6 +39,8 @@ pub struct PlanOptions {
     /// The longest row that one stage may sweep more than once. A longer one is folded by one
     /// stage and used by the next, so that many threads can share it.
     pub longest_row: usize,
+    /// Whether it runs [`Action::Loop`]. If not, such folds are unrolled.
+    pub loops: bool,
 }
 
 /// A program, planned for inputs of given types and layouts.
@@ -133,6 +136,8 @@ pub struct Stage {
     /// Whether a fold runs over pairs, of which one array gives the row's half and another the
     /// item's. It follows from the program and its inputs' ranks, so an order may depend on it.
     pub pairwise: bool,
+    /// Whether a fold must be one balanced tree, because in another batch it would be unrolled or a loop.
+    pub one_tree: bool,
     /// The earlier stages that must have finished before this one starts.
     pub needs: Vec<usize>,
 }
@@ -151,6 +156,19 @@ impl Stage {
     /// Whether any step is a scan.
     pub fn scans(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.action, Action::Scan { .. }))
+    }
+
+    /// For each step that depends on a loop's [`Action::Counter`], and so runs in each pass, the number of passes.
+    pub fn loop_counts(&self) -> Vec<Option<usize>> {
+        let mut counts = Vec::with_capacity(self.steps.len());
+        for step in &self.steps {
+            counts.push(match &step.action {
+                Action::Counter { count, .. } => Some(*count),
+                Action::Loop { .. } => None,
+                action => action.operands().into_iter().find_map(|operand| counts[operand]),
+            });
+        }
+        counts
     }
 
     /// The number of sweeps along the axis.
@@ -215,7 +233,25 @@ pub enum Action {
         /// Whether an item's own state is left out.
         exclusive: bool,
     },
-    /// One part of the state that a fold or scan gives.
+    /// Inside a loop of `count` passes: the number of the pass times `step`, as `i64`.
+    Counter {
+        /// The passes of the loop.
+        count: usize,
+        /// What each pass adds.
+        step: i64,
+    },
+    /// For each item, the balanced tree of one state from each of `count` passes, and then `rest`. Loops do not nest.
+    Loop {
+        /// How states combine.
+        monoid: MonoidId,
+        /// The number of passes.
+        count: usize,
+        /// The state of a pass.
+        state: Vec<StepId>,
+        /// The state that follows the last pass's, or no steps if none does.
+        rest: Vec<StepId>,
+    },
+    /// One part of the state that a fold, scan or loop gives.
     Part(StepId, usize),
     /// Writes `value`, where `mask` holds. No two points write different values to one element.
     Store {
@@ -286,8 +322,10 @@ impl Action {
             Action::Constant(_)
             | Action::Uniform(_)
             | Action::State { .. }
+            | Action::Counter { .. }
             | Action::Index(_)
             | Action::Load(_) => {}
+            Action::Loop { state, rest, .. } => state.iter_mut().chain(rest).for_each(visit),
             Action::Map(_, operands)
             | Action::Fold(_, operands)
             | Action::Scan { operands, .. }
@@ -331,7 +369,7 @@ impl Action {
         }
     }
 
-    /// How it combines states, if it does.
+    /// How it combines the states of different points, if it does.
     pub fn monoid(&self) -> Option<MonoidId> {
         match self {
             Action::Fold(monoid, _) | Action::Scan { monoid, .. } | Action::Across { monoid, .. } => {

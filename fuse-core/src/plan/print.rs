@@ -3,7 +3,6 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Access, Action, Plan, Position, Role, StepId};
-use crate::DType;
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -47,7 +46,7 @@ impl Display for Plan {
                 }
                 match &step.action {
                     action if action.is_effect() => write!(f, "\n    {action}")?,
-                    action @ (Action::Fold(..) | Action::Scan { .. }) if step.dtype == DType::Bool => {
+                    action @ (Action::Fold(..) | Action::Scan { .. } | Action::Loop { .. }) => {
                         write!(f, "\n    v{id} = {action}")?
                     }
                     action => write!(f, "\n    v{id}: {} = {action}", step.dtype)?,
@@ -81,6 +80,10 @@ impl Display for Action {
             Action::Fold(monoid, operands) => write!(f, "fold m{monoid}({})", list(operands)),
             Action::Scan { monoid, operands, exclusive } => {
                 write!(f, "{}scan m{monoid}({})", if *exclusive { "exclusive " } else { "" }, list(operands))
+            }
+            Action::Counter { count, step } => write!(f, "counter to {count}, times {step}"),
+            Action::Loop { monoid, count, state, rest } => {
+                write!(f, "loop m{monoid}({}) {count} times, then ({})", list(state), list(rest))
             }
             Action::Part(whole, part) => write!(f, "v{whole}.{part}"),
             Action::Store { access, value, mask } => {

@@ -70,6 +70,7 @@ pub(super) fn finish(
         group: draft.group.unwrap_or(1),
         fixed_order,
         pairwise: draft.pairwise,
+        one_tree: draft.one_tree,
         needs: Vec::new(),
     }
 }
@@ -184,7 +185,9 @@ fn order_by_sweep(mut steps: Vec<Step>, row_dimensions: usize, buffers: &[Buffer
             .is_some_and(|position| position.strides[row_dimensions..].iter().any(|&stride| stride != 0));
         (steps[id].per_item, steps[id].sweep) = match action {
             Action::Part(whole, _) if matches!(steps[*whole].action, Action::Fold(..)) => (false, sweep + 1),
-            Action::Fold(..) | Action::Scan { .. } => (true, sweep),
+            Action::Fold(..) | Action::Scan { .. } | Action::Counter { .. } | Action::Loop { .. } => {
+                (true, sweep)
+            }
             _ => (
                 steps[id].per_item || varies || operands.iter().any(|&operand| steps[operand].per_item),
                 sweep,

@@ -131,7 +131,7 @@ mod tests {
     fn the_librarys_choices_are_recognised() {
         let ranking = |program: &str, dtype| {
             let x = InputSpec::Array(ArraySpec::contiguous(dtype, &[1000]));
-            let options = PlanOptions { fuse: true, longest_row: crate::PLAN_LONGEST_ROW };
+            let options = PlanOptions { fuse: true, longest_row: crate::PLAN_LONGEST_ROW, loops: false };
             Plan::new(&syntax::parse(program).unwrap(), &[x], options)
                 .unwrap()
                 .monoids

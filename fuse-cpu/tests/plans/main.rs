@@ -66,7 +66,8 @@ fn try_run(program: &str, inputs: &mut [&mut View], threads: usize) -> Result<Ve
     let order: Vec<usize> =
         graph.inputs().iter().map(|name| usize::from(name.as_bytes()[0] - b'a')).collect();
     let specs: Vec<_> = order.iter().map(|&k| InputSpec::Array(inputs[k].spec.clone())).collect();
-    let plan = Plan::new(&graph, &specs, PlanOptions { fuse: true, longest_row: PLAN_LONGEST_ROW })?;
+    let plan =
+        Plan::new(&graph, &specs, PlanOptions { fuse: true, longest_row: PLAN_LONGEST_ROW, loops: false })?;
     let mut uniforms = Vec::new();
     plan.host.evaluate(|_| unreachable!("all inputs are arrays"), &mut Vec::new(), &mut uniforms)?;
     // The pattern shows up any element that is not written.
