@@ -5,12 +5,13 @@ namespace fuse {
 // Element `i` uses slot `i % SLOTS`. If the array is longer than that (`SHARES_SLOTS`), the first
 // element to arrive owns the slot and the others go straight to global memory. Without `WIDE`
 // only ones are added, and a block has fewer than 2^32 of them.
-template <int SLOTS, bool WIDE, bool SHARES_SLOTS> struct Tally {
-  u32 low[SLOTS], high[WIDE ? SLOTS : 1], owners[SHARES_SLOTS ? SLOTS : 1];
+// Such a count may have `COPIES` in neighbouring banks, so that a warp's lanes need not take turns.
+template <int SLOTS, bool WIDE, bool SHARES_SLOTS, int COPIES> struct Tally {
+  u32 low[SLOTS * COPIES], high[WIDE ? SLOTS : 1], owners[SHARES_SLOTS ? SLOTS : 1];
 
   // For the whole block.
   FUSE_DEVICE void clear() {
-    for (int slot = threadIdx.x; slot < SLOTS; slot += blockDim.x) {
+    for (int slot = threadIdx.x; slot < SLOTS * COPIES; slot += blockDim.x) {
       low[slot] = 0;
       if (WIDE) high[slot] = 0;
       if (SHARES_SLOTS) owners[slot] = 0;
@@ -29,7 +30,7 @@ template <int SLOTS, bool WIDE, bool SHARES_SLOTS> struct Tally {
       const u32 carry = u32(value >> 32) + (atomicAdd(low + slot, u32(value)) > ~u32(value));
       if (carry != 0) atomicAdd(high + slot, carry);
     } else {
-      atomicAdd(low + slot, 1u);
+      atomicAdd(low + slot * COPIES + threadIdx.x % COPIES, 1u);
     }
   }
 
@@ -37,7 +38,9 @@ template <int SLOTS, bool WIDE, bool SHARES_SLOTS> struct Tally {
   FUSE_DEVICE void flush(i64* array) {
     __syncthreads();
     for (int slot = threadIdx.x; slot < SLOTS; slot += blockDim.x) {
-      const u64 total = (WIDE ? u64(high[slot]) << 32 : 0) | low[slot];
+      u32 count = 0;
+      FUSE_EACH(k, COPIES) count += low[slot * COPIES + (slot + k) % COPIES];
+      const u64 total = (WIDE ? u64(high[slot]) << 32 : 0) | count;
       if (total != 0) atomicAdd(reinterpret_cast<u64*>(array) + (SHARES_SLOTS ? u64(owners[slot] - 1) * SLOTS : 0) + slot, total);
     }
   }

@@ -52,7 +52,9 @@ fn positions_pass_two_to_the_thirty_two() {
     assert_eq!(integers("(sum(x) as i64, argmax(x))", x), [[total], [PEAK]]);
     assert_eq!(integers("argmax(flip(x))", x), [[LEN - 1 - PEAK]]);
     assert_eq!(integers("max(cumsum(x)) as i64", x), [[total]]);
-    assert_eq!(integers("bincount(x, length = 256)[254..]", x), [[0, 1]]);
+    let count = |value| LEN / 251 + i64::from(value < LEN % 251) - i64::from(value == PEAK % 251);
+    let counts: Vec<_> = (0..251).map(count).chain([0, 0, 0, 0, 1]).collect();
+    assert_eq!(integers("bincount(x, length = 256)", x), [counts]);
     assert_eq!(integers(&format!("take(x, arange(2) + {PEAK}) as i64"), x), [[255, element(PEAK + 1)]]);
     assert_eq!(integers("sum(filter(arange(size(x)), x == 255))", x), [[PEAK]]);
 

@@ -8,7 +8,7 @@ use super::Header;
 use super::handover::Wait;
 use super::stage::StageWriter;
 use crate::Schedule;
-use crate::policy::{MOST_EXCHANGE_BYTES, SHARED_BYTES};
+use crate::policy::{MOST_EXCHANGE_BYTES, SHARED_BYTES, tally_copies};
 
 struct Tally {
     buffer: BufferId,
@@ -17,6 +17,7 @@ struct Tally {
     wide: bool,
     /// Whether the array has more elements than there are slots.
     shares_slots: bool,
+    copies: usize,
 }
 
 /// The tallies of a stage whose team takes `exchange_bytes` for each half of its exchange.
@@ -36,7 +37,14 @@ fn tallies(plan: &Plan, schedule: &Schedule, exchange_bytes: usize) -> Vec<Tally
         let own_slots = len.max(256).next_power_of_two().min((budget / slot_bytes).max(1));
         let shares_slots = own_slots < len;
         let slots = if shares_slots { (budget / (slot_bytes + 4)).max(1) } else { own_slots };
-        Tally { buffer, slots, wide, shares_slots }
+        let room = if wide || shares_slots { 1 } else { budget / (slot_bytes * slots) };
+        Tally {
+            buffer,
+            slots,
+            wide,
+            shares_slots,
+            copies: tally_copies(plan, schedule, room, points / slots),
+        }
     };
     wide.into_iter().map(tally).collect()
 }
@@ -59,9 +67,9 @@ impl StageWriter<'_, '_> {
     /// The tallies, as members of the stage's shared memory.
     pub fn tally_members(&mut self) -> Vec<String> {
         let tallies = self.tallies();
-        let member = |Tally { buffer, slots, wide, shares_slots }| {
+        let member = |Tally { buffer, slots, wide, shares_slots, copies }| {
             self.kernel.include(Header::Tally);
-            format!("fuse::Tally<{slots}, {wide}, {shares_slots}> tally{buffer};")
+            format!("fuse::Tally<{slots}, {wide}, {shares_slots}, {copies}> tally{buffer};")
         };
         tallies.into_iter().map(member).collect()
     }

@@ -23,6 +23,11 @@ pub const MOST_EXCHANGE_BYTES: usize = 22 << 10;
 /// The most blocks of a stage whose blocks each take a ticket, and of one whose blocks each flush a tally.
 pub const MOST_TICKETS: usize = 32 * FULL_GRID;
 pub const MOST_TALLIES: usize = 4 * FULL_GRID;
+/// Items of up to this many bytes arrive faster than shared memory can count them, unless each lane has a copy of
+/// the counts in its own bank. A copy must get enough additions to pay for its flush.
+pub const NARROW_ITEM_BYTES: usize = 2;
+pub const TALLY_COPIES: usize = 32;
+pub const ADDITIONS_PER_COPY: usize = 4;
 /// The threads of a block that flushes a tally, or that has a small stage's only row to itself.
 pub const WIDE_THREADS: usize = 512;
 /// About a block for each multiprocessor. Blocks that send mail should be no more, until they have much to do.

@@ -53,7 +53,12 @@ pub(crate) fn bincount<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     let index = if narrow { data.x.strong().cast(position_dtype(bins)) } else { index };
     let error = Error::new(ErrorKind::Data, "an index is out of range for `bincount`")
         .with_help("indices lie from 0 to `length - 1`");
-    let bin = index.max(0).min(count - 1).guard(index.lt(0) | index.ge(count), error);
+    let always_in_range = matches!((data.dtype, bins), (DType::U8, 256..) | (DType::U16, 65536..));
+    let bin = if always_in_range {
+        index
+    } else {
+        index.max(0).min(count - 1).guard(index.lt(0) | index.ge(count), error)
+    };
     tally(call, data.with(bin), call.terms.literal(true).strong(), bins)
 }
 
