@@ -9,9 +9,9 @@ use crate::demand::Demand;
 pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
     let (vector, lanes, span) = order(demand);
     let (busy, rounds) = (demand.rows * demand.len.div_ceil(span) * lanes, span / (lanes * vector));
-    let (rows, unroll) = if demand.loop_bytes > 0 {
+    let (rows, unroll) = if let Some(states) = LOOP_BYTES.checked_div(demand.loop_bytes) {
         // A pass loads something for each row and for each item, so a square of them loads least.
-        let pairs = within_work(demand, vector, LOOP_BYTES / demand.loop_bytes / vector, 3);
+        let pairs = within_work(demand, vector, states / vector, 3);
         let spare = busy.div_ceil(LOOPING_THREADS).min(demand.rows);
         let rows = floor_power(spare.min(pairs).min(if lanes < 32 { 4 } else { MOST_PAIR_ROWS }));
         (rows, floor_power((pairs / rows).min(rounds).min(4)))
