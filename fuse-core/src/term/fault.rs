@@ -27,9 +27,9 @@ impl<'t> Expr<'t> {
         self.with_fault(bad.strong().select(code, 0))
     }
 
-    /// This value, which is an error wherever `other` is.
+    /// This value in the shape of `other`, and an error wherever that is.
     pub fn failing_with(self, other: Expr<'t>) -> Expr<'t> {
-        other.fault().map_or(self, |code| self.with_fault(code))
+        other.fault().map_or(self, |code| self.broadcast(&other.shape()).with_fault(code))
     }
 
     /// This value, with the fault codes `code` besides its own.
