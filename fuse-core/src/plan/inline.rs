@@ -1,6 +1,6 @@
 //! Folds that become steps of the stage that uses them: unrolled, or as a loop.
 //!
-//! Either is a balanced tree. A stage of its own would give the fold that order too, so the choice changes no bit.
+//! Either is a balanced tree. Along the last axis a stage of its own has that order too, so the choice changes no bit.
 
 use std::ops::Range;
 

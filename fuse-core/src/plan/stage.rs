@@ -70,7 +70,7 @@ pub(super) fn finish(
         group: draft.group.unwrap_or(1),
         fixed_order,
         pairwise: draft.pairwise,
-        one_tree: draft.one_tree,
+        one_tree: draft.one_tree && fixed_order,
         needs: Vec::new(),
     }
 }
