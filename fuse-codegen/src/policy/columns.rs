@@ -17,9 +17,7 @@ pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedu
     if demand.scans && demand.rows >= SCANNING_THREADS && demand.len >= 4 * MOST_HELD_ITEMS {
         let (threads, unroll) =
             (context.threads.unwrap_or(THREADS / 4), affordable(demand, 1, MOST_HELD_ITEMS));
-        // So few threads cannot keep memory busy while they wait for each tile.
-        let prefetch = usize::from(points >= LARGE && demand.rows < 4 * SCANNING_THREADS);
-        return Schedule { threads, unroll, prefetch, ..base };
+        return Schedule { threads, unroll, ..base };
     }
     let mut schedule = teams(demand, context, base);
     let blocks = match points {
