@@ -121,7 +121,7 @@ impl Tiling {
         let (layout, rows, items) = Tiling::tile(stage);
         let (row_count, row_len) = (stage.row_count(), stage.row_len());
         // A task of a scan reads its items twice, so it should fit the second-level cache.
-        let largest = if has(stage, is_scan) { 1 << 16 } else { 1 << 20 };
+        let largest = if stage.scans() { 1 << 16 } else { 1 << 20 };
         let points = (row_count.saturating_mul(row_len) / TASKS).clamp(1 << 14, largest);
         let least_rows = if has(stage, is_across) { stage.group.min(row_count) } else { rows };
         let band = least_rows * (points / least_rows / row_len).max(1);

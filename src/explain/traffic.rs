@@ -179,10 +179,7 @@ fn stage_walks(plan: &Plan, number: usize, on_chip: bool) -> Vec<Walk> {
 /// `access`, with one more stride: from one pass of its loop to the next.
 fn along_passes(stage: &Stage, access: &Access) -> Access {
     let mut access = access.clone();
-    let step = |dynamic: usize| {
-        if let Action::Counter { step, .. } = stage.steps[dynamic].action { Some(step) } else { None }
-    };
-    let stride = access.position.dynamic.and_then(step);
+    let stride = stage.pass_stride(&access.position);
     access.position.dynamic.take_if(|_| stride.is_some());
     access.position.strides.push(stride.unwrap_or(0));
     access

@@ -8,7 +8,6 @@ use gpu_fuse_core::plan::{Access, Action, StepId};
 use super::Header;
 use super::bundle::{Bundle, Kind};
 use super::stage::StageWriter;
-use super::text::{counter, product, sum};
 use crate::demand::access_width;
 use crate::loops::Loop;
 
@@ -32,16 +31,6 @@ impl<'a> StageWriter<'_, 'a> {
 
     fn tile_items(&self) -> usize {
         self.schedule.rows * self.schedule.unroll * self.schedule.vector
-    }
-
-    /// The subscript of the current item among all of the thread's.
-    fn item_number(&self) -> String {
-        let (rows, unroll, vector) = (self.schedule.rows, self.schedule.unroll, self.schedule.vector);
-        sum([
-            product(counter("r", rows), unroll * vector),
-            product(counter("u", unroll), vector),
-            product(counter("e", vector), 1),
-        ])
     }
 
     /// The current item's state of a loop: what follows the passes until they have run, and then the result.
@@ -141,10 +130,9 @@ impl<'a> StageWriter<'_, 'a> {
         let mut loads = BTreeMap::new();
         for &id in &own.body {
             if let Action::Load(access @ Access { buffer, position }) = &steps[id].action
-                && let Some(Action::Counter { step, .. }) =
-                    position.dynamic.map(|dynamic| &steps[dynamic].action)
+                && let Some(step) = self.stage.pass_stride(position)
             {
-                loads.insert((*buffer, &position.strides, *step, position.offset), (id, access));
+                loads.insert((*buffer, &position.strides, step, position.offset), (id, access));
             }
         }
         let mut runs = Vec::new();

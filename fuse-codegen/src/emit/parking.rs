@@ -4,7 +4,7 @@ use gpu_fuse_core::plan::StepId;
 use gpu_fuse_core::{ArraySpec, DType};
 
 use super::stage::StageWriter;
-use super::text::{counter, product, sum};
+use super::text::counter;
 
 impl StageWriter<'_, '_> {
     pub fn is_parked(&self, id: StepId) -> bool {
@@ -26,11 +26,6 @@ impl StageWriter<'_, '_> {
             self.schedule.stage,
             counter("u", self.schedule.unroll)
         )
-    }
-
-    fn flag_number(&self) -> String {
-        let vector = self.schedule.vector;
-        sum([product(counter("u", self.schedule.unroll), vector), product(counter("e", vector), 1)])
     }
 
     /// The members of the stage's shared memory.
@@ -67,7 +62,7 @@ impl StageWriter<'_, '_> {
     /// The current item's place in the variable of a parked step.
     pub fn parked_place(&self, id: StepId) -> String {
         match self.stage.steps[id].dtype {
-            DType::Bool => self.flag_number(),
+            DType::Bool => self.item_number(),
             _ => counter("e", self.schedule.vector).into(),
         }
     }

@@ -19,6 +19,16 @@ impl StageWriter<'_, '_> {
         subscript("r", schedule.rows) + &subscript("u", schedule.unroll) + &subscript("e", schedule.vector)
     }
 
+    /// The subscript of the current item among all of the thread's.
+    pub fn item_number(&self) -> String {
+        let (rows, unroll, vector) = (self.schedule.rows, self.schedule.unroll, self.schedule.vector);
+        sum([
+            product(counter("r", rows), unroll * vector),
+            product(counter("u", unroll), vector),
+            product(counter("e", vector), 1),
+        ])
+    }
+
     fn unless_sure(&self, test: &str) -> String {
         if self.schedule.sure_vectors > 0 {
             format!("u < {} || {test}", self.schedule.sure_vectors)

@@ -158,8 +158,10 @@ pub(crate) fn streaming_blocks(schedules: &[Schedule]) -> Option<usize> {
 
 /// How many copies of each count a block keeps, if it has `room` for so many and makes `additions` to each count.
 pub(crate) fn tally_copies(plan: &Plan, schedule: &Schedule, room: usize, additions: usize) -> usize {
-    let demand = Demand::of(plan, &plan.stages[schedule.stage]);
-    let outruns_banks = demand.streams.iter().map(|stream| stream.size).sum::<usize>() <= NARROW_ITEM_BYTES;
     let copies = budget::floor_power(room.min(TALLY_COPIES));
-    if outruns_banks && additions >= ADDITIONS_PER_COPY * copies { copies } else { 1 }
+    if copies == 1 || additions < ADDITIONS_PER_COPY * copies {
+        return 1;
+    }
+    let streams = Demand::of(plan, &plan.stages[schedule.stage]).streams;
+    if streams.iter().map(|stream| stream.size).sum::<usize>() <= NARROW_ITEM_BYTES { copies } else { 1 }
 }

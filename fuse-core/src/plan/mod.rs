@@ -171,6 +171,12 @@ impl Stage {
         counts
     }
 
+    /// How far `position` moves from one pass of its loop to the next, if its dynamic part is just a counter.
+    pub fn pass_stride(&self, position: &Position) -> Option<i64> {
+        let Action::Counter { step, .. } = self.steps[position.dynamic?].action else { return None };
+        Some(step)
+    }
+
     /// The number of sweeps along the axis.
     pub fn sweeps(&self) -> usize {
         self.steps.iter().filter(|step| step.per_item).map(|step| step.sweep + 1).max().unwrap_or(0)

@@ -5,7 +5,6 @@ use gpu_fuse_core::{DType, Op};
 
 use super::{List, Lowering, needed};
 use crate::routine::{Part, Tally, TallyId, Value, Work};
-use crate::tiling::has;
 use crate::{kernel, machine};
 
 /// The longest row whose order of combining a plan relies on, whether or not it is fixed.
@@ -28,9 +27,7 @@ impl Lowering<'_> {
         self.combiner(id);
         let (monoid, routine) = (&self.plan.monoids[id], &mut self.routine);
         // Whether threads share a scan's row depends on their number, so the order must not depend on that.
-        let order_matters = self.stage.fixed_order
-            || routine.row_len <= SHORT_ROW
-            || has(self.stage, |action| matches!(action, Action::Scan { .. }));
+        let order_matters = self.stage.fixed_order || routine.row_len <= SHORT_ROW || self.stage.scans();
         let batch = match monoid {
             _ if routine.tiling.items > 1 && !(monoid.commutes && monoid.in_order == monoid.combined) => 1,
             _ if monoid.exact => usize::MAX,
