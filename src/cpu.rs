@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gpu_fuse_core::plan::PlanOptions;
 use gpu_fuse_core::{InputSpec, Plan, Result};
-use gpu_fuse_cpu::PLAN_LONGEST_ROW;
+use gpu_fuse_cpu::PLAN_OPTIONS;
 use smallvec::SmallVec;
 
 use crate::program::call::Call;
@@ -15,7 +15,7 @@ use crate::{Device, Program, replay};
 /// The plan that the CPU runs. Its errors and faults point at the program's text.
 pub(crate) fn plan(program: &Program, inputs: &[InputSpec]) -> Result<Plan> {
     let graph = program.graph();
-    let options = PlanOptions { fuse: program.is_fused(), longest_row: PLAN_LONGEST_ROW, loops: false };
+    let options = PlanOptions { fuse: program.is_fused(), ..PLAN_OPTIONS };
     let mut plan = Plan::new(graph, inputs, options).map_err(|error| graph.locate(error))?;
     plan.faults = plan.faults.into_iter().map(|fault| graph.locate(fault)).collect();
     Ok(plan)

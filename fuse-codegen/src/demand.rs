@@ -97,9 +97,20 @@ impl<'a> Demand<'a> {
     /// Whether every main load steps further along a row than from one row to the next.
     pub fn lies_in_columns(&self) -> bool {
         let mut loads = self.main_streams().filter(|stream| !stream.stores).peekable();
-        loads.peek().is_some()
-            && loads
-                .all(|stream| stream.row_stride != 0 && stream.row_stride.abs() < stream.item_stride.abs())
+        let across = |stream: &Stream<'_>| (1..stream.item_stride.abs()).contains(&stream.row_stride.abs());
+        loads.peek().is_some() && loads.all(across) || self.gathers_columns()
+    }
+
+    /// Whether its main load is a gather that takes neighbouring elements for neighbouring rows, as from a table.
+    pub fn gathers_columns(&self) -> bool {
+        let gathers = |step: &Step| match &step.action {
+            Action::Load(Access { position, .. }) if step.per_item && position.dynamic.is_some() => {
+                matches!(position.strides.split_at(self.stage.rows.len()), ([.., 1], [.., 0]))
+            }
+            _ => false,
+        };
+        let has_other = self.streams.iter().any(|stream| stream.spans_stage && !stream.stores);
+        self.loop_bytes == 0 && !has_other && self.stage.steps.iter().any(gathers)
     }
 
     /// Whether some stream is dense across rows but not along them, and rows are long enough to tile.

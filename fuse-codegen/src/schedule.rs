@@ -160,6 +160,11 @@ impl Schedule {
     }
 }
 
+/// The number of blocks of all of `schedules`.
+pub(crate) fn blocks(schedules: &[Schedule]) -> usize {
+    schedules.iter().map(Schedule::blocks).sum()
+}
+
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())

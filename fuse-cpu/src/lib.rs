@@ -18,7 +18,7 @@ mod walk;
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
-use gpu_fuse_core::plan::{Action, Buffer, BufferId, Role};
+use gpu_fuse_core::plan::{Action, Buffer, BufferId, LONGEST_HELD_ROW, PlanOptions, Role};
 use gpu_fuse_core::{Error, Plan, Result};
 use pulp::Arch;
 
@@ -28,8 +28,8 @@ pub use crate::pool::parallel_for;
 use crate::routine::Routine;
 use crate::temporary::Temporary;
 
-/// The [`longest_row`](gpu_fuse_core::plan::PlanOptions::longest_row) that this back end wants.
-pub const PLAN_LONGEST_ROW: usize = 1 << 17;
+/// How this back end wants a fused plan.
+pub const PLAN_OPTIONS: PlanOptions = PlanOptions { fuse: true, longest_row: LONGEST_HELD_ROW, loops: false };
 
 /// A plan, prepared to run many times and from many threads.
 #[derive(Debug)]

@@ -6,8 +6,8 @@
 
 use gpu_fuse_core::plan::{Action, Position, Stage};
 
-use crate::PLAN_LONGEST_ROW;
 use crate::walk::Layout;
+use gpu_fuse_core::plan::LONGEST_HELD_ROW;
 
 /// The size of a tile's widest value. A handful of these fit the first-level cache.
 const VALUE_BYTES: usize = 8 << 10;
@@ -166,7 +166,7 @@ impl Tiling {
         if run >= WIDE {
             // Rows that are swept again should still be in cache.
             let lanes =
-                if stage.sweeps() > 1 { (PLAN_LONGEST_ROW / row_len).clamp(WIDE, lanes) } else { lanes };
+                if stage.sweeps() > 1 { (LONGEST_HELD_ROW / row_len).clamp(WIDE, lanes) } else { lanes };
             return (Layout::Across, if run < 2 * lanes { run } else { lanes }, 1);
         }
         let items = items_within(lanes / run);

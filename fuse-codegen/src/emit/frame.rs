@@ -179,7 +179,7 @@ impl StageWriter<'_, '_> {
             (true, _) => ([None, None], format!("fuse::lesser(wanted, {count} - 1)")),
             (_, true) => (
                 [product(self.team_slot(), schedule.rows), None],
-                format!("fuse::lesser(wanted, {count} - {}) + r", schedule.rows),
+                format!("fuse::lesser(wanted, {count} - {})", schedule.rows),
             ),
             _ => (
                 [product(counter("r", schedule.rows), schedule.teams()), product(self.team_slot(), 1)],
@@ -197,6 +197,10 @@ impl StageWriter<'_, '_> {
         }
         self.text.line(format_args!("live{own} = wanted < {count};"));
         self.set_row(&flat, "r");
+        if schedule.adjacent_rows {
+            // They differ in nothing else, so the compiler can share what does not depend on this.
+            self.text.line(format_args!("i{}{own} += r;", self.stage.rows.len() - 1));
+        }
         self.text.close(end);
     }
 

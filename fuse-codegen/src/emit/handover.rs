@@ -1,13 +1,15 @@
 //! Which block runs which piece of which stage, and how one stage hands over to the next.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use gpu_fuse_core::Plan;
 use gpu_fuse_core::plan::{Access, Action, BufferId, Step};
 
 use super::text::Text;
-use super::{KernelWriter, stage, tally, written};
+use super::{Header, KernelWriter, stage, tally, written};
 use crate::phases::is_preloaded;
+use crate::schedule::blocks;
 use crate::{Schedule, policy};
 
 /// The order in which a kernel's pieces of work start.
@@ -15,6 +17,8 @@ use crate::{Schedule, policy};
 pub(super) enum Order {
     /// The first stages, this many, run as the GPU likes. The block that finishes last runs any others, one piece after another.
     Spread(usize),
+    /// The first stages, this many, run as the GPU likes. The blocks that finish last share out the others.
+    Crew(usize),
     /// By ticket.
     Tickets,
     /// By ticket, and each of this many blocks takes one after another.
@@ -32,23 +36,24 @@ impl Order {
             None => Order::Spread(schedules.len()),
             Some(_) if policy::fits_one_block(schedules) => Order::Spread(0),
             Some(first) if policy::fits_one_block(&schedules[first..]) => Order::Spread(first),
+            Some(first) if policy::suits_crew(&schedules[..first], &schedules[first..]) => Order::Crew(first),
             Some(_) => Order::Tickets,
         }
     }
 }
 
-/// Where a stage waits for earlier ones, if not at its start.
+/// Where a stage's block can deal with other stages, if not at its start.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Wait {
+pub(super) enum Point {
     /// Once the loads of its one tile are under way.
     AfterLoads,
-    /// Once its tallies are complete.
-    BeforeFlush,
+    /// Once it has been through its items, and before it flushes its tallies.
+    AfterSweeps,
 }
 
-impl Wait {
+impl Point {
     /// The last point before the stage does anything that another could affect, or be affected by.
-    fn latest(plan: &Plan, schedule: &Schedule, writers: &BTreeSet<(BufferId, usize)>) -> Option<Wait> {
+    fn latest(plan: &Plan, schedule: &Schedule, writers: &BTreeSet<(BufferId, usize)>) -> Option<Point> {
         let stage = &plan.stages[schedule.stage];
         let is_settled = |step: &Step| {
             let Action::Load(Access { buffer, .. }) = step.action else { return true };
@@ -61,12 +66,12 @@ impl Wait {
             _ => is_settled(step),
         };
         if tally::adds_only_on_flush(plan, schedule) && stage.steps.iter().all(is_private) {
-            return Some(Wait::BeforeFlush);
+            return Some(Point::AfterSweeps);
         }
         let mut loads =
             stage.steps.iter().filter(|step| step.per_item && is_preloaded(&step.action)).peekable();
         let one_tile = !schedule.loops() && schedule.turns == 1 && !schedule.has_tail;
-        (one_tile && loads.peek().is_some() && loads.all(is_settled)).then_some(Wait::AfterLoads)
+        (one_tile && loads.peek().is_some() && loads.all(is_settled)).then_some(Point::AfterLoads)
     }
 }
 
@@ -91,8 +96,7 @@ impl Starts {
 impl KernelWriter<'_> {
     /// The kernel's statements, and its number of blocks.
     pub(super) fn body(&mut self, schedules: &[Schedule]) -> (Text, usize) {
-        let (mut text, several) = (Text::default(), schedules.len() > 1);
-        let blocks = |schedules: &[Schedule]| schedules.iter().map(Schedule::blocks).sum::<usize>();
+        let mut text = Text::default();
         let grid = match self.order {
             Order::Spread(count) => {
                 let (spread, in_turn) = schedules.split_at(count);
@@ -104,16 +108,20 @@ impl KernelWriter<'_> {
                 if !spread.is_empty() {
                     text.line("const u32 work = blockIdx.x;");
                 }
-                self.pieces(&mut text, spread, &starts, several, false);
+                self.pieces(&mut text, schedules, 0..count, &starts, false);
                 let end = text.when(hands_over.then(|| "is_last".into()));
                 in_turn.iter().for_each(|schedule| self.in_turn(&mut text, schedule));
                 text.close(end);
                 blocks(spread).max(1)
             }
+            Order::Crew(first) => {
+                self.crew(&mut text, schedules, first);
+                blocks(&schedules[..first]).max(blocks(&schedules[first..]))
+            }
             Order::Tickets => {
                 let starts = self.starts(schedules);
                 self.take_ticket(&mut text, schedules, &starts);
-                self.pieces(&mut text, schedules, &starts, several, true);
+                self.pieces(&mut text, schedules, 0..schedules.len(), &starts, true);
                 blocks(schedules)
             }
             Order::Stream(grid) => {
@@ -148,17 +156,18 @@ impl KernelWriter<'_> {
         Starts(schedules.iter().map(start).collect())
     }
 
-    /// Runs the piece of `schedules` whose number is `work`.
+    /// Runs the piece whose number is `work`, if it belongs to one of the schedules at `positions`.
     fn pieces(
         &mut self,
         text: &mut Text,
         schedules: &[Schedule],
+        positions: Range<usize>,
         starts: &Starts,
-        several: bool,
         ordered: bool,
     ) {
-        for (position, schedule) in schedules.iter().enumerate() {
-            let end = if several && schedules.len() == 1 {
+        let several = schedules.len() > 1;
+        for (position, schedule) in positions.clone().zip(&schedules[positions]) {
+            let end = if several && starts.0.len() == 1 {
                 text.open("")
             } else {
                 text.when(starts.within(position))
@@ -198,8 +207,52 @@ impl KernelWriter<'_> {
         text.line("bool is_last = false;");
     }
 
+    /// Runs a piece of the stages before `first`, and then the block's share of the others.
+    fn crew(&mut self, text: &mut Text, schedules: &[Schedule], first: usize) {
+        [Header::Team, Header::Parts, Header::Crew].into_iter().for_each(|header| self.include(header));
+        let (tickets, size) = (self.mail("tickets".into(), 1), self.mail("crew_size".into(), 1));
+        let starts = self.starts(schedules);
+        let waits = self.set_gates(schedules, &starts);
+        let later = starts.0[first].as_ref().expect("some stage comes first");
+        let count = self.parameters.number("pieces".into(), "u32", blocks(schedules) as i64);
+        let check_out =
+            |schedule: &Schedule| ((schedule.stage, Point::AfterSweeps), vec!["crew.check_out();".into()]);
+        self.errands.extend(schedules[..first].iter().map(check_out));
+        text.line(format_args!("fuse::Crew crew({tickets}, {size});"));
+        text.line("u32 work = blockIdx.x;");
+        self.pieces(text, schedules, 0..first, &starts, false);
+        text.line(format_args!("if (work >= {later} && threadIdx.x == 0) crew.check_out();"));
+        text.line("#pragma unroll 1");
+        let end = text.open(format_args!(
+            "while ((work = {later} + fuse::broadcast(shared.ticket.number, crew.piece)) < {count})"
+        ));
+        let waiting = text.when((!waits.as_str().is_empty()).then(|| "threadIdx.x == 0".into()));
+        text.append(&waits);
+        text.close(waiting);
+        text.line("__syncthreads();");
+        self.pieces(text, schedules, first..schedules.len(), &starts, true);
+        text.line("if (threadIdx.x == 0) crew.next_piece();");
+        text.close(end);
+    }
+
     /// Names the block's `work`, once the stages that it needs have finished.
     fn take_ticket(&mut self, text: &mut Text, schedules: &[Schedule], starts: &Starts) {
+        let tickets = self.mail("tickets".into(), 1);
+        let waits = self.set_gates(schedules, starts);
+        text.line("fuse::Ticket ticket = {};");
+        let end = text.open("if (threadIdx.x == 0)");
+        text.line(format_args!("ticket = fuse::take_ticket({tickets}, gridDim.x);"));
+        if !waits.as_str().is_empty() {
+            text.line("const u32 work = ticket.number;");
+            text.append(&waits);
+        }
+        text.close(end);
+        text.line("ticket = fuse::broadcast(shared.ticket, ticket);");
+        text.line("const u32 work = ticket.number;");
+    }
+
+    /// Has each stage signal those that need it, and wait as late as it can. Gives the waits that must precede piece `work`.
+    fn set_gates(&mut self, schedules: &[Schedule], starts: &Starts) -> Text {
         let plan = self.plan;
         let needs = |schedule: &Schedule| {
             if schedules.len() > 1 { &plan.stages[schedule.stage].needs[..] } else { &[] }
@@ -208,7 +261,6 @@ impl KernelWriter<'_> {
         for schedule in schedules {
             needs(schedule).iter().for_each(|&need| *waiters.entry(need).or_default() += schedule.blocks());
         }
-        let tickets = self.mail("tickets".into(), 1);
         let mut waits = BTreeMap::new();
         for (number, (&need, &blocks)) in waiters.iter().enumerate() {
             // Each gate has a sector to itself.
@@ -220,27 +272,19 @@ impl KernelWriter<'_> {
             self.signals.insert(need, format!("fuse::signal({gate});"));
             waits.insert(need, format!("fuse::await({gate}, {signals}, {uses});"));
         }
-        let writers = writers(plan);
-        text.line("fuse::Ticket ticket = {};");
-        let end = text.open("if (threadIdx.x == 0)");
-        text.line(format_args!("ticket = fuse::take_ticket({tickets}, gridDim.x);"));
-        if !waits.is_empty() {
-            text.line("const u32 work = ticket.number;");
-        }
+        let (writers, mut text) = (writers(plan), Text::default());
         for (position, schedule) in
             schedules.iter().enumerate().filter(|(_, schedule)| !needs(schedule).is_empty())
         {
             let own = needs(schedule).iter().map(|need| waits[need].clone());
-            if let Some(point) = Wait::latest(plan, schedule, &writers) {
-                self.late_waits.insert((schedule.stage, point), own.collect());
+            if let Some(point) = Point::latest(plan, schedule, &writers) {
+                self.errands.insert((schedule.stage, point), own.collect());
                 continue;
             }
             let end = text.when(starts.within(position));
             own.for_each(|wait| text.line(wait));
             text.close(end);
         }
-        text.close(end);
-        text.line("ticket = fuse::broadcast(shared.ticket, ticket);");
-        text.line("const u32 work = ticket.number;");
+        text
     }
 }

@@ -24,7 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_fuse_core::plan::{Action, BufferId, Stage};
 use gpu_fuse_core::{Error, ErrorKind, Graph, Plan, Result};
-use handover::{Order, Wait};
+use handover::{Order, Point};
 pub(crate) use parameters::Memory;
 use parameters::{Parameters, claim};
 use text::Text;
@@ -44,6 +44,7 @@ enum Header {
     Team,
     Grid,
     Parts,
+    Crew,
     Cluster,
     Tally,
     Scatter,
@@ -60,6 +61,7 @@ impl Header {
             Header::Cluster => include_str!("../../cuda/cluster.cuh"),
             Header::Grid => include_str!("../../cuda/grid.cuh"),
             Header::Parts => include_str!("../../cuda/parts.cuh"),
+            Header::Crew => include_str!("../../cuda/crew.cuh"),
             Header::Tally => include_str!("../../cuda/tally.cuh"),
             Header::Scatter => include_str!("../../cuda/scatter.cuh"),
         }
@@ -78,8 +80,8 @@ struct KernelWriter<'a> {
     order: Order,
     /// For each stage that another waits for, the statement that ends it.
     signals: BTreeMap<usize, String>,
-    /// For each stage that has work to do before it must wait for others, the statements that wait.
-    late_waits: BTreeMap<(usize, Wait), Vec<String>>,
+    /// What one thread of a stage's block does for the sake of other stages, once its own work is under way.
+    errands: BTreeMap<(usize, Point), Vec<String>>,
     counter_bytes: usize,
     mail_bytes: usize,
 }
@@ -164,7 +166,7 @@ pub(crate) fn kernel(
         shared: Vec::new(),
         order: Order::of(plan, &schedules),
         signals: BTreeMap::new(),
-        late_waits: BTreeMap::new(),
+        errands: BTreeMap::new(),
         counter_bytes: 0,
         mail_bytes: 0,
     };

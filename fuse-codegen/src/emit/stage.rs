@@ -7,7 +7,7 @@ use gpu_fuse_core::plan::{Action, Stage, StepId};
 
 use super::address::Layout;
 use super::bundle::{self, Bundle, Kind};
-use super::handover::Wait;
+use super::handover::Point;
 use super::text::Text;
 use super::window::{Window, windows};
 use super::{Header, KernelWriter};
@@ -103,10 +103,10 @@ impl<'k> StageWriter<'k, '_> {
             self.find_rotated_tile(begin);
         }
         self.declare_states(false);
-        let waits_after_loads = self.kernel.late_waits.contains_key(&(schedule.stage, Wait::AfterLoads));
+        let waits_after_loads = self.kernel.errands.contains_key(&(schedule.stage, Point::AfterLoads));
         if waits_after_loads {
             self.load_tile();
-            self.wait(Wait::AfterLoads);
+            self.run_errands(Point::AfterLoads);
             self.text.line("__syncthreads();");
         }
         self.row_steps(|step, _| is_preloaded(step));
@@ -129,7 +129,7 @@ impl<'k> StageWriter<'k, '_> {
                 self.join_chains(false);
             }
             if sweep + 1 == stage.sweeps() && !in_turns {
-                self.flush_tallies();
+                self.end_sweeps();
             }
             self.finish_folds(sweep);
         }
@@ -139,7 +139,7 @@ impl<'k> StageWriter<'k, '_> {
         signal.iter().filter(|_| signals_once_a_row).for_each(|line| self.text.line(line));
         self.text.close(outermost);
         if in_turns {
-            self.flush_tallies();
+            self.end_sweeps();
             self.store_groups();
         }
         signal.iter().filter(|_| !signals_once_a_row).for_each(|line| self.text.line(line));
@@ -191,10 +191,14 @@ impl<'k> StageWriter<'k, '_> {
         self.schedule = own;
     }
 
-    /// Has one thread wait for the stages that this one needs, if this is the `point` for that.
-    pub fn wait(&mut self, point: Wait) {
-        for wait in self.kernel.late_waits.remove(&(self.schedule.stage, point)).into_iter().flatten() {
-            self.text.line(format_args!("if (threadIdx.x == 0) {wait}"));
+    fn end_sweeps(&mut self) {
+        self.run_errands(Point::AfterSweeps);
+        self.flush_tallies();
+    }
+
+    fn run_errands(&mut self, point: Point) {
+        for errand in self.kernel.errands.remove(&(self.schedule.stage, point)).into_iter().flatten() {
+            self.text.line(format_args!("if (threadIdx.x == 0) {errand}"));
         }
     }
 

@@ -5,7 +5,6 @@ use gpu_fuse_core::{Plan, Scalar};
 use indexmap::IndexMap;
 
 use super::Header;
-use super::handover::Wait;
 use super::stage::StageWriter;
 use super::text::counter;
 use crate::Schedule;
@@ -91,7 +90,6 @@ impl StageWriter<'_, '_> {
     }
 
     pub fn flush_tallies(&mut self) {
-        self.wait(Wait::BeforeFlush);
         for Tally { buffer, .. } in self.tallies() {
             let line = format!("{}.flush({});", self.tally(buffer), self.kernel.parameters.buffer(buffer));
             self.text.line(line);

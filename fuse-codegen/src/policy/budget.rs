@@ -71,15 +71,15 @@ pub fn free_vector(demand: &Demand<'_>) -> usize {
 /// How many neighbouring rows the streams that are dense across rows can move in one access.
 pub fn row_vector(demand: &Demand<'_>) -> usize {
     let dense: Vec<_> = demand.streams.iter().filter(|stream| stream.row_stride == 1).collect();
-    let Some((extent, slower)) = demand.stage.rows.split_last().filter(|_| !dense.is_empty()) else {
-        return 1;
-    };
+    // Rows that are gathered together share the work on their index.
+    let most = if dense.is_empty() { 1 + 3 * usize::from(demand.gathers_columns()) } else { 8 };
+    let Some((extent, slower)) = demand.stage.rows.split_last() else { return 1 };
     let whole = |stream: &Stream<'_>, rows: usize| {
         rows * stream.size <= ArraySpec::ALIGNMENT && demand.is_aligned(stream, slower.len(), rows)
     };
     [8, 4, 2]
         .into_iter()
-        .find(|&rows| extent % rows == 0 && dense.iter().all(|stream| whole(stream, rows)))
+        .find(|&rows| rows <= most && extent % rows == 0 && dense.iter().all(|stream| whole(stream, rows)))
         .unwrap_or(1)
 }
 

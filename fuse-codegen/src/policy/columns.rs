@@ -55,14 +55,15 @@ fn scanned_strips(demand: &Demand<'_>, context: Context, base: Schedule) -> Sche
 fn folded_strips(demand: &Demand<'_>, base: Schedule) -> Schedule {
     let spacing = (LINE_BYTES / demand.element_size()).min(32);
     let (lanes, vector) = (base.threads / spacing, affordable(demand, 1, STRIP_VECTOR));
-    let strips = demand.rows.div_ceil(spacing);
-    let usual = ((4 / demand.element_size()).max(1), COLUMN_BLOCKS[1]);
+    // A warp of narrow elements is less than a line wide.
+    let rows = within_work(demand, vector, if demand.element_size() < 4 { 2 } else { 1 }, 2);
+    let strips = demand.rows.div_ceil(spacing * rows);
     let few = FEW_STRIPS.into_iter().find(|&(most, _)| strips <= most);
-    let (wanted, blocks) = few.map_or(usual, |(_, unroll)| (unroll, 2 * ONE_WAVE));
-    let by_registers = TILE_REGISTERS / demand.load_registers(vector).max(1);
-    let unroll = within_work(demand, vector, wanted.min(by_registers), 2);
+    let (wanted, blocks) = few.map_or((1, FULL_GRID), |(_, unroll)| (unroll, 2 * ONE_WAVE));
+    let by_registers = TILE_REGISTERS / demand.load_registers(rows * vector).max(1);
+    let unroll = within_work(demand, rows * vector, if rows > 1 { 2 } else { wanted }.min(by_registers), 2);
     let span = span_for(demand.len, blocks / strips, lanes * vector * unroll);
-    Schedule { lanes, spacing, vector, unroll, span, fetches_lines: true, ..base }
+    Schedule { lanes, spacing, vector, unroll, rows, span, fetches_lines: true, ..base }
 }
 
 /// Gives the teams of `schedule` their vectors and parts.
@@ -111,7 +112,11 @@ fn teams(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
         COLUMN_SPACING
     };
     let spacing = demand.rows.div_ceil(rows).next_power_of_two().min(if plenty { 32 } else { widest });
-    let loads = if rows > 1 && !narrow_loads || small && !demand.scans { 4 } else { ITEMS_PER_THREAD };
+    let loads = match rows > 1 || small && !demand.scans {
+        _ if narrow_loads => 8,
+        true => 4,
+        false => ITEMS_PER_THREAD,
+    };
     let unroll = affordable(demand, rows, loads).min(demand.len.next_power_of_two());
     // With rows to spare, a thread needs no help with its own, unless that is long.
     let longest = if demand.scans { LONGEST_CHAIN } else { 4 * LONGEST_CHAIN };

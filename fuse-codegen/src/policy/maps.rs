@@ -24,9 +24,12 @@ pub fn flat(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
     let costly = !context.alone || demand.adds;
     let mut schedule = Schedule { threads, lanes: threads, ..base };
     if !small {
-        let bytes = MAP_BYTES[if context.alone && points < LARGE { 0 } else { 1 + usize::from(costly) }];
+        let mut bytes = MAP_BYTES[if context.alone && points < LARGE { 0 } else { 1 + usize::from(costly) }];
+        if !context.alone && !demand.adds && (CREW_MAP.0..LARGE).contains(&points) {
+            bytes = bytes.max(CREW_MAP.1 * demand.element_size().min(4));
+        }
         schedule.vector = free_vector(demand);
-        let wanted = (bytes / (schedule.vector * demand.element_size())).min(8);
+        let wanted = (bytes / (schedule.vector * demand.element_size())).min(8 << usize::from(costly));
         let main_loads = demand.main_streams().filter(|stream| !stream.stores).count();
         schedule.unroll = if costly && main_loads == 1 {
             // The other loads are small enough to hit the cache, so they need not be in flight together.
@@ -43,7 +46,8 @@ pub fn flat(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
         (schedule.rows, schedule.unroll) = (within_work(demand, schedule.vector, planes, 1), 1);
     }
     // A ticket is worth it for a full tile. Lesser ones share theirs, as do those that load a table again and again.
-    let full = schedule.unroll * schedule.vector * demand.element_size() >= MAP_BYTES[2]
+    let items = schedule.unroll * schedule.vector;
+    let full = (items >= ITEMS_PER_THREAD || items * demand.element_size() >= MAP_BYTES[2])
         && demand.streams.iter().all(|stream| stream.spans_stage || stream.item_stride == 0);
     let most_blocks = match (costly, full) {
         (false, _) => 1 << 30,
@@ -76,16 +80,19 @@ fn staged(demand: &Demand<'_>, context: Context, base: Schedule) -> Option<Sched
     let vector =
         if demand.len.is_multiple_of(widest) && moves_whole(demand, widest, stores) { widest } else { 1 };
     // Rows that start anywhere share sectors with other patches, so theirs are small and soon finished.
+    // Short ones are best taken whole.
+    let (bytes, size) = (across.iter().map(|stream| stream.size).sum::<usize>(), demand.element_size());
     let (threads, side, most_rows) = match vector {
         1 if demand.len > STAGED_SIDE => {
-            let side = (2 * LINE_BYTES / demand.element_size()).clamp(STAGED_SIDE, 2 * STAGED_SIDE);
+            let whole = bytes <= 4 && demand.len <= 32 * within_work(demand, 1, 8, 1);
+            let usual = (2 * LINE_BYTES / size).clamp(STAGED_SIDE, 2 * STAGED_SIDE);
+            let side = if whole { demand.len.next_power_of_two() } else { usual };
             let threads = context.threads.unwrap_or(WIDE_THREADS);
-            (threads, side, threads / 16)
+            (threads, side, threads / if side * size > 4 * LINE_BYTES { 32 } else { 16 })
         }
         _ => (base.threads, STAGED_SIDE, STAGED_SIDE),
     };
     let lanes = (side / vector).clamp(8, 32);
-    let bytes = across.iter().map(|stream| stream.size).sum::<usize>();
     let rows = floor_power(SHARED_BYTES / 2 / (bytes * side)).min(most_rows) * lanes / threads;
     let rows = rows.min(within_work(demand, side / lanes, rows, 2));
     let block_rows = rows * threads / lanes;

@@ -20,6 +20,7 @@ use table::*;
 pub(crate) use table::{MOST_EXCHANGE_BYTES, SECTOR_BYTES, SHARED_BYTES};
 
 use crate::demand::Demand;
+use crate::schedule::blocks;
 use crate::{Arch, Schedule, Scope};
 
 /// The lengths at which a schedule may change, for tests to try on either side.
@@ -151,7 +152,14 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
 
 /// Whether stages that wait for each other are so small that one block is quicker than tickets.
 pub(crate) fn fits_one_block(schedules: &[Schedule]) -> bool {
-    schedules.iter().map(Schedule::blocks).sum::<usize>() <= schedules.len() + 1
+    blocks(schedules) <= schedules.len() + 1
+}
+
+/// Whether the blocks of the `early` stages should go on to the `later` ones. That spares all a wait for their
+/// tickets, which would also deal the early pieces unevenly among multiprocessors.
+pub(crate) fn suits_crew(early: &[Schedule], later: &[Schedule]) -> bool {
+    let (early, later) = (blocks(early), blocks(later));
+    early + later > ONE_WAVE && early.max(later) <= MOST_CREW && later <= 2 * early
 }
 
 /// For a kernel that is one long scan, the few blocks that should take its tiles one after another.

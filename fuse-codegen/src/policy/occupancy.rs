@@ -9,7 +9,7 @@ use gpu_fuse_core::{Op, Plan};
 use super::table::*;
 use crate::demand::Demand;
 use crate::phases::Phases;
-use crate::{Schedule, Scope};
+use crate::{Schedule, Scope, schedule};
 
 pub(crate) fn resident_blocks(plan: &Plan, schedules: &[Schedule]) -> Option<usize> {
     let stages = || schedules.iter().map(|schedule| &plan.stages[schedule.stage]);
@@ -18,7 +18,7 @@ pub(crate) fn resident_blocks(plan: &Plan, schedules: &[Schedule]) -> Option<usi
         return None;
     }
     let only_reads = !any(|step| step.per_item && step.action.is_effect());
-    let (first, blocks) = (&schedules[0], schedules.iter().map(Schedule::blocks).sum::<usize>());
+    let (first, blocks) = (&schedules[0], schedule::blocks(schedules));
     let is_light_pairwise =
         |stage: &Stage| Demand::of(plan, stage).work <= LIGHT_WORK && stage.pairwise && stage.sweeps() == 1;
     if (2 * ONE_WAVE + 1..=FULL_GRID).contains(&blocks)
@@ -39,6 +39,15 @@ pub(crate) fn resident_blocks(plan: &Plan, schedules: &[Schedule]) -> Option<usi
     let scans_long_row = demand.scans && schedule.parts > 1 && schedule.spacing == 1;
     if scans_long_row && schedule.lanes < THREADS {
         return Some(WIDE_SCAN_BLOCKS);
+    }
+    let holds_singles = schedule.keeps_row && schedule.vector == 1 && schedule.unroll > ITEMS_PER_THREAD;
+    if holds_singles
+        && !demand.across
+        && schedule.parts == 1
+        && demand.state_bytes > 8
+        && demand.load_registers(2) == 1
+    {
+        return Some(REGISTERS / (schedule.threads * 2 * MOST_HELD_ITEMS));
     }
     let registers = registers(&demand, schedule).filter(|_| holds_long_row || scans_long_row)?;
     Some(REGISTERS / (schedule.threads * registers.next_multiple_of(8))).filter(|&blocks| blocks > 1)

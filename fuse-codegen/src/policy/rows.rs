@@ -55,6 +55,7 @@ fn teams(demand: &Demand<'_>, context: Context) -> (usize, usize, usize) {
     }
     let vector = vector(demand, context, held);
     let (lanes, span) = order(len, vector, held);
+    let lanes = if vector == 1 { lanes_for_singles(demand, context, held).unwrap_or(lanes) } else { lanes };
     let any_order = demand.exact || !demand.stage.fixed_order && !demand.scans;
     let streams = !is_held(demand) && !demand.across;
     let short_and_many = len <= SHORT_ROW && flat && points > SMALL && !demand.scans;
@@ -77,6 +78,18 @@ fn teams(demand: &Demand<'_>, context: Context) -> (usize, usize, usize) {
         (vector, lanes, span_for(len, parts.min(MOST_PARTS), SHORTEST_PART[1]).min(len))
     } else {
         (vector, lanes, span)
+    }
+}
+
+/// Where a row that goes an element a lane is better off with fewer lanes than [`order`] gives it.
+fn lanes_for_singles(demand: &Demand<'_>, context: Context, held: bool) -> Option<usize> {
+    if held {
+        // Narrow elements arrive too fast for a large team to fold them.
+        let gains = context.full_vector > 4 && !demand.scans && FULL_LANES_ROWS.contains(&demand.len);
+        gains.then(|| demand.len.div_ceil(MOST_HELD_ITEMS).next_power_of_two())
+    } else {
+        // They leave less of their last round empty.
+        (FEW_LANES_ROWS.contains(&demand.len) && !demand.stores_items()).then_some(FEWEST_LANES / 2)
     }
 }
 
@@ -133,7 +146,9 @@ pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedu
         let rows = if shares_loads {
             within_work(demand, items, 4, 2)
         } else {
-            affordable(demand, items, (ITEMS_PER_THREAD / items).min(8))
+            let few_lanes = vector == 1 && lanes < FEWEST_LANES && len > SHORT_ROW;
+            let wanted = ITEMS_PER_THREAD >> usize::from(few_lanes);
+            affordable(demand, items, (wanted / items).min(8))
         };
         schedule.rows = rows.min(floor_power(demand.rows));
     }

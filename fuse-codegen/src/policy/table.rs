@@ -1,5 +1,7 @@
 //! Every tuned figure. They were chosen by timing `benches/*.toml` on an H100.
 
+use std::ops::RangeInclusive;
+
 /// The threads of a block, unless a team needs more or the stage is small.
 pub const THREADS: usize = 256;
 /// Enough blocks to fill a large GPU about once.
@@ -23,6 +25,8 @@ pub const MOST_EXCHANGE_BYTES: usize = 22 << 10;
 /// The most blocks of a stage whose blocks each take a ticket, and of one whose blocks each flush a tally.
 pub const MOST_TICKETS: usize = 32 * FULL_GRID;
 pub const MOST_TALLIES: usize = 4 * FULL_GRID;
+/// The most blocks of a kernel with a crew. They should all run at once.
+pub const MOST_CREW: usize = 4 * ONE_WAVE;
 /// Items of up to this many bytes arrive faster than shared memory can count them, unless each lane has a copy of
 /// the counts in its own bank. A copy must get enough additions to pay for its flush.
 pub const NARROW_ITEM_BYTES: usize = 2;
@@ -41,6 +45,8 @@ pub const NEAR_STRIDE: i64 = 4;
 /// The bytes of its widest stream that a thread of a map loads at once: for a medium stage, a large
 /// one, and one whose blocks are costly.
 pub const MAP_BYTES: [usize; 3] = [16, 32, 64];
+/// From this many points, a medium map that follows another stage takes so many items a thread, to suit a crew.
+pub const CREW_MAP: (usize, usize) = (1 << 20, 32);
 /// The lanes of a transposing map that loads as things lie, and their spacing.
 pub const TRANSPOSE_LANES: usize = 16;
 pub const TRANSPOSE_SPACING: usize = 4;
@@ -62,6 +68,9 @@ pub const SHORT_ROW: usize = 16;
 /// A row gets a lane for about this many items, but no fewer lanes than fill some sectors at a time.
 pub const ITEMS_PER_LANE: usize = 24;
 pub const FEWEST_LANES: usize = 16;
+/// Rows of single elements: the lengths that get half those lanes if they are only read, and that fill each lane if held.
+pub const FEW_LANES_ROWS: RangeInclusive<usize> = SHORT_ROW + 1..=96;
+pub const FULL_LANES_ROWS: RangeInclusive<usize> = 1025..=LONGEST_BLOCK_ROW;
 /// A thread takes more short rows until it has this many items.
 pub const ITEMS_PER_THREAD: usize = 16;
 /// The largest team that holds a row in registers, and the items that each lane then holds.
@@ -70,7 +79,7 @@ pub const MOST_HELD_ITEMS: usize = 32;
 /// The longest row that a warp holds, that one block does, and that a cluster of 8 does.
 pub const LONGEST_WARP_ROW: usize = 512;
 pub const LONGEST_BLOCK_ROW: usize = MOST_LANES * MOST_HELD_ITEMS;
-pub const LONGEST_CLUSTER_ROW: usize = 8 * LONGEST_BLOCK_ROW;
+pub const LONGEST_CLUSTER_ROW: usize = gpu_fuse_core::plan::LONGEST_HELD_ROW;
 /// A cluster's blocks are small, so that a multiprocessor has several to turn to while one waits for its peers.
 pub const CLUSTER_LANES: usize = 128;
 pub const CLUSTER_ITEMS: usize = 64;

@@ -57,7 +57,10 @@ impl<'t> Folding<'t> {
     }
 
     pub fn fold(&self, combiner: &Combiner<'t>, parts: &[Expr<'t>]) -> Vec<Expr<'t>> {
-        let own = self.fold_own(combiner, parts);
+        self.join_shards(combiner, self.fold_own(combiner, parts))
+    }
+
+    fn join_shards(&self, combiner: &Combiner<'t>, own: Vec<Expr<'t>>) -> Vec<Expr<'t>> {
         let Some(exchange) = &self.exchange else { return own };
         combiner.fold(&own.iter().map(|&part| exchange.stack(part)).collect::<Vec<_>>(), &[0])
     }
@@ -80,8 +83,14 @@ impl<'t> Folding<'t> {
         running.iter().zip(&combiner.identity).map(total).collect()
     }
 
+    /// Each group's sum within this shard, which for floats may be -0.
+    fn own_sum(&self, x: Expr<'t>) -> Expr<'t> {
+        let terms = monoids::narrowed(x, self.len());
+        self.fold_own(&monoids::sum(terms), &[terms])[0].cast(x.dtype())
+    }
+
     pub fn sum(&self, x: Expr<'t>) -> Expr<'t> {
-        let total = self.fold(&monoids::sum(x), &[x])[0];
+        let total = self.join_shards(&monoids::sum(x), vec![self.own_sum(x)])[0];
         // An inner sum of squares is common, and cannot be -0.
         let squares = x.primitive() == Primitive::Map(Op::Mul) && x.operands()[0].id == x.operands()[1].id;
         if squares
@@ -116,10 +125,7 @@ impl<'t> Folding<'t> {
             (Some(segments), _) => {
                 (segments.ends - segments.starts).spread_along(self.axes[0], self.shape.len())
             }
-            (_, Some(mask)) if !self.axes.is_empty() => {
-                let ones = mask.cast(DType::I64);
-                self.fold_own(&monoids::sum(ones), &[ones])[0]
-            }
+            (_, Some(mask)) if !self.axes.is_empty() => self.own_sum(mask.cast(DType::I64)),
             _ => self.source.x.terms.number(self.len()),
         }
     }

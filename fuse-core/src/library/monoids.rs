@@ -2,7 +2,7 @@
 
 use crate::check::{Call, Tensor, common_dtype, common_shape};
 use crate::dtype::Kind;
-use crate::term::{Combiner, Expr, Order};
+use crate::term::{Combiner, Expr, Order, Primitive};
 use crate::{DType, Error, ErrorKind, Result};
 
 /// `x` in the type that its sums and products have.
@@ -12,6 +12,19 @@ pub(super) fn accumulated(x: Tensor<'_>) -> Tensor<'_> {
         Kind::Unsigned => x.cast(DType::U64),
         Kind::Signed | Kind::Bool => x.cast(DType::I64),
     }
+}
+
+/// `x` as `i32`, where it is a widened integer and no sum of `count` of them overflows that.
+pub(super) fn narrowed(x: Expr<'_>, count: usize) -> Expr<'_> {
+    let mut source = x;
+    while source.primitive() == Primitive::Cast
+        && source.dtype().promote(source.operands()[0].dtype()) == Some(source.dtype())
+        && source.dtype().is_integer()
+    {
+        source = source.operands()[0];
+    }
+    let fits = |(least, most): (i128, i128)| most.max(-least) * count.max(1) as i128 <= i32::MAX.into();
+    if source.dtype().integer_range().is_some_and(fits) { source.cast(DType::I32) } else { x }
 }
 
 fn arithmetic_order(x: Expr<'_>) -> Order {

@@ -4,10 +4,11 @@ use super::folding::Folding;
 use super::monoids::{self, End};
 use crate::Result;
 use crate::check::{Call, Tensor};
+use crate::plan::LONGEST_HELD_ROW;
 use crate::term::Expr;
 
-/// No device holds a longer row on chip, so each fold of it costs a pass over memory.
-const LONGEST_HELD_ROW: usize = 1 << 18;
+/// A longer row stays on a GPU only in a kernel that does nothing else, which one that goes on to a loss is not.
+const LONGEST_SURELY_HELD_ROW: usize = 1 << 14;
 
 fn row_function<'t>(
     call: &Call<'t>,
@@ -18,8 +19,9 @@ fn row_function<'t>(
 }
 
 /// `x` less its row's greatest value, and the row's sum of the exponentials of that.
-fn shifted<'t>(rows: &Folding<'t>, x: Expr<'t>) -> (Expr<'t>, Expr<'t>) {
-    if rows.len() > LONGEST_HELD_ROW {
+/// Past `longest_held`, each fold would be a pass over memory, so one costlier fold finds both.
+fn shifted<'t>(rows: &Folding<'t>, x: Expr<'t>, longest_held: usize) -> (Expr<'t>, Expr<'t>) {
+    if rows.len() > longest_held {
         let state = rows.fold(&monoids::scaled_exponentials(x), &[x, x.like(1)]);
         // As below, an infinite greatest value makes the whole row NaN.
         return (x - state[0], state[0].fma(x.like(0), state[1]));
@@ -30,14 +32,14 @@ fn shifted<'t>(rows: &Folding<'t>, x: Expr<'t>) -> (Expr<'t>, Expr<'t>) {
 
 pub(crate) fn softmax<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     row_function(call, |rows, x| {
-        let (shifted, total) = shifted(rows, x);
+        let (shifted, total) = shifted(rows, x, LONGEST_HELD_ROW);
         Ok(shifted.exp() * (x.like(1) / total))
     })
 }
 
 pub(crate) fn log_softmax<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     row_function(call, |rows, x| {
-        let (shifted, total) = shifted(rows, x);
+        let (shifted, total) = shifted(rows, x, LONGEST_SURELY_HELD_ROW);
         Ok(shifted - total.log())
     })
 }

@@ -26,7 +26,8 @@ fn running<'t>(call: &Call<'t>, combiner: &Combiner<'t>, parts: &[Tensor<'t>]) -
 
 pub(crate) fn cumsum<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     let x = monoids::accumulated(call.array("x")?);
-    let sums = running(call, &monoids::sum(x.x), &[x])?[0];
+    let terms = x.with(monoids::narrowed(x.x, x.x.len()));
+    let sums = x.with(running(call, &monoids::sum(terms.x), &[terms])?[0].x.cast(x.x.dtype()));
     Ok(if call.get("exclusive").flag()? { sums.with(sums.x + 0) } else { sums })
 }
 

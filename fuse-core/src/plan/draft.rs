@@ -75,21 +75,25 @@ impl<'t> Drafts<'t> {
         stage
     }
 
-    /// A stage in `space` that finishes before all of `readers`: an existing one if that makes no cycle.
-    pub fn join(&mut self, space: Space, owner: Option<NodeId>, readers: &BTreeSet<usize>) -> usize {
+    /// An existing stage in `space` that can finish before all of `readers`.
+    pub fn find(&self, space: &Space, owner: Option<NodeId>, readers: &BTreeSet<usize>) -> Option<usize> {
         let suits = |draft: &Draft| {
             let open = draft.space.along.is_none() && !space.reversed;
             !draft.closed
                 && draft.owner == owner
                 && (&draft.space.extents, draft.space.rank) == (&space.extents, space.rank)
-                && (open || space.along.is_none() || draft.space == space)
+                && (open || space.along.is_none() || draft.space == *space)
         };
         let recent = (0..self.stages.len())
             .rev()
             .take(STAGES_TRIED * STAGES_TRIED)
             .filter(|&stage| suits(&self.stages[stage]));
-        let found = recent.take(STAGES_TRIED).find(|&stage| !self.waits_for_any(stage, readers));
-        let stage = found.unwrap_or_else(|| self.open(space.clone(), owner));
+        recent.take(STAGES_TRIED).find(|&stage| !self.waits_for_any(stage, readers))
+    }
+
+    /// That stage or a new one, which `readers` now wait for.
+    pub fn join(&mut self, space: Space, owner: Option<NodeId>, readers: &BTreeSet<usize>) -> usize {
+        let stage = self.find(&space, owner, readers).unwrap_or_else(|| self.open(space.clone(), owner));
         if space.along.is_some() {
             self.stages[stage].space = space;
         }

@@ -15,7 +15,7 @@ use super::index::{Affine, Index, Variable};
 use super::space::{Level, Space};
 use super::{Access, Action, Buffer, BufferId, Monoid, PlanOptions, Role, StepId};
 use crate::term::{AxisMap, Facts, Primitive, Scatter, Term, TermId, element_count};
-use crate::{DType, Scalar};
+use crate::{DType, NodeId, Scalar};
 
 /// A term wanted at more indices, or by more stages, is stored, so that code grows linearly.
 const MOST_INDICES: usize = 256;
@@ -167,8 +167,12 @@ impl<'a> Lowering<'a> {
             .or_insert_with(|| self.drafts.reserve(term.dtype, self.typed.facts[id].origin))
     }
 
-    fn join(&mut self, space: Space, readers: &BTreeSet<usize>) -> usize {
-        self.drafts.join(space, (!self.options.fuse).then_some(self.drafts.origin), readers)
+    fn owner(&self) -> Option<NodeId> {
+        (!self.options.fuse).then_some(self.drafts.origin)
+    }
+
+    fn anchor(&self, id: TermId) -> Option<TermId> {
+        self.typed.hints[id].anchor.filter(|&anchor| !self.needs_no_stage(anchor))
     }
 
     /// A request for every element of `shape`, in a stage that suits `anchor` and precedes `readers`.
@@ -176,7 +180,7 @@ impl<'a> Lowering<'a> {
         let space =
             anchor.map_or_else(|| self.typed.open_space(shape), |anchor| self.typed.space(anchor).clone());
         let level = space.level_of(element_count(shape)).expect("an anchor's space fits its term");
-        let stage = self.join(space, readers);
+        let stage = self.drafts.join(space, self.owner(), readers);
         Request { stage, index: self.drafts.stages[stage].space.frame(level, shape), level }
     }
 
@@ -185,8 +189,7 @@ impl<'a> Lowering<'a> {
             return;
         }
         let shape = &self.typed.terms[id].shape;
-        let anchor = self.typed.hints[id].anchor.filter(|&anchor| !self.needs_no_stage(anchor));
-        let request = self.everywhere(shape, anchor, readers);
+        let request = self.everywhere(shape, self.anchor(id), readers);
         let value = self.request(id, request.clone());
         for sink in sinks {
             let mut store = |place| Action::Store {
@@ -230,8 +233,12 @@ impl<'a> Lowering<'a> {
         let everywhere = self.is_stored_for_all(id);
         if everywhere || self.requests[id].keys().any(|request| !self.can_compute(id, request)) {
             // A stage that sweeps the row anyway keeps its own copy, so that it need not wait.
+            // So does the one that will store it, which otherwise could not, and would cost a second pass.
+            let producer = self.producer(id);
             let stays = |request: &Request| {
-                !everywhere && request.level == Level::Item && self.can_compute(id, request)
+                (request.level == Level::Item || Some(request.stage) == producer)
+                    && !everywhere
+                    && self.can_compute(id, request)
             };
             let (own, loaded) = self.requests[id]
                 .iter()
@@ -247,6 +254,13 @@ impl<'a> Lowering<'a> {
         for (request, slot) in take(&mut self.requests[id]) {
             self.drafts.slots[slot].definition = Some(self.compute(id, &request));
         }
+    }
+
+    /// The existing stage that can store a function of a fold for those that cannot compute it.
+    fn producer(&self, id: TermId) -> Option<usize> {
+        let unable = self.requests[id].keys().filter(|request| !self.can_compute(id, request));
+        let readers = unable.map(|request| request.stage).chain(self.readers[id].iter().copied()).collect();
+        self.drafts.find(self.typed.space(self.anchor(id)?), self.owner(), &readers)
     }
 
     fn is_stored_for_all(&self, id: TermId) -> bool {

@@ -30,6 +30,9 @@ pub type MonoidId = usize;
 /// A position in [`Stage::steps`] or [`Monoid::steps`].
 pub type StepId = usize;
 
+/// No back end holds a longer row on chip.
+pub const LONGEST_HELD_ROW: usize = 1 << 17;
+
 /// How a back end wants its plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PlanOptions {

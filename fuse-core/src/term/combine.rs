@@ -23,7 +23,7 @@ const LONGEST_SHARED_ROW: usize = 8192;
 const SHARED_PASS_GROUPS: usize = 256;
 /// Rows shorter than this take fewer threads, so they make more groups, as long as those keep this many rows.
 const FULL_SHARED_ROW: usize = 4096;
-const SMALLEST_EXTRA_GROUP: usize = 16;
+const SMALLEST_EXTRA_GROUP: usize = 4;
 
 /// A monoid as terms over [`Primitive::State`].
 #[derive(Clone)]

@@ -118,7 +118,6 @@ fn ranking(monoid: &Monoid) -> Option<(Op, DType)> {
 
 #[cfg(test)]
 mod tests {
-    use gpu_fuse_core::plan::PlanOptions;
     use gpu_fuse_core::{ArraySpec, InputSpec, Plan, syntax};
 
     use super::*;
@@ -128,8 +127,7 @@ mod tests {
     fn the_librarys_choices_are_recognised() {
         let ranking = |program: &str, dtype| {
             let x = InputSpec::Array(ArraySpec::contiguous(dtype, &[1000]));
-            let options = PlanOptions { fuse: true, longest_row: crate::PLAN_LONGEST_ROW, loops: false };
-            Plan::new(&syntax::parse(program).unwrap(), &[x], options)
+            Plan::new(&syntax::parse(program).unwrap(), &[x], crate::PLAN_OPTIONS)
                 .unwrap()
                 .monoids
                 .iter()

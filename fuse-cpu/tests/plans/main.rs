@@ -7,9 +7,9 @@ mod scatters;
 mod views;
 
 use bytemuck::Pod;
-use gpu_fuse_core::plan::{PlanOptions, Role};
+use gpu_fuse_core::plan::Role;
 use gpu_fuse_core::{ArraySpec, DType, InputSpec, Plan, Result, syntax};
-use gpu_fuse_cpu::{Executable, PLAN_LONGEST_ROW};
+use gpu_fuse_cpu::{Executable, PLAN_OPTIONS};
 
 /// Rows and items that reach each kind of tile and task, whole and ragged.
 const SHAPES: &[[usize; 2]] = &[
@@ -70,8 +70,7 @@ fn try_run(program: &str, inputs: &mut [&mut View], threads: usize) -> Result<Ve
     let order: Vec<usize> =
         graph.inputs().iter().map(|name| usize::from(name.as_bytes()[0] - b'a')).collect();
     let specs: Vec<_> = order.iter().map(|&k| InputSpec::Array(inputs[k].spec.clone())).collect();
-    let plan =
-        Plan::new(&graph, &specs, PlanOptions { fuse: true, longest_row: PLAN_LONGEST_ROW, loops: false })?;
+    let plan = Plan::new(&graph, &specs, PLAN_OPTIONS)?;
     let mut uniforms = Vec::new();
     plan.host.evaluate(|_| unreachable!("all inputs are arrays"), &mut Vec::new(), &mut uniforms)?;
     // The pattern shows up any element that is not written.
