@@ -124,6 +124,13 @@ impl<'a> Demand<'a> {
         matches!(self.stage.axis[..], [.., runs, _] if runs >= 8) && self.streams.iter().any(transposed)
     }
 
+    /// Whether the axis has a few runs, each of which takes one field of the same records.
+    pub fn splits_records(&self) -> bool {
+        let [.., fields @ 2..8, _] = self.stage.axis[..] else { return false };
+        let splits = |stream: &Stream<'_>| matches!(stream.access.position.strides[..], [.., 1 | -1, last] if last.abs() >= fields as i64);
+        self.main_streams().any(splits)
+    }
+
     /// Whether some array is read both in one run of the axis and in the next.
     pub fn is_stencil(&self) -> bool {
         let dense = self.streams.iter().filter(|stream| stream.item_stride == 1);

@@ -15,7 +15,7 @@ pub use abi::{Arch, Argument, Compiled, Kernel, MAIL_RUNS};
 pub use emit::KERNEL_MARKER;
 use gpu_fuse_core::plan::{PlanOptions, Stage};
 use gpu_fuse_core::{Error, ErrorKind, Graph, InputSpec, Plan, Result};
-pub use schedule::{Schedule, Scope};
+pub use schedule::{Patch, Schedule, Scope};
 
 /// Plans, schedules and emits `graph` for `arch`: one kernel if `fuse`, otherwise one for each operation.
 pub fn generate(graph: &Graph, inputs: &[InputSpec], arch: Arch, fuse: bool) -> Result<Compiled> {

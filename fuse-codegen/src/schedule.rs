@@ -45,8 +45,8 @@ pub struct Schedule {
     pub padded_run: Option<usize>,
     /// How many neighbouring runs a padded tile covers. Above 1 it is a patch, within which a stencil finds its neighbours.
     pub tile_runs: usize,
-    /// Whether neighbouring lanes are on neighbouring runs of a patch, which suits an array and its transpose alike.
-    pub runs_alternate: bool,
+    /// How threads cover such a patch.
+    pub patch: Patch,
     /// How many chains a thread's vectors make, or the rows of its group.
     pub chains: usize,
     /// How many other tiles' totals each lane reads at a level of a look-back.
@@ -74,6 +74,17 @@ pub struct Schedule {
     pub fetches_lines: bool,
     /// Whether positions need 64 bits.
     pub wide_positions: bool,
+}
+
+/// How threads cover a tile that has several runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Patch {
+    /// Neighbouring lanes are on one run, and so are all of a thread's vectors.
+    Along,
+    /// Neighbouring lanes are on neighbouring runs, which suits an array and its transpose alike.
+    Alternating,
+    /// A thread's vectors are on neighbouring runs, so that a stencil loads what they share once.
+    Down,
 }
 
 /// The narrowest group of threads that holds a whole row.
@@ -140,13 +151,20 @@ impl Schedule {
     /// The length of a row with its padding.
     pub(crate) fn padded_len(&self, stage: &Stage) -> usize {
         self.padded_run.zip(stage.axis.last()).map_or(stage.row_len(), |(padded, run)| {
-            (stage.row_len() / run).next_multiple_of(self.tile_runs) * padded
+            let runs = self.patched_runs(stage);
+            stage.row_len() / (runs * run) * runs.next_multiple_of(self.tile_runs) * padded
         })
+    }
+
+    /// How many runs follow each other before patches start afresh. A thread that goes down stays in one plane.
+    pub(crate) fn patched_runs(&self, stage: &Stage) -> usize {
+        let runs = &stage.axis[..stage.axis.len() - 1];
+        if self.patch == Patch::Down { runs[runs.len() - 1] } else { runs.iter().product() }
     }
 
     /// The items from one of a lane's vectors to its next.
     pub(crate) fn round(&self) -> usize {
-        self.lanes / self.tile_runs * self.vector
+        if self.patch == Patch::Down { 0 } else { self.lanes / self.tile_runs * self.vector }
     }
 
     /// The schedule of what is left over after the whole tiles.

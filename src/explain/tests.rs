@@ -32,6 +32,7 @@ fn traffic_counts_what_memory_must_deliver() {
         ("softmax(reshape(x, [4, -1]))", 2.0, 1.0, 2),
         ("softmax(reshape(x, [64, -1]))", 2.0, 1.0, 2),
         ("mean(take(log_softmax(reshape(x, [512, -1])), i[..1, 0], axis = 1))", 1.0, 0.0, 1),
+        ("softmax(x, axis = 0)", 2.0, 1.0, 2),
         ("x + transpose(x)", 2.0, 1.0, 2),
         ("x[..-2, 1..-1] + x[2.., 1..-1] + x[1..-1, ..-2] + x[1..-1, 2..]", 1.0, 1.0, 1),
         ("x[.., ..2048] * x[.., 2048..]", 1.0, 0.5, 1),

@@ -34,6 +34,9 @@ const TEMPLATES: &[&str] = &[
     "(x[1.., ..] ^ x[..-1, ..])[.., 1..] @ x=i32[M,K]:wild",
     "x[1.., 1.., ..] ^ x[..-1, 1.., ..] ^ x[1.., ..-1, ..] @ x=i32[10,M,K]:wild",
     "x[1.., 1.., 1..] ^ x[..-1, 1.., 1..] ^ x[1.., ..-1, ..-1] @ x=i32[10,M,K]:wild",
+    "x[1.., 2..] - x[..-1, 2..] + (x[1.., 1..-1] ^ x[..-1, 1..-1]) * x[1.., ..-2] - x[..-1, ..-2] @ x=i32[M,K]:wild",
+    "let y = x[.., 1.., ..] ^ x[.., ..-1, ..] * 3; let z = y[.., 1.., 1..] - y[.., ..-1, ..-1] * y[.., 1.., ..-1]; (z, sum(z * arange(size(z, axis = 1))[.., None])) @ x=i16[3,M,K]:wild",
+    "sum(take(table, i, axis = 0), axis = 1) @ table=i32[9,K]:wild i=i32[M,5]:small",
     "max(x ^ transpose(y)) @ x=i32[M,K]:wild y=i32[K,M]:wild",
     "cumsum(x[.., 1..] - x[.., ..-1], axis = 1) @ x=i64[M,K]:wild",
     "x - min(x, axis = 0, keepdims = true) @ x=i32[M,K]:wild",
@@ -71,7 +74,7 @@ fn kind(compiled: &Compiled, schedule: &Schedule) -> u64 {
     let (_, own) = compiled.kernels[0].source.split_once(KERNEL_MARKER).unwrap();
     let helpers: BTreeSet<_> =
         own.split("fuse::").skip(1).map(|rest| rest.split(['(', '<', '{']).next()).collect();
-    hash((schedule.stage, schedule.scope() as u8, several, flags, helpers))
+    hash((schedule.stage, schedule.scope() as u8, schedule.patch, several, flags, helpers))
 }
 
 /// The name, dtype and shape of each input of `line`, and whether its fill is `wild`.

@@ -7,12 +7,15 @@ use indexmap::IndexSet;
 
 use super::stage::StageWriter;
 use super::text::{counter, product, subscript, sum};
+use crate::Patch;
 use crate::demand::access_width;
 
 /// Strides up to this size are written into the source, so that neighbouring accesses share their arithmetic.
 const TINY_STRIDE: i64 = 4;
 /// The same, for an offset from another access to the same buffer.
 const NEAR_OFFSET: i64 = 128;
+/// The same, in runs, where a thread goes down a patch.
+const NEAR_RUNS: f64 = 8.0;
 
 /// The numbers of a stage's layout that are parameters.
 #[derive(Default)]
@@ -54,6 +57,16 @@ impl StageWriter<'_, '_> {
         }
         let name = format!("stride{}{}", self.layout.strides.insert_full((dimension, stride)).0, self.suffix);
         self.kernel.parameters.number(name, self.position_type(), stride)
+    }
+
+    /// For a thread that goes down a patch: how many runs below a known one `position` lies, and the position without those.
+    fn runs_below(&self, buffer: Option<usize>, position: &Position) -> (i64, Position) {
+        let stride = position.strides[self.run_dimension()];
+        let like =
+            self.layout.offsets.iter().filter(|known| known.0 == buffer && known.1 == position.strides);
+        let mut gaps = like.map(|known| ((position.offset - known.2) as f64 / stride as f64).round());
+        let runs = gaps.find(|runs| runs.abs() <= NEAR_RUNS).unwrap_or(0.0) as i64;
+        (runs, Position { offset: position.offset - runs * stride, ..position.clone() })
     }
 
     fn offset(&mut self, buffer: Option<usize>, position: &Position) -> Option<String> {
@@ -133,12 +146,19 @@ impl StageWriter<'_, '_> {
         row: &str,
         element: &str,
     ) -> String {
+        let down = (self.schedule.patch == Patch::Down).then(|| self.runs_below(buffer, position));
         let mut terms = Vec::new();
         for dimension in 0..position.strides.len() {
-            let stride = self.stride(position, dimension);
-            terms.push(product(&self.coordinate(dimension, row), stride));
+            let coordinate = match down {
+                // In this form, the compiler sees which of the thread's loads are equal.
+                Some((runs, _)) if dimension == self.run_dimension() => {
+                    format!("(i{dimension} + (u + {runs}))")
+                }
+                _ => self.coordinate(dimension, row),
+            };
+            terms.push(product(&coordinate, self.stride(position, dimension)));
         }
-        terms.push(self.offset(buffer, position));
+        terms.push(self.offset(buffer, down.as_ref().map_or(position, |down| &down.1)));
         terms.push(product(element, self.item_stride(position)));
         terms.push(position.dynamic.map(|step| self.value(step)));
         sum(terms)

@@ -2,8 +2,8 @@
 
 use super::stage::StageWriter;
 use super::text::{bound, counter, product, subscript, sum};
-use crate::Scope;
 use crate::policy::SECTOR_BYTES;
+use crate::{Patch, Schedule, Scope};
 
 impl StageWriter<'_, '_> {
     /// Names the block's `row_block` and `part`, and the items from `begin` to `end` that the part has.
@@ -72,11 +72,14 @@ impl StageWriter<'_, '_> {
         };
         let (together, run_len) = (schedule.tile_runs, self.number("run_len", self.run_len()));
         let within = self.divide(start, ("padded_runs", padded * together), "run");
+        if schedule.patch == Patch::Down {
+            return self.find_strip(&within, &run_len);
+        }
         let (run, first) = if together == 1 {
             ("run", sum([Some(within), product(lane, schedule.vector)]))
         } else {
-            let runs = self.number("runs", stage.row_len() / self.run_len());
-            let (down, along) = if schedule.runs_alternate {
+            let runs = self.number("runs", schedule.patched_runs(stage));
+            let (down, along) = if schedule.patch == Patch::Alternating {
                 (format!("lane % {together}"), format!("lane / {together}"))
             } else {
                 (
@@ -93,7 +96,37 @@ impl StageWriter<'_, '_> {
         self.text.line(format_args!("const {kind} first = {first}, end = {run_len};"));
     }
 
-    /// The same, where a thread takes the items of the lane that puts its stores in step with the sectors of memory.
+    /// The rest of that, for a thread that goes down patch `run`. One that would pass the plane's last run starts
+    /// higher up instead, and skips the runs that are `taken`.
+    fn find_strip(&mut self, within: &str, run_len: &str) {
+        let (&Schedule { lanes, unroll, vector, tile_runs, .. }, kind) =
+            (self.schedule, self.position_type());
+        let (dimension, runs) = (self.run_dimension(), self.schedule.patched_runs(self.stage));
+        let mut patch = "run".to_string();
+        if dimension > self.stage.rows.len() {
+            patch = self.divide("run", ("patches", runs.div_ceil(tile_runs)), "plane");
+            self.declare_coordinates("plane", self.stage.rows.len()..dimension);
+        }
+        let (along, runs) = (lanes * unroll / tile_runs, self.number("runs", runs));
+        let first =
+            sum([Some(format!("({within}) / {tile_runs}")), product(&format!("lane % {along}"), vector)]);
+        for line in [
+            format!("wanted_run = ({patch}) * {tile_runs} + lane / {along} * {unroll}"),
+            format!(
+                "i{dimension} = fuse::lesser(wanted_run, {runs} - {unroll}), taken = wanted_run - i{dimension}"
+            ),
+            format!("first = {first}, end = {run_len}"),
+        ] {
+            self.text.line(format_args!("const {kind} {line};"));
+        }
+    }
+
+    /// The dimension that counts the runs of the axis.
+    pub fn run_dimension(&self) -> usize {
+        self.stage.rows.len() + self.stage.axis.len() - 2
+    }
+
+    /// As [`find_tile`](Self::find_tile), where a thread takes the items of the lane that puts its stores in step with the sectors of memory.
     pub fn find_rotated_tile(&mut self, start: &str) {
         let stores = self.stage.steps.iter().filter(|step| step.per_item && step.action.is_effect());
         let access =

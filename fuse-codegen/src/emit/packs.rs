@@ -5,6 +5,7 @@ use gpu_fuse_core::{ArraySpec, DType};
 
 use super::stage::StageWriter;
 use super::text::{bound, counter, product, subscript, sum};
+use crate::Patch;
 use crate::demand::{is_transposed, without_overlaps};
 use crate::phases::is_preloaded;
 
@@ -68,8 +69,9 @@ impl StageWriter<'_, '_> {
         }
         if !loads.is_empty() {
             let tested = schedule.rows * (schedule.unroll - schedule.sure_vectors);
-            let end = self
-                .open_vectors_clamped(tested > MOST_TESTED_LOADS && schedule.unroll > 1 && !self.is_ragged());
+            // The compiler merges equal loads only if none is tested.
+            let clamped = tested > MOST_TESTED_LOADS || schedule.patch == Patch::Down;
+            let end = self.open_vectors_clamped(clamped && schedule.unroll > 1 && !self.is_ragged());
             loads.iter().for_each(|(id, access)| {
                 self.move_packs(*id, access, &subscript("u", schedule.unroll), false)
             });

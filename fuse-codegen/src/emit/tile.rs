@@ -7,8 +7,8 @@ use super::bundle::{Bundle, Kind, field};
 use super::expression;
 use super::stage::StageWriter;
 use super::text::{bound, counter, product, subscript, sum};
-use crate::Schedule;
 use crate::phases::is_preloaded;
+use crate::{Patch, Schedule};
 
 impl StageWriter<'_, '_> {
     /// Whether a row can end inside a vector.
@@ -56,9 +56,9 @@ impl StageWriter<'_, '_> {
             sure => format!("u < {sure} ? {item} : {last}"),
         };
         self.text.line(format_args!("const {} item = {item};", self.position_type()));
-        self.text.when(
-            (!clamped && schedule.sure_vectors < schedule.unroll).then(|| self.unless_sure("item < end")),
-        );
+        let exists = if schedule.patch == Patch::Down { "item < end && u >= taken" } else { "item < end" };
+        self.text
+            .when((!clamped && schedule.sure_vectors < schedule.unroll).then(|| self.unless_sure(exists)));
         if self.divides_items() {
             self.declare_coordinates("item", stage.rows.len()..stage.rows.len() + stage.axis.len());
         }

@@ -22,12 +22,17 @@ pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedu
 }
 
 /// Columns that stay in registers. Where they start anywhere, wide blocks leave fewer sectors for others to finish.
+/// Where a block would be under two sectors wide, a thread takes two columns.
 fn held(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
     let lanes = demand.len.div_ceil(MOST_HELD_ITEMS).next_power_of_two();
     let wanted = if base.fetches_lines && context.alone { WIDE_THREADS } else { base.threads };
     let threads = wanted.max(COLUMN_SPACING * lanes);
     let unroll = held_vectors(demand.len.div_ceil(lanes));
-    Schedule { threads, lanes, spacing: (threads / lanes).min(32), unroll, ..base }
+    let spacing = (threads / lanes).min(32);
+    let thin = spacing * demand.element_size() < 2 * SECTOR_BYTES && demand.points() >= LARGE;
+    let has_room = demand.load_registers(1) == 1 && !demand.scans && threads == THREADS;
+    let rows = if thin && has_room { within_work(demand, unroll, row_vector(demand).min(2), 4) } else { 1 };
+    Schedule { threads, lanes, spacing, unroll, rows, adjacent_rows: rows > 1, ..base }
 }
 
 /// A large scan. With columns to spare, a block takes a strip from top to bottom, and looks back at nothing.
@@ -35,17 +40,11 @@ fn scanned_strips(demand: &Demand<'_>, context: Context, base: Schedule) -> Sche
     let threads = context.threads.unwrap_or(WIDE_THREADS);
     let spacing = if demand.rows < THREADS { 16 } else { 32 };
     let vector = affordable(demand, 1, STRIP_VECTOR);
-    let longest = |lanes: usize, unroll: usize| lanes * unroll * vector * LONGEST_CHAIN;
-    let for_accuracy = if demand.exact { 1 } else { demand.len.div_ceil(longest(1, 2)) };
+    let for_accuracy = if demand.exact { 1 } else { demand.len.div_ceil(2 * vector * LONGEST_CHAIN) };
     let wanted = (ONE_WAVE * threads).div_ceil(demand.rows).max(for_accuracy).next_power_of_two().max(2);
     let looks_back = wanted > MOST_STRIP_LANES;
     let lanes = if looks_back { threads / spacing } else { wanted };
-    let wanted_unroll = match lanes {
-        _ if looks_back => (32 / lanes).max(2),
-        2 if demand.len <= longest(2, 1) => 1,
-        _ => 2,
-    };
-    let unroll = affordable(demand, vector, wanted_unroll);
+    let unroll = affordable(demand, vector, if looks_back { (32 / lanes).max(2) } else { 2 });
     let span = if looks_back { lanes * vector * unroll } else { demand.len };
     Schedule { threads, lanes, spacing, vector, unroll, span, ..base }
 }
@@ -82,7 +81,10 @@ fn streamed(demand: &Demand<'_>, mut schedule: Schedule) -> Schedule {
     } else if !demand.scans && points > SMALL {
         let near = demand.main_streams().all(|stream| stream.item_stride.abs() <= NEAR_STRIDE);
         if (near || points >= LARGE) && schedule.unroll >= 4 && demand.is_flat() {
-            (schedule.vector, schedule.unroll) = (4, schedule.unroll / 4);
+            // A large state combines more cheaply within a vector, where much of it is constant.
+            let vector =
+                if demand.state_bytes > 8 && demand.element_size() <= 2 && points >= LARGE { 8 } else { 4 };
+            (schedule.vector, schedule.unroll) = (vector, schedule.unroll.div_ceil(vector));
         }
         // Twice the parts are quicker than two chains, but each lane of their finisher makes a chain of them.
         let unchained = demand.len.div_ceil(schedule.lanes * schedule.vector * LONGEST_CHAIN);

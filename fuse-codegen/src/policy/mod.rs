@@ -21,7 +21,7 @@ pub(crate) use table::{MOST_EXCHANGE_BYTES, SECTOR_BYTES, SHARED_BYTES};
 
 use crate::demand::Demand;
 use crate::schedule::blocks;
-use crate::{Arch, Schedule, Scope};
+use crate::{Arch, Patch, Schedule, Scope};
 
 /// The lengths at which a schedule may change, for tests to try on either side.
 pub fn thresholds() -> Vec<usize> {
@@ -113,7 +113,7 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
         row_blocks: 1,
         padded_run: None,
         tile_runs: 1,
-        runs_alternate: false,
+        patch: Patch::Along,
         chains: 1,
         siblings: 1,
         sure_vectors: 0,

@@ -62,7 +62,8 @@ fn registers(demand: &Demand<'_>, schedule: &Schedule) -> Option<usize> {
     let calls = items().any(|step| matches!(step.action, Action::Map(Op::Div | Op::Sqrt, _)));
     let bits = Phases::of(demand.stage, schedule.parks).held_bits * schedule.vector * schedule.unroll;
     let rounds = if demand.scans { schedule.unroll * demand.state_bytes / 4 } else { 0 };
-    let waiting = bits.div_ceil(32) + rounds + SPARE_REGISTERS[usize::from(demand.scans || calls)];
+    let plain = !demand.scans && !calls && demand.is_flat() && demand.state_bytes <= 8;
+    let waiting = bits.div_ceil(32) + rounds + SPARE_REGISTERS[usize::from(!plain)];
     let ragged = usize::from(!demand.len.is_multiple_of(schedule.vector));
     let loading = demand.load_registers(schedule.vector) * (schedule.unroll + ragged) + SPARE_REGISTERS[0];
     (demand.work <= LIGHT_WORK && !items().any(is_wide)).then_some(waiting.max(loading))

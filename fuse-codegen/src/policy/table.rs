@@ -36,7 +36,7 @@ pub const ADDITIONS_PER_COPY: usize = 4;
 pub const WIDE_THREADS: usize = 512;
 /// About a block for each multiprocessor. Blocks that send mail should be no more, until they have much to do.
 pub const ONE_WAVE: usize = FULL_GRID / 8;
-/// The registers of a multiprocessor, and those that a thread needs beside its items: for plain work, and to scan or divide.
+/// The registers of a multiprocessor, and those that a thread needs beside its items: for plain work, and for any other.
 pub const REGISTERS: usize = 1 << 16;
 pub const SPARE_REGISTERS: [usize; 2] = [16, 38];
 /// Up to this stride, the first-level cache makes a vector gathered piecemeal as quick as a whole one.
@@ -60,6 +60,11 @@ pub const STENCIL_VECTOR_BYTES: usize = 8;
 pub const STENCIL_BYTES: [usize; 2] = [16, 64];
 /// The most accesses that such a thread makes.
 pub const STENCIL_LOADS: usize = 48;
+/// From this many accesses an item, it goes down the runs instead. Above so many points, it then takes so many items.
+pub const FEWEST_DOWN_STREAMS: usize = 6;
+pub const DOWN_ITEMS: [(usize, usize); 3] = [(SMALL, 4), (LARGE / 8, 8), (LARGE, 16)];
+/// The lanes side by side of such a patch, to be tried in turn.
+pub const DOWN_LANES: [usize; 3] = [128, 64, 32];
 /// Where a stencil reaches across planes, a thread instead takes one vector of this many.
 pub const STENCIL_PLANES: [usize; 2] = [2, 4];
 

@@ -56,6 +56,11 @@ impl<'t> Folding<'t> {
         self.axes.iter().map(|&axis| self.shape[axis]).product()
     }
 
+    /// Whether neighbours along the last axis are in different groups.
+    pub fn are_columns(&self) -> bool {
+        self.shape.iter().rposition(|&extent| extent != 1).is_some_and(|last| !self.axes.contains(&last))
+    }
+
     pub fn fold(&self, combiner: &Combiner<'t>, parts: &[Expr<'t>]) -> Vec<Expr<'t>> {
         self.join_shards(combiner, self.fold_own(combiner, parts))
     }

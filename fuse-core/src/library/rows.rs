@@ -4,7 +4,7 @@ use super::folding::Folding;
 use super::monoids::{self, End};
 use crate::Result;
 use crate::check::{Call, Tensor};
-use crate::plan::LONGEST_HELD_ROW;
+use crate::plan::{LONGEST_HELD_COLUMN, LONGEST_HELD_ROW};
 use crate::term::Expr;
 
 /// A longer row stays on a GPU only in a kernel that does nothing else, which one that goes on to a loss is not.
@@ -21,7 +21,7 @@ fn row_function<'t>(
 /// `x` less its row's greatest value, and the row's sum of the exponentials of that.
 /// Past `longest_held`, each fold would be a pass over memory, so one costlier fold finds both.
 fn shifted<'t>(rows: &Folding<'t>, x: Expr<'t>, longest_held: usize) -> (Expr<'t>, Expr<'t>) {
-    if rows.len() > longest_held {
+    if rows.len() > if rows.are_columns() { LONGEST_HELD_COLUMN } else { longest_held } {
         let state = rows.fold(&monoids::scaled_exponentials(x), &[x, x.like(1)]);
         // As below, an infinite greatest value makes the whole row NaN.
         return (x - state[0], state[0].fma(x.like(0), state[1]));

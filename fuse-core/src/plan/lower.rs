@@ -13,7 +13,7 @@ use super::draft::{Definition, Drafts, Place};
 use super::hints::{Hint, hints};
 use super::index::{Affine, Index, Variable};
 use super::space::{Level, Space};
-use super::{Access, Action, Buffer, BufferId, Monoid, PlanOptions, Role, StepId};
+use super::{Access, Action, Buffer, BufferId, LONGEST_HELD_COLUMN, Monoid, PlanOptions, Role, StepId};
 use crate::term::{AxisMap, Facts, Primitive, Scatter, Term, TermId, element_count};
 use crate::{DType, NodeId, Scalar};
 
@@ -22,8 +22,6 @@ const MOST_INDICES: usize = 256;
 const MOST_STAGES: usize = 6;
 /// So is one whose elements would each be computed more often than this, as in a chain of stencils.
 const MOST_REPEATS: usize = 16;
-/// Neighbouring columns must be held together, so only short ones stay on chip.
-const LONGEST_COLUMN: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Request {
@@ -312,7 +310,7 @@ impl<'a> Lowering<'a> {
         let longest = if space.runs_along_last_axis() {
             self.options.longest_row
         } else {
-            self.options.longest_row.min(LONGEST_COLUMN)
+            self.options.longest_row.min(LONGEST_HELD_COLUMN)
         };
         let sweeps_again = request.level == Level::Item
             && matches!(self.typed.terms[anchor].primitive, Primitive::Fold { .. });

@@ -32,6 +32,8 @@ pub type StepId = usize;
 
 /// No back end holds a longer row on chip.
 pub const LONGEST_HELD_ROW: usize = 1 << 17;
+/// Neighbouring columns must be held together, so only short ones stay on chip.
+pub(crate) const LONGEST_HELD_COLUMN: usize = 1024;
 
 /// How a back end wants its plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
