@@ -21,7 +21,8 @@ pub use schedule::{Patch, Schedule, Scope};
 pub fn generate(graph: &Graph, inputs: &[InputSpec], arch: Arch, fuse: bool) -> Result<Compiled> {
     let mut held_lengths = Vec::new();
     for longest_row in policy::longest_rows(arch) {
-        let plan = Plan::new(graph, inputs, PlanOptions { fuse, longest_row, loops: true })?;
+        let plan =
+            Plan::new(graph, inputs, PlanOptions { fuse, longest_row, loops: true, many_threads: true })?;
         let stages: Vec<usize> = (0..plan.stages.len()).collect();
         let kernels: Vec<_> = stages
             .chunks(if fuse { usize::MAX } else { 1 })

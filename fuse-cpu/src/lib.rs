@@ -29,7 +29,8 @@ use crate::routine::Routine;
 use crate::temporary::Temporary;
 
 /// How this back end wants a fused plan.
-pub const PLAN_OPTIONS: PlanOptions = PlanOptions { fuse: true, longest_row: LONGEST_HELD_ROW, loops: false };
+pub const PLAN_OPTIONS: PlanOptions =
+    PlanOptions { fuse: true, longest_row: LONGEST_HELD_ROW, loops: false, many_threads: false };
 
 /// A plan, prepared to run many times and from many threads.
 #[derive(Debug)]

@@ -12,6 +12,7 @@ use crate::error::counted;
 use crate::graph::Node;
 use crate::library::{elementwise, selection, views};
 use crate::limits::{MAX_ARRAYS, MAX_ELEMENTS, MAX_RANK};
+use crate::plan::PlanOptions;
 use crate::shards::{self, Exchange, Spread, Step};
 use crate::term::{Expr, Primitive, TermId, Terms, broadcast_shapes};
 use crate::{DType, Error, ErrorKind, Function, Graph, InputSpec, NodeId, Result};
@@ -47,7 +48,7 @@ impl Returned {
     }
 }
 
-pub(crate) fn check(graph: &Graph, inputs: &[InputSpec], fuse: bool) -> Result<(Terms, Results)> {
+pub(crate) fn check(graph: &Graph, inputs: &[InputSpec], options: PlanOptions) -> Result<(Terms, Results)> {
     if inputs.len() != graph.inputs().len() {
         let message =
             format!("the program takes {}, not {}", counted(graph.inputs().len(), "argument"), inputs.len());
@@ -62,7 +63,7 @@ pub(crate) fn check(graph: &Graph, inputs: &[InputSpec], fuse: bool) -> Result<(
     }
     let first = graph.ids().next().ok_or_else(|| Error::new(ErrorKind::Syntax, "the program is empty"))?;
     let attempt = |shared_passes| {
-        let terms = Terms::new(first, shared_passes);
+        let terms = Terms::new(first, options.many_threads, shared_passes);
         let results =
             Checker { graph, inputs, terms: &terms, values: Vec::new(), spreads: Vec::new() }.run()?;
         Ok((terms, results))
@@ -70,7 +71,7 @@ pub(crate) fn check(graph: &Graph, inputs: &[InputSpec], fuse: bool) -> Result<(
     let checked = attempt(Vec::new())?;
     // Whether a column fold has a row fold to share a pass with is known only once all are seen.
     let shared_passes = checked.0.passes_to_share();
-    if fuse && !shared_passes.is_empty() { attempt(shared_passes) } else { Ok(checked) }
+    if options.fuse && !shared_passes.is_empty() { attempt(shared_passes) } else { Ok(checked) }
 }
 
 /// Refuses a shape that is past the limits.

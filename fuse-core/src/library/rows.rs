@@ -19,9 +19,10 @@ fn row_function<'t>(
 }
 
 /// `x` less its row's greatest value, and the row's sum of the exponentials of that.
-/// Past `longest_held`, each fold would be a pass over memory, so one costlier fold finds both.
+/// Past `longest_held`, each fold would be a pass over memory, so a GPU finds both with one costlier fold.
 fn shifted<'t>(rows: &Folding<'t>, x: Expr<'t>, longest_held: usize) -> (Expr<'t>, Expr<'t>) {
-    if rows.len() > if rows.are_columns() { LONGEST_HELD_COLUMN } else { longest_held } {
+    let longest_held = if rows.are_columns() { LONGEST_HELD_COLUMN } else { longest_held };
+    if x.terms.many_threads && rows.len() > longest_held {
         let state = rows.fold(&monoids::scaled_exponentials(x), &[x, x.like(1)]);
         // As below, an infinite greatest value makes the whole row NaN.
         return (x - state[0], state[0].fma(x.like(0), state[1]));

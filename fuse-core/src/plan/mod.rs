@@ -46,6 +46,9 @@ pub struct PlanOptions {
     pub longest_row: usize,
     /// Whether it runs [`Action::Loop`]. If not, such folds are unrolled.
     pub loops: bool,
+    /// Whether it has threads and arithmetic to spare, as a GPU has. It then gets smaller groups of
+    /// rows, and a costlier fold where that saves a pass over memory.
+    pub many_threads: bool,
 }
 
 /// A program, planned for inputs of given types and layouts.

@@ -17,7 +17,7 @@ use crate::{Graph, InputSpec, Result};
 impl Plan {
     /// Checks `graph` against its inputs, given in the order of [`Graph::inputs`], and plans it.
     pub fn new(graph: &Graph, inputs: &[InputSpec], options: PlanOptions) -> Result<Plan> {
-        let (terms, results) = check(graph, inputs, options.fuse).map_err(|error| graph.locate(error))?;
+        let (terms, results) = check(graph, inputs, options).map_err(|error| graph.locate(error))?;
         let (list, facts) = terms.terms.take().into_iter().unzip();
         let typed = Typed::new(list, facts, terms.monoids.take().into_iter().collect());
         let (mut buffers, places) = input_buffers(inputs);

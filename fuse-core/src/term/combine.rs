@@ -21,9 +21,10 @@ pub(crate) enum Order {
 const LONGEST_SHARED_ROW: usize = 8192;
 /// How many groups of rows such a pass makes: enough to fill a GPU, and few to combine afterwards.
 const SHARED_PASS_GROUPS: usize = 256;
-/// Rows shorter than this take fewer threads, so they make more groups, as long as those keep this many rows.
+/// Rows shorter than this take fewer threads, so they make more groups, as long as those keep
+/// this many rows: where threads are few, and where they are many.
 const FULL_SHARED_ROW: usize = 4096;
-const SMALLEST_EXTRA_GROUP: usize = 4;
+const SMALLEST_EXTRA_GROUP: [usize; 2] = [16, 4];
 
 /// A monoid as terms over [`Primitive::State`].
 #[derive(Clone)]
@@ -135,7 +136,11 @@ impl<'t> Combiner<'t> {
                         &shape,
                     );
                 }
-                let groups = combiner.across(parts, axes.len(), group_size(len, element_count(&shape)));
+                let groups = combiner.across(
+                    parts,
+                    axes.len(),
+                    group_size(len, element_count(&shape), terms.many_threads),
+                );
                 let row = [1, groups[0].shape()[1]];
                 let columns =
                     combiner.parts(|monoid| Primitive::Fold { monoid, axes: vec![0] }, &groups, &row);
@@ -266,10 +271,10 @@ impl<'t> Combiner<'t> {
 }
 
 /// How many of `rows` rows of `len` items a shared pass folds together.
-fn group_size(rows: usize, len: usize) -> usize {
+fn group_size(rows: usize, len: usize, many_threads: bool) -> usize {
     let usual = rows.div_ceil(SHARED_PASS_GROUPS).max(2);
     let shorter = (FULL_SHARED_ROW / len.next_power_of_two()).max(1);
-    usual.div_ceil(shorter).max(usual.min(SMALLEST_EXTRA_GROUP))
+    usual.div_ceil(shorter).max(usual.min(SMALLEST_EXTRA_GROUP[usize::from(many_threads)]))
 }
 
 /// `values` and all that they are computed from, operands first.

@@ -141,13 +141,15 @@ pub(crate) struct Terms {
     pub joins: RefCell<IndexMap<TermId, (usize, Vec<TermId>)>>,
     /// The node being checked.
     pub origin: Cell<NodeId>,
+    /// The back end's [`many_threads`](crate::plan::PlanOptions::many_threads).
+    pub many_threads: bool,
     /// Shapes, with their number of row axes, whose column folds share a pass with a row fold.
     shared_passes: Vec<(Vec<usize>, usize)>,
     shadowing: Cell<bool>,
 }
 
 impl Terms {
-    pub fn new(origin: NodeId, shared_passes: Vec<(Vec<usize>, usize)>) -> Terms {
+    pub fn new(origin: NodeId, many_threads: bool, shared_passes: Vec<(Vec<usize>, usize)>) -> Terms {
         Terms {
             terms: RefCell::default(),
             monoids: RefCell::default(),
@@ -155,6 +157,7 @@ impl Terms {
             scalars: RefCell::default(),
             joins: RefCell::default(),
             origin: Cell::new(origin),
+            many_threads,
             shared_passes,
             shadowing: Cell::new(false),
         }
