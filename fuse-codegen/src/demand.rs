@@ -20,6 +20,8 @@ pub(crate) struct Demand<'a> {
     pub exact: bool,
     /// Whether every fold may combine its items out of order.
     pub commutes: bool,
+    /// Whether a thread must still take its own items in order, for the sake of a cheaper way to combine them.
+    pub appends: bool,
     /// The bytes of the largest state.
     pub state_bytes: usize,
     /// Roughly, the instructions for one item.
@@ -38,6 +40,13 @@ pub(crate) struct Stream<'a> {
     pub item_stride: i64,
     /// Whether it touches a different element at every point.
     pub spans_stage: bool,
+}
+
+impl Stream<'_> {
+    /// Whether it is dense from one run of the axis to the next, and steps at least `gap` within a run.
+    fn crosses_runs(&self, gap: i64) -> bool {
+        matches!(self.access.position.strides[..], [.., 1 | -1, last] if last.abs() >= gap)
+    }
 }
 
 impl<'a> Demand<'a> {
@@ -69,6 +78,7 @@ impl<'a> Demand<'a> {
             across: actions().any(|action| matches!(action, Action::Across { .. })),
             exact: monoids().all(|monoid| monoid.exact),
             commutes: monoids().all(|monoid| monoid.commutes),
+            appends: monoids().any(|monoid| monoid.in_order != monoid.combined),
             loop_bytes: Loop::all(stage).values().map(|own| state_bytes(&plan.monoids[own.monoid])).sum(),
             state_bytes: monoids().map(state_bytes).max().unwrap_or(0),
             work: items()
@@ -120,15 +130,14 @@ impl<'a> Demand<'a> {
 
     /// Whether some stream is dense from one run of the axis to the next, but not within a run.
     pub fn is_transposed_along_axis(&self) -> bool {
-        let transposed = |stream: &Stream<'_>| matches!(stream.access.position.strides[..], [.., 1 | -1, last] if last.abs() >= 8);
-        matches!(self.stage.axis[..], [.., runs, _] if runs >= 8) && self.streams.iter().any(transposed)
+        matches!(self.stage.axis[..], [.., runs, _] if runs >= 8)
+            && self.streams.iter().any(|stream| stream.crosses_runs(8))
     }
 
     /// Whether the axis has a few runs, each of which takes one field of the same records.
     pub fn splits_records(&self) -> bool {
         let [.., fields @ 2..8, _] = self.stage.axis[..] else { return false };
-        let splits = |stream: &Stream<'_>| matches!(stream.access.position.strides[..], [.., 1 | -1, last] if last.abs() >= fields as i64);
-        self.main_streams().any(splits)
+        self.main_streams().any(|stream| stream.crosses_runs(fields as i64))
     }
 
     /// Whether some array is read both in one run of the axis and in the next.

@@ -69,6 +69,18 @@ fn positions_pass_two_to_the_thirty_two() {
     );
 }
 
+/// Only lines this long bring a thread back to lines that it has been down already.
+#[test]
+fn the_first_of_equal_peaks_is_found_in_a_wide_stencil() {
+    if !on_gpu() {
+        return skipped("a stencil of 68 million points, which needs a GPU");
+    }
+    let zeros = Program::parse("full([34, 2000002], 0) as i32").unwrap();
+    let program = "let s = x[.., ..-2] + x[.., 1..-1] + x[.., 2..];
+        argmax(s[..-2] + s[1..-1] + s[2..] > 0 || arange(32)[.., None] > 0 || arange(2000000) >= 1999000)";
+    assert_eq!(integers(program, &zeros.call_on(device(), &[]).unwrap()[0]), [[1_999_000]]);
+}
+
 /// A view takes a few elements of a source that needs no memory, so every back end can run this.
 #[test]
 fn a_view_of_a_huge_source_has_wide_positions() {

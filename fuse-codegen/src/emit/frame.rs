@@ -104,17 +104,16 @@ impl StageWriter<'_, '_> {
         let (dimension, runs) = (self.run_dimension(), self.schedule.patched_runs(self.stage));
         let mut patch = "run".to_string();
         if dimension > self.stage.rows.len() {
-            patch = self.divide("run", ("patches", runs.div_ceil(tile_runs)), "plane");
+            patch = format!("({})", self.divide("run", ("patches", runs.div_ceil(tile_runs)), "plane"));
             self.declare_coordinates("plane", self.stage.rows.len()..dimension);
         }
         let (along, runs) = (lanes * unroll / tile_runs, self.number("runs", runs));
         let first =
             sum([Some(format!("({within}) / {tile_runs}")), product(&format!("lane % {along}"), vector)]);
         for line in [
-            format!("wanted_run = ({patch}) * {tile_runs} + lane / {along} * {unroll}"),
-            format!(
-                "i{dimension} = fuse::lesser(wanted_run, {runs} - {unroll}), taken = wanted_run - i{dimension}"
-            ),
+            format!("wanted_run = {patch} * {tile_runs} + lane / {along} * {unroll}"),
+            format!("i{dimension} = fuse::lesser(wanted_run, {runs} - {unroll})"),
+            format!("taken = wanted_run - i{dimension}"),
             format!("first = {first}, end = {run_len}"),
         ] {
             self.text.line(format_args!("const {kind} {line};"));
@@ -126,7 +125,8 @@ impl StageWriter<'_, '_> {
         self.stage.rows.len() + self.stage.axis.len() - 2
     }
 
-    /// As [`find_tile`](Self::find_tile), where a thread takes the items of the lane that puts its stores in step with the sectors of memory.
+    /// As [`find_tile`](Self::find_tile), where a thread takes the items of the lane that puts its stores
+    /// in step with the sectors of memory.
     pub fn find_rotated_tile(&mut self, start: &str) {
         let stores = self.stage.steps.iter().filter(|step| step.per_item && step.action.is_effect());
         let access =

@@ -72,7 +72,8 @@ pub fn free_vector(demand: &Demand<'_>) -> usize {
 pub fn row_vector(demand: &Demand<'_>) -> usize {
     let dense: Vec<_> = demand.streams.iter().filter(|stream| stream.row_stride == 1).collect();
     // Rows that are gathered together share the work on their index.
-    let most = if dense.is_empty() { 1 + 3 * usize::from(demand.gathers_columns()) } else { 8 };
+    let gathered = if demand.gathers_columns() { 4 } else { 1 };
+    let most = if dense.is_empty() { gathered } else { 8 };
     let Some((extent, slower)) = demand.stage.rows.split_last() else { return 1 };
     let whole = |stream: &Stream<'_>, rows: usize| {
         rows * stream.size <= ArraySpec::ALIGNMENT && demand.is_aligned(stream, slower.len(), rows)

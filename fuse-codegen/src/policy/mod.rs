@@ -8,6 +8,7 @@ mod columns;
 mod maps;
 mod occupancy;
 mod pairs;
+mod patches;
 mod rows;
 mod scans;
 mod table;
@@ -27,6 +28,7 @@ use crate::{Arch, Patch, Schedule, Scope};
 pub fn thresholds() -> Vec<usize> {
     let powers = (1..=LARGE.ilog2() + 2).map(|power| 1 << power);
     let lanes = (4..=MOST_LANES.ilog2()).map(|power| ITEMS_PER_LANE << power);
+    let lanes = lanes.chain([*FEW_LANES_ROWS.end()]);
     powers.chain(lanes).chain((3..8).map(|blocks| blocks * LONGEST_BLOCK_ROW)).collect()
 }
 

@@ -40,17 +40,18 @@ pub(crate) fn resident_blocks(plan: &Plan, schedules: &[Schedule]) -> Option<usi
     if scans_long_row && schedule.lanes < THREADS {
         return Some(WIDE_SCAN_BLOCKS);
     }
-    let holds_singles = schedule.keeps_row && schedule.vector == 1 && schedule.unroll > ITEMS_PER_THREAD;
-    if holds_singles
-        && !demand.across
-        && schedule.parts == 1
-        && demand.state_bytes > 8
-        && demand.load_registers(2) == 1
-    {
+    if holds_many_singles(&demand, schedule) {
         return Some(REGISTERS / (schedule.threads * 2 * MOST_HELD_ITEMS));
     }
     let registers = registers(&demand, schedule).filter(|_| holds_long_row || scans_long_row)?;
     Some(REGISTERS / (schedule.threads * registers.next_multiple_of(8))).filter(|&blocks| blocks > 1)
+}
+
+/// Whether a thread holds many narrow elements, each in a register of its own, beside a large state.
+fn holds_many_singles(demand: &Demand<'_>, schedule: &Schedule) -> bool {
+    let holds = schedule.keeps_row && !demand.across && schedule.parts == 1;
+    let singles = schedule.vector == 1 && demand.load_registers(2) == 1;
+    holds && singles && schedule.unroll > ITEMS_PER_THREAD && demand.state_bytes > 8
 }
 
 /// The registers that a thread needs, unless its work is too involved to tell.

@@ -3,97 +3,19 @@
 use gpu_fuse_core::plan::Stage;
 
 use super::table::*;
-use super::{Context, budget};
+use super::{Context, budget, patches};
 use crate::demand::Demand;
-use crate::{Patch, Schedule, Scope};
+use crate::{Schedule, Scope};
 
 pub fn lay_out(demand: &Demand<'_>, context: Context, schedule: &mut Schedule) {
     if !schedule.keeps_row && !demand.scans {
-        pad_runs(demand, schedule);
+        patches::pad_runs(demand, schedule);
     }
     cut_chains(demand, schedule);
     count_blocks(demand, context, schedule);
     schedule.sure_vectors = sure_vectors(demand.stage, schedule);
     cut_tail(demand, schedule);
     size_mail(demand, schedule);
-}
-
-/// Lets a tile find its coordinates once, rather than for each vector, where little of it would be padding.
-fn pad_runs(demand: &Demand<'_>, schedule: &mut Schedule) {
-    let [.., _, run] = demand.stage.axis[..] else { return };
-    let padded = |unroll: usize, tile_runs| {
-        run.next_multiple_of(unroll * schedule.lanes / tile_runs * schedule.vector)
-    };
-    let room = schedule.wide_positions || demand.len < 1 << 30;
-    let mut shapes = patches_down(demand, schedule).into_iter().chain(patches_along(demand, schedule));
-    let Some((patch, unroll, tile_runs)) =
-        shapes.find(|&(_, unroll, tile_runs)| room && 4 * run >= 3 * padded(unroll, tile_runs))
-    else {
-        return;
-    };
-    let (parts, one_tile) = (demand.len.div_ceil(schedule.span), !schedule.loops());
-    *schedule = Schedule {
-        padded_run: Some(padded(unroll, tile_runs)),
-        patch,
-        unroll,
-        tile_runs,
-        ..schedule.clone()
-    };
-    schedule.span = if one_tile && parts > 1 {
-        schedule.tile()
-    } else {
-        budget::span_for(schedule.padded_len(demand.stage), parts, schedule.tile())
-    };
-}
-
-/// A tile's patch, unrolling and runs.
-type Shape = (Patch, usize, usize);
-
-fn suits_patches(demand: &Demand<'_>, schedule: &Schedule) -> bool {
-    demand.commutes && schedule.lanes >= THREADS && (demand.is_transposed_along_axis() || demand.is_stencil())
-}
-
-/// The shapes to try in turn, where the runs share what they load: records, or a stencil's many neighbours.
-fn patches_down(demand: &Demand<'_>, schedule: &Schedule) -> Vec<Shape> {
-    let runs = demand.stage.axis[demand.stage.axis.len() - 2];
-    if demand.splits_records() && demand.commutes && demand.loop_bytes == 0 && schedule.lanes >= THREADS {
-        let affordable = budget::within_work(demand, schedule.vector * runs, 2, 4) > 1;
-        return affordable.then_some((Patch::Down, runs, runs)).into_iter().collect();
-    }
-    let plain = !demand.is_transposed_along_axis() && schedule.rows == 1 && demand.loop_bytes == 0;
-    let gains = demand.streams.len() >= FEWEST_DOWN_STREAMS;
-    let items =
-        DOWN_ITEMS.into_iter().rfind(|&(points, _)| demand.points() > points).map_or(0, |(_, items)| items);
-    let unroll = budget::within_work(demand, schedule.vector, items.div_ceil(schedule.vector).min(8), 2);
-    let shapes = DOWN_LANES.into_iter().map(|along| (Patch::Down, unroll, schedule.lanes / along * unroll));
-    let fits = |&(.., tile_runs): &Shape| 4 * runs >= 3 * runs.next_multiple_of(tile_runs);
-    shapes.filter(|_| plain && gains && unroll > 1 && suits_patches(demand, schedule)).filter(fits).collect()
-}
-
-fn patches_along(demand: &Demand<'_>, schedule: &Schedule) -> [Shape; 3] {
-    let (wanted, runs) = (schedule.unroll, demand.stage.axis[demand.stage.axis.len() - 2]);
-    let large = demand.points() >= LARGE;
-    if !suits_patches(demand, schedule) {
-        return [1, 2, 2].map(|share| (Patch::Along, wanted.div_ceil(share), 1));
-    }
-    let affordable = |vectors| budget::within_work(demand, schedule.vector, vectors, 1);
-    let (patch, wanted, tile_runs) = match demand.is_transposed_along_axis() {
-        true if large && runs >= PATCH_RUNS[1] => {
-            (Patch::Alternating, affordable(ITEMS_PER_THREAD / schedule.vector), PATCH_RUNS[1])
-        }
-        true => (Patch::Alternating, wanted, PATCH_RUNS[0]),
-        false if schedule.rows == 1 => {
-            // Most of its loads hit the cache, so they need not all be in flight together.
-            let vectors = STENCIL_BYTES[usize::from(large)] / demand.element_size() / schedule.vector;
-            (
-                Patch::Along,
-                affordable(vectors.min(8).min(STENCIL_LOADS / demand.streams.len())),
-                PATCH_RUNS[0],
-            )
-        }
-        false => (Patch::Along, wanted, PATCH_RUNS[0]),
-    };
-    [1, 2, 4].map(|share| (patch, wanted.div_ceil(share), tile_runs))
 }
 
 /// Bounds rounding error. A scan's carry is a chain too, which a look-back replaces by a tree.
