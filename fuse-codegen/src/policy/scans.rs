@@ -18,7 +18,7 @@ pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedu
     let halved = usize::from(demand.element_size() > 4 && context.alone && large);
     let threads = if halved > 0 { THREADS / 2 } else { base.threads };
     let [loaded, stored] = demand.item_bytes();
-    let registers = (loaded * vector).div_ceil(4).max(1).max(demand.state_bytes / 2);
+    let registers = (loaded * vector).div_ceil(4).max(1).max((demand.state_bytes / 2) << halved);
     let wanted = (SCAN_ITEMS[size] / vector).min(16).min(((2 * TILE_REGISTERS) << halved) / registers);
     let unroll = within_work(demand, vector, wanted, 2);
     let mut schedule =

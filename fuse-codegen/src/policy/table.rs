@@ -125,8 +125,8 @@ pub const COLUMN_BLOCKS: [usize; 2] = [ONE_WAVE, FULL_GRID / 2];
 pub const SCAN_ITEMS: [usize; 3] = [16, 32, 64];
 /// The blocks that a multiprocessor holds of a large scan of 64-bit items.
 pub const WIDE_SCAN_BLOCKS: usize = 3;
-/// The words of mail that a lane reads at each level of a look-back.
-pub const LOOK_BACK_WORDS: usize = 8;
+/// The words of mail that a lane reads at each level of a look-back: if a warp must take them in order, and if not.
+pub const LOOK_BACK_WORDS: [usize; 2] = [4, 8];
 /// How far ahead a large scan asks the cache for its input, so that its tiles need not wait for memory.
 pub const SCAN_PREFETCH_BYTES: usize = 8 << 20;
 

@@ -81,7 +81,8 @@ fn sure_vectors(stage: &Stage, schedule: &Schedule) -> usize {
 /// How much mail a lane asks for at once. Each request is a trip to memory, and each word takes registers.
 fn size_mail(demand: &Demand<'_>, schedule: &mut Schedule) {
     if demand.scans && schedule.parts > 1 {
-        schedule.siblings = budget::floor_power(4 * LOOK_BACK_WORDS / demand.state_bytes);
+        let words = LOOK_BACK_WORDS[usize::from(demand.commutes || schedule.spacing > 1)];
+        schedule.siblings = budget::floor_power(4 * words / demand.state_bytes);
     }
     if schedule.parts > schedule.lanes {
         let words = (schedule.rows * demand.state_bytes).div_ceil(4).max(1);
