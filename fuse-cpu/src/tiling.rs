@@ -4,10 +4,9 @@
 //! or scans, a tile holds whole rows or a power of two of items, and so does a task. That makes
 //! each a subtree of the one tree in which states are combined.
 
-use gpu_fuse_core::plan::{Action, Position, Stage};
+use gpu_fuse_core::plan::{Action, LONGEST_HELD_ROW, Position, Stage};
 
 use crate::walk::Layout;
-use gpu_fuse_core::plan::LONGEST_HELD_ROW;
 
 /// The size of a tile's widest value. A handful of these fit the first-level cache.
 const VALUE_BYTES: usize = 8 << 10;
