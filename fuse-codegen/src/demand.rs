@@ -145,7 +145,7 @@ impl<'a> Demand<'a> {
         let dense = self.streams.iter().filter(|stream| stream.item_stride == 1);
         let accesses: Vec<_> = dense.map(|stream| stream.access).collect();
         matches!(self.stage.axis[..], [.., runs, _] if runs >= 8)
-            && Access::any_neighbours(&accesses, self.stage.rows.len() + self.stage.axis.len() - 2)
+            && Access::any_neighbours(&accesses, run_dimension(self.stage))
     }
 
     pub fn stores_items(&self) -> bool {
@@ -195,6 +195,11 @@ impl<'a> Demand<'a> {
         });
         reaches.chain([self.rows as u64, self.len as u64]).any(|reach| reach > LIMIT)
     }
+}
+
+/// The dimension that counts the runs of an axis that has several.
+pub(crate) fn run_dimension(stage: &Stage) -> usize {
+    stage.rows.len() + stage.axis.len() - 2
 }
 
 /// Whether `access` is dense across the stage's rows, but not along them.

@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use super::stage::StageWriter;
 use super::text::{counter, product, subscript, sum};
 use crate::Patch;
-use crate::demand::access_width;
+use crate::demand::{access_width, run_dimension};
 
 /// Strides up to this size are written into the source, so that neighbouring accesses share their arithmetic.
 const TINY_STRIDE: i64 = 4;
@@ -61,7 +61,7 @@ impl StageWriter<'_, '_> {
 
     /// For a thread that goes down a patch: how many runs below a known one `position` lies, and the position without those.
     fn runs_below(&self, buffer: Option<usize>, position: &Position) -> (i64, Position) {
-        let stride = position.strides[self.run_dimension()];
+        let stride = position.strides[run_dimension(self.stage)];
         let like =
             self.layout.offsets.iter().filter(|known| known.0 == buffer && known.1 == position.strides);
         let mut gaps = like.map(|known| ((position.offset - known.2) as f64 / stride as f64).round());
@@ -151,7 +151,7 @@ impl StageWriter<'_, '_> {
         for dimension in 0..position.strides.len() {
             let coordinate = match down {
                 // In this form, the compiler sees which of the thread's loads are equal.
-                Some((runs, _)) if dimension == self.run_dimension() => {
+                Some((runs, _)) if dimension == run_dimension(self.stage) => {
                     format!("(i{dimension} + (u + {runs}))")
                 }
                 _ => self.coordinate(dimension, row),

@@ -2,6 +2,7 @@
 
 use super::stage::StageWriter;
 use super::text::{bound, counter, product, subscript, sum};
+use crate::demand::run_dimension;
 use crate::policy::SECTOR_BYTES;
 use crate::{Patch, Schedule, Scope};
 
@@ -101,7 +102,7 @@ impl StageWriter<'_, '_> {
     fn find_strip(&mut self, within: &str, run_len: &str) {
         let (&Schedule { lanes, unroll, vector, tile_runs, .. }, kind) =
             (self.schedule, self.position_type());
-        let (dimension, runs) = (self.run_dimension(), self.schedule.patched_runs(self.stage));
+        let (dimension, runs) = (run_dimension(self.stage), self.schedule.patched_runs(self.stage));
         let mut patch = "run".to_string();
         if dimension > self.stage.rows.len() {
             patch = format!("({})", self.divide("run", ("patches", runs.div_ceil(tile_runs)), "plane"));
@@ -118,11 +119,6 @@ impl StageWriter<'_, '_> {
         ] {
             self.text.line(format_args!("const {kind} {line};"));
         }
-    }
-
-    /// The dimension that counts the runs of the axis.
-    pub fn run_dimension(&self) -> usize {
-        self.stage.rows.len() + self.stage.axis.len() - 2
     }
 
     /// As [`find_tile`](Self::find_tile), where a thread takes the items of the lane that puts its stores

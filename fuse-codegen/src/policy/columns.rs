@@ -83,7 +83,11 @@ fn streamed(demand: &Demand<'_>, mut schedule: Schedule) -> Schedule {
         if (near || points >= LARGE) && schedule.unroll >= 4 && demand.is_flat() {
             // A large state combines more cheaply within a vector, where much of it is constant.
             let vector =
-                if demand.state_bytes > 8 && demand.element_size() <= 2 && points >= LARGE { 8 } else { 4 };
+                if demand.state_bytes > SMALL_STATE_BYTES && demand.element_size() <= 2 && points >= LARGE {
+                    8
+                } else {
+                    4
+                };
             (schedule.vector, schedule.unroll) = (vector, schedule.unroll.div_ceil(vector));
         }
         // Twice the parts are quicker than two chains, but each lane of their finisher makes a chain of them.

@@ -34,7 +34,7 @@ pub fn thresholds() -> Vec<usize> {
 
 /// The longest rows that `arch` may hold on chip, to be tried in turn until the plan [`can_run`].
 pub(crate) fn longest_rows(arch: Arch) -> impl Iterator<Item = usize> {
-    [LONGEST_CLUSTER_ROW, LONGEST_BLOCK_ROW, LONGEST_WARP_ROW]
+    [LONGEST_HELD_ROW, LONGEST_BLOCK_ROW, LONGEST_WARP_ROW]
         .into_iter()
         .skip(usize::from(!arch.has_clusters()))
 }

@@ -51,7 +51,7 @@ pub(crate) fn resident_blocks(plan: &Plan, schedules: &[Schedule]) -> Option<usi
 fn holds_many_singles(demand: &Demand<'_>, schedule: &Schedule) -> bool {
     let holds = schedule.keeps_row && !demand.across && schedule.parts == 1;
     let singles = schedule.vector == 1 && demand.load_registers(2) == 1;
-    holds && singles && schedule.unroll > ITEMS_PER_THREAD && demand.state_bytes > 8
+    holds && singles && schedule.unroll > ITEMS_PER_THREAD && demand.state_bytes > SMALL_STATE_BYTES
 }
 
 /// The registers that a thread needs, unless its work is too involved to tell.
@@ -63,7 +63,7 @@ fn registers(demand: &Demand<'_>, schedule: &Schedule) -> Option<usize> {
     let calls = items().any(|step| matches!(step.action, Action::Map(Op::Div | Op::Sqrt, _)));
     let bits = Phases::of(demand.stage, schedule.parks).held_bits * schedule.vector * schedule.unroll;
     let rounds = if demand.scans { schedule.unroll * demand.state_bytes / 4 } else { 0 };
-    let plain = !demand.scans && !calls && demand.is_flat() && demand.state_bytes <= 8;
+    let plain = !demand.scans && !calls && demand.is_flat() && demand.state_bytes <= SMALL_STATE_BYTES;
     let waiting = bits.div_ceil(32) + rounds + SPARE_REGISTERS[usize::from(!plain)];
     let ragged = usize::from(!demand.len.is_multiple_of(schedule.vector));
     let loading = demand.load_registers(schedule.vector) * (schedule.unroll + ragged) + SPARE_REGISTERS[0];

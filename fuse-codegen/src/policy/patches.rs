@@ -15,7 +15,7 @@ pub fn pad_runs(demand: &Demand<'_>, schedule: &mut Schedule) {
     let mut shapes =
         patches_down(demand, schedule, runs).into_iter().chain(patches_along(demand, schedule, runs));
     let Some((patch, unroll, tile_runs)) =
-        shapes.find(|&(_, unroll, tile_runs)| room && 4 * run >= 3 * padded(unroll, tile_runs))
+        shapes.find(|&(_, unroll, tile_runs)| room && pads_little(run, padded(unroll, tile_runs)))
     else {
         return;
     };
@@ -37,6 +37,10 @@ pub fn pad_runs(demand: &Demand<'_>, schedule: &mut Schedule) {
 /// A tile's patch, unrolling and runs.
 type Shape = (Patch, usize, usize);
 
+fn pads_little(len: usize, padded: usize) -> bool {
+    4 * len >= 3 * padded
+}
+
 fn suits_patches(demand: &Demand<'_>, schedule: &Schedule) -> bool {
     demand.commutes && schedule.lanes >= THREADS
 }
@@ -57,7 +61,7 @@ fn patches_down(demand: &Demand<'_>, schedule: &Schedule, runs: usize) -> Vec<Sh
     let unroll = budget::within_work(demand, schedule.vector, items.div_ceil(schedule.vector).min(8), 2);
     let gains = is_flat_stencil && demand.streams.len() >= FEWEST_DOWN_STREAMS && unroll > 1;
     let shapes = DOWN_LANES.into_iter().map(|along| (Patch::Down, unroll, schedule.lanes / along * unroll));
-    shapes.filter(|&(.., tile_runs)| gains && 4 * runs >= 3 * runs.next_multiple_of(tile_runs)).collect()
+    shapes.filter(|&(.., tile_runs)| gains && pads_little(runs, runs.next_multiple_of(tile_runs))).collect()
 }
 
 fn patches_along(demand: &Demand<'_>, schedule: &Schedule, runs: usize) -> [Shape; 3] {

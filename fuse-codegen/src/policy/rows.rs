@@ -17,7 +17,7 @@ fn vector(demand: &Demand<'_>, context: Context, held: bool) -> usize {
     let full = if demand.stage.fixed_order { context.full_vector } else { widest_vector(demand) };
     let ragged = demand.len >= SHORTEST_RAGGED_ROW && !held && !demand.stores_items();
     match demand.len {
-        len if len > LONGEST_CLUSTER_ROW || len.is_multiple_of(full) => full,
+        len if len > LONGEST_HELD_ROW || len.is_multiple_of(full) => full,
         len if ragged || len.is_multiple_of(full.min(4)) => full.min(4),
         _ => 1,
     }
@@ -166,5 +166,5 @@ fn gains_by_rotating(demand: &Demand<'_>, schedule: &Schedule) -> bool {
     let one_team = schedule.warps() > 1 && schedule.teams() == 1 && schedule.rows == 1;
     let held = schedule.keeps_row && !demand.across && !demand.scans && demand.commutes;
     let single = schedule.vector == 1 && demand.is_flat();
-    plain && dense && one_team && held && single && demand.state_bytes <= 8
+    plain && dense && one_team && held && single && demand.state_bytes <= SMALL_STATE_BYTES
 }

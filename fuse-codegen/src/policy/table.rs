@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+pub use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW};
+
 /// The threads of a block, unless a team needs more or the stage is small.
 pub const THREADS: usize = 256;
 /// Enough blocks to fill a large GPU about once.
@@ -15,6 +17,8 @@ pub const LARGE: usize = 1 << 22;
 pub const TILE_WORK: usize = 640;
 /// Up to this many instructions an item, work leaves a stage bound by memory and needs few registers.
 pub const LIGHT_WORK: usize = 32;
+/// Up to this size, a state is cheap to hold, combine and pass between lanes.
+pub const SMALL_STATE_BYTES: usize = 8;
 /// The registers that a tile's loads may fill.
 pub const TILE_REGISTERS: usize = 32;
 /// The static shared memory that a block may have, less what the kernel itself needs.
@@ -79,12 +83,10 @@ pub const FULL_LANES_ROWS: RangeInclusive<usize> = 1025..=LONGEST_BLOCK_ROW;
 /// A thread takes more short rows until it has this many items.
 pub const ITEMS_PER_THREAD: usize = 16;
 /// The largest team that holds a row in registers, and the items that each lane then holds.
-pub const MOST_LANES: usize = 512;
+pub const MOST_LANES: usize = LONGEST_BLOCK_ROW / MOST_HELD_ITEMS;
 pub const MOST_HELD_ITEMS: usize = 32;
-/// The longest row that a warp holds, that one block does, and that a cluster of 8 does.
+/// The longest row that a warp holds.
 pub const LONGEST_WARP_ROW: usize = 512;
-pub const LONGEST_BLOCK_ROW: usize = MOST_LANES * MOST_HELD_ITEMS;
-pub const LONGEST_CLUSTER_ROW: usize = gpu_fuse_core::plan::LONGEST_HELD_ROW;
 /// A cluster's blocks are small, so that a multiprocessor has several to turn to while one waits for its peers.
 pub const CLUSTER_LANES: usize = 128;
 pub const CLUSTER_ITEMS: usize = 64;

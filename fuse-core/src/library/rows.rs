@@ -4,11 +4,8 @@ use super::folding::Folding;
 use super::monoids::{self, End};
 use crate::Result;
 use crate::check::{Call, Tensor};
-use crate::plan::{LONGEST_HELD_COLUMN, LONGEST_HELD_ROW};
+use crate::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_COLUMN, LONGEST_HELD_ROW};
 use crate::term::Expr;
-
-/// A longer row stays on a GPU only in a kernel that does nothing else, which one that goes on to a loss is not.
-const LONGEST_SURELY_HELD_ROW: usize = 1 << 14;
 
 fn row_function<'t>(
     call: &Call<'t>,
@@ -40,7 +37,8 @@ pub(crate) fn softmax<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 
 pub(crate) fn log_softmax<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     row_function(call, |rows, x| {
-        let (shifted, total) = shifted(rows, x, LONGEST_SURELY_HELD_ROW);
+        // It mostly goes on to a loss, which is another stage.
+        let (shifted, total) = shifted(rows, x, LONGEST_BLOCK_ROW);
         Ok(shifted - total.log())
     })
 }

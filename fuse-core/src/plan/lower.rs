@@ -229,10 +229,12 @@ impl<'a> Lowering<'a> {
 
     fn value(&mut self, id: TermId) {
         let everywhere = self.is_stored_for_all(id);
-        if everywhere || self.requests[id].keys().any(|request| !self.can_compute(id, request)) {
+        let unable = self.requests[id].keys().filter(|request| !everywhere && !self.can_compute(id, request));
+        let unable: BTreeSet<_> = unable.map(|request| request.stage).collect();
+        if everywhere || !unable.is_empty() {
             // A stage that sweeps the row anyway keeps its own copy, so that it need not wait.
             // So does the one that will store it, which otherwise could not, and would cost a second pass.
-            let producer = self.producer(id);
+            let producer = self.producer(id, &unable);
             let stays = |request: &Request| {
                 (request.level == Level::Item || Some(request.stage) == producer)
                     && !everywhere
@@ -254,11 +256,9 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// The existing stage that can store a function of a fold for those that cannot compute it.
-    fn producer(&self, id: TermId) -> Option<usize> {
-        let unable = self.requests[id].keys().filter(|request| !self.can_compute(id, request));
-        let readers = unable.map(|request| request.stage).chain(self.readers[id].iter().copied()).collect();
-        self.drafts.find(self.typed.space(self.anchor(id)?), self.owner(), &readers)
+    /// The existing stage that can store a function of a fold for those that are `unable` to compute it.
+    fn producer(&self, id: TermId, unable: &BTreeSet<usize>) -> Option<usize> {
+        self.drafts.find(self.typed.space(self.anchor(id)?), self.owner(), &(unable | &self.readers[id]))
     }
 
     fn is_stored_for_all(&self, id: TermId) -> bool {

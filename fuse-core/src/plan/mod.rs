@@ -30,8 +30,10 @@ pub type MonoidId = usize;
 /// A position in [`Stage::steps`] or [`Monoid::steps`].
 pub type StepId = usize;
 
-/// No back end holds a longer row on chip.
-pub const LONGEST_HELD_ROW: usize = 1 << 17;
+/// The longest row that one block of a GPU holds. A longer one stays on chip only in a kernel of one stage.
+pub const LONGEST_BLOCK_ROW: usize = 1 << 14;
+/// No back end holds a longer row on chip. On a GPU, that takes a cluster of blocks.
+pub const LONGEST_HELD_ROW: usize = 8 * LONGEST_BLOCK_ROW;
 /// Neighbouring columns must be held together, so only short ones stay on chip.
 pub(crate) const LONGEST_HELD_COLUMN: usize = 1024;
 
