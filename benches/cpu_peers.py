@@ -111,7 +111,7 @@ def time_case(fuse: Path, program: str, case: Case, rounds: int) -> list[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="the workloads to time; all by default")
-    parser.add_argument("--suite", type=Path, default=SUITE, help="suite.toml (the default) or cpu.toml")
+    parser.add_argument("--suite", type=Path, default=SUITE, help="suite.toml (the default) or everyday.toml")
     parser.add_argument("--fuse", type=Path, default=Path("target/release/fuse"), help="the fuse command")
     parser.add_argument("--rounds", type=int, default=3, help="how often each side is timed")
     parser.add_argument("--rows", type=Path, help="where to write the results as JSON lines")

@@ -1,4 +1,4 @@
-"""The workloads of suite.toml and cpu.toml as a practised user of NumPy or numexpr would write them."""
+"""The workloads of suite.toml and everyday.toml as a practised user of NumPy or numexpr would write them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -86,7 +86,7 @@ NUMPY: dict[str, Form] = {
     "histogram": lambda x, y: np.histogram(x * y, 256, (-4.0, 4.0))[0],
     "nearest_centroid": lambda p, c: squared_distances(p, c).argmin(1),
     "gaussian_sum": lambda p, q, b: np.exp(-squared_distances(p, q)) @ b,
-    # cpu.toml
+    # everyday.toml
     "copy_scaled": lambda x: 2.0 * x,
     "polynomial": lambda x: ((0.25 * x + 0.75) * x - 1.5) * x - 2.0,
     "threshold": lambda a, b: a * b - 4.1 * a > 2.5 * b,
@@ -141,7 +141,7 @@ NUMEXPR: dict[str, Form] = {
     "add_rmsnorm": numexpr_add_rmsnorm,
     "normalize": lambda x: expression("x / norm")(x=x, norm=np.sqrt(x @ x)),
     "jacobi": numexpr_jacobi,
-    # cpu.toml
+    # everyday.toml
     "copy_scaled": expression("2.0 * x"),
     "polynomial": expression("((0.25 * x + 0.75) * x - 1.5) * x - 2.0"),
     "threshold": expression("a * b - 4.1 * a > 2.5 * b"),
