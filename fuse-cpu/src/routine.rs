@@ -12,8 +12,8 @@ use crate::walk::Walk;
 
 /// A position in [`Routine::homes`].
 pub type Value = usize;
-/// A position in [`Routine::tallies`].
-pub type TallyId = usize;
+/// A position in [`Routine::accumulators`].
+pub type AccumulatorId = usize;
 
 /// The place in a thread's working memory where a value's lanes go, unless they can be read where they are.
 #[derive(Clone, Copy, Debug)]
@@ -60,12 +60,12 @@ pub enum Work {
     Add(BufferId),
     /// Reports its input as a fault, unless it is 0.
     Raise,
-    /// Takes its inputs into a tally.
-    Fold(TallyId),
-    /// The result of a tally.
-    Finish(TallyId),
-    /// The running results of a tally.
-    Scan { tally: TallyId, exclusive: bool },
+    /// Takes its inputs into an accumulator.
+    Fold(AccumulatorId),
+    /// The result of an accumulator.
+    Finish(AccumulatorId),
+    /// The running results of an accumulator.
+    Scan { accumulator: AccumulatorId, exclusive: bool },
     /// Combines its inputs down the rows, and into a buffer for each.
     Across { monoid: MonoidId, buffers: Vec<BufferId> },
 }
@@ -103,19 +103,19 @@ impl Combiner {
     }
 }
 
-/// What a fold or scan remembers from tile to tile.
+/// The state that a fold or scan carries from one tile to the next.
 #[derive(Debug)]
-pub struct Tally {
+pub struct Accumulator {
     pub monoid: MonoidId,
     /// How many tiles may be combined lane by lane before they enter the tree.
     pub batch: usize,
-    /// Its memory.
-    pub shelf: Shelf,
+    /// Where it keeps the states of the subtrees that it has yet to combine.
+    pub slots: StateSlots,
 }
 
-/// Working memory for several tiles of states.
+/// A stretch of working memory, cut into slots that each hold one tile of states.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Shelf {
+pub struct StateSlots {
     /// Bytes from the start of the working memory.
     pub offset: usize,
     /// Bytes from one tile of states to the next.
@@ -149,19 +149,19 @@ pub struct Routine {
     pub sweeps: Vec<Sweep>,
     /// Where threads share a row: folds what each scan scans, so that later chunks can start.
     pub preview: Vec<Instruction>,
-    /// Each scan's tally, with that of its fold in the preview.
-    pub previewed: Vec<(TallyId, TallyId)>,
+    /// Each scan's accumulator, with that of its fold in the preview.
+    pub previewed: Vec<(AccumulatorId, AccumulatorId)>,
     /// One for each of the plan's monoids; empty for those that the stage does not use.
     pub combiners: Vec<Combiner>,
-    pub tallies: Vec<Tally>,
-    /// The memory that any combining may use for a moment.
-    pub bench: Shelf,
+    pub accumulators: Vec<Accumulator>,
+    /// Slots for intermediate states, which every fold and scan shares. They hold nothing between instructions.
+    pub scratch: StateSlots,
     /// The offsets of the rows that one sweep keeps for the next. They count as buffers, after the plan's.
     pub kept_rows: Vec<usize>,
     /// The buffers that are added to, with their lengths.
     pub sums: Vec<(BufferId, usize)>,
     pub homes: Vec<Home>,
-    /// The lanes that a home, or a part on a shelf, has room for.
+    /// The lanes that a home, or one part of a slot of states, has room for.
     pub capacity: usize,
     /// The size of a thread's working memory.
     pub bytes: usize,
@@ -176,8 +176,8 @@ impl Routine {
     }
 
     /// Sets aside room for `slots` tiles of states.
-    pub fn shelf(&mut self, state_size: usize, slots: usize) -> Shelf {
+    pub fn reserve_slots(&mut self, state_size: usize, slots: usize) -> StateSlots {
         let pitch = state_size * self.capacity;
-        Shelf { offset: self.reserve(pitch * slots), pitch }
+        StateSlots { offset: self.reserve(pitch * slots), pitch }
     }
 }

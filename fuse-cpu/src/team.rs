@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use crate::machine::{Arguments, Machine};
 use crate::pool;
-use crate::routine::{Instruction, Routine, TallyId, Work};
+use crate::routine::{AccumulatorId, Instruction, Routine, Work};
 use crate::walk::{Span, Tile};
 
 /// The work, in instructions × lanes, that is worth waking a thread for: some tens of microseconds.
@@ -22,7 +22,7 @@ struct Team<'a> {
     chunks: usize,
     tasks: usize,
     next_task: AtomicUsize,
-    /// Where threads share rows: for each task, the total of each tally, and then a sign that it is done.
+    /// Where threads share rows: for each task, the total of each accumulator, and then a sign that it is done.
     mail: Vec<OnceLock<Vec<u8>>>,
 }
 
@@ -42,7 +42,7 @@ pub unsafe fn run(routine: &Routine, arguments: Arguments, threads: Option<usize
     let chunk = if enough_rows && !routine.preview.is_empty() { row_len } else { routine.tiling.chunk };
     let chunks = row_len.div_ceil(chunk);
     let tasks = bands * chunks;
-    let letters = if chunks > 1 { tasks * (routine.tallies.len() + 1) } else { 0 };
+    let letters = if chunks > 1 { tasks * (routine.accumulators.len() + 1) } else { 0 };
     let mail = (0..letters).map(|_| OnceLock::new()).collect();
     let team = Team { routine, chunk, chunks, tasks, next_task: AtomicUsize::new(0), mail };
     let (threads, fault) = (threads.min(tasks), AtomicU32::new(0));
@@ -104,7 +104,7 @@ impl<'a> Team<'a> {
                 }
             }
             if self.chunks > 1 {
-                self.letter(task, routine.tallies.len()).get_or_init(Vec::new);
+                self.letter(task, routine.accumulators.len()).get_or_init(Vec::new);
             }
         }
     }
@@ -122,8 +122,8 @@ impl<'a> Team<'a> {
         }
     }
 
-    fn letter(&self, task: usize, tally: TallyId) -> &OnceLock<Vec<u8>> {
-        &self.mail[task * (self.routine.tallies.len() + 1) + tally]
+    fn letter(&self, task: usize, accumulator: AccumulatorId) -> &OnceLock<Vec<u8>> {
+        &self.mail[task * (self.routine.accumulators.len() + 1) + accumulator]
     }
 
     /// Runs one chunk of the only sweep. The task with the last chunk finishes the rows.
@@ -131,8 +131,8 @@ impl<'a> Team<'a> {
         let routine = self.routine;
         let (sweep, ending) = (&routine.sweeps[0], &routine.sweeps[1].per_row);
         let (first_task, is_last) = (task - task % self.chunks, items.end() == routine.row_len);
-        let post = |machine: &mut Machine, tally| {
-            self.letter(task, tally).get_or_init(|| machine.export(tally, rows.len));
+        let post = |machine: &mut Machine, accumulator| {
+            self.letter(task, accumulator).get_or_init(|| machine.export(accumulator, rows.len));
         };
         self.per_row(machine, &sweep.per_row, rows);
         if !is_last {
@@ -147,16 +147,17 @@ impl<'a> Team<'a> {
         }
         self.per_item(machine, &sweep.per_item, rows, items);
         for instruction in &sweep.per_item {
-            if let Work::Fold(tally) = instruction.work {
-                post(machine, tally);
+            if let Work::Fold(accumulator) = instruction.work {
+                post(machine, accumulator);
                 for chunk in (first_task..=task).take_while(|_| is_last) {
-                    machine.fold_chunk(tally, self.letter(chunk, tally).wait(), rows.len);
+                    machine.fold_chunk(accumulator, self.letter(chunk, accumulator).wait(), rows.len);
                 }
             }
         }
         if is_last && !ending.is_empty() {
             // The ending may overwrite a per-row value that the other chunks read.
-            (first_task..task).for_each(|earlier| _ = self.letter(earlier, routine.tallies.len()).wait());
+            (first_task..task)
+                .for_each(|earlier| _ = self.letter(earlier, routine.accumulators.len()).wait());
             self.per_row(machine, ending, rows);
         }
     }

@@ -18,7 +18,7 @@ use pulp::Arch;
 use crate::kernel::movers::Movers;
 use crate::kernel::{self, BLOCK};
 use crate::machine;
-use crate::routine::{Combiner, Home, Instruction, Routine, Shelf, Sweep, Value, Work};
+use crate::routine::{Combiner, Home, Instruction, Routine, StateSlots, Sweep, Value, Work};
 use crate::tiling::{self, Tiling, has};
 use crate::walk::{Layout, Walk};
 
@@ -83,8 +83,8 @@ pub fn lower(plan: &Plan, stage: &Stage, arch: Arch) -> Routine {
         preview: Vec::new(),
         previewed: Vec::new(),
         combiners: plan.monoids.iter().map(|_| Combiner::default()).collect(),
-        tallies: Vec::new(),
-        bench: Shelf::default(),
+        accumulators: Vec::new(),
+        scratch: StateSlots::default(),
         kept_rows: Vec::new(),
         sums: Vec::new(),
         homes: Vec::new(),
@@ -114,7 +114,7 @@ pub fn lower(plan: &Plan, stage: &Stage, arch: Arch) -> Routine {
     lowering.note_alike();
     let mut routine = lowering.routine;
     let widest = routine.combiners.iter().map(Combiner::state_size).max().unwrap_or(0);
-    routine.bench = routine.shelf(widest, machine::bench_slots(tiling.items));
+    routine.scratch = routine.reserve_slots(widest, machine::scratch_slots(tiling.items));
     homes::find_homes(&mut routine);
     routine
 }
@@ -287,16 +287,16 @@ impl Lowering<'_> {
     fn emit_preview(&mut self) {
         self.list = List::Preview;
         let scan = |instruction: &Instruction| match instruction.work {
-            Work::Scan { tally, .. } => Some(tally),
+            Work::Scan { accumulator, .. } => Some(accumulator),
             _ => None,
         };
-        let mut tallies =
+        let mut accumulators =
             self.routine.sweeps[0].per_item.iter().filter_map(scan).collect::<Vec<_>>().into_iter();
         for step in &self.stage.steps {
             if let Action::Scan { monoid, operands, .. } = &step.action {
                 self.emit_items(|id| operands.contains(&id));
                 let fold = self.fold(*monoid, operands);
-                self.routine.previewed.extend(tallies.next().map(|scan| (scan, fold)));
+                self.routine.previewed.extend(accumulators.next().map(|scan| (scan, fold)));
             }
         }
     }

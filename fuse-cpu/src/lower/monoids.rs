@@ -4,7 +4,7 @@ use gpu_fuse_core::plan::{Action, Monoid, MonoidId, StepId};
 use gpu_fuse_core::{DType, Op};
 
 use super::{List, Lowering, needed};
-use crate::routine::{Part, Tally, TallyId, Value, Work};
+use crate::routine::{Accumulator, AccumulatorId, Part, Value, Work};
 use crate::{kernel, machine};
 
 /// The longest row whose order of combining a plan relies on, whether or not it is fixed.
@@ -17,13 +17,13 @@ impl Lowering<'_> {
         monoid.identity.iter().map(|&step| self.value(monoid.steps[step].1.size())).collect()
     }
 
-    pub fn fold(&mut self, monoid: MonoidId, operands: &[StepId]) -> TallyId {
-        let (tally, inputs) = (self.tally(monoid), self.operands(operands));
-        self.push(self.list, Work::Fold(tally), inputs, Vec::new());
-        tally
+    pub fn fold(&mut self, monoid: MonoidId, operands: &[StepId]) -> AccumulatorId {
+        let (accumulator, inputs) = (self.accumulator(monoid), self.operands(operands));
+        self.push(self.list, Work::Fold(accumulator), inputs, Vec::new());
+        accumulator
     }
 
-    pub fn tally(&mut self, id: MonoidId) -> TallyId {
+    pub fn accumulator(&mut self, id: MonoidId) -> AccumulatorId {
         self.combiner(id);
         let (monoid, routine) = (&self.plan.monoids[id], &mut self.routine);
         // Whether threads share a scan's row depends on their number, so the order must not depend on that.
@@ -34,10 +34,10 @@ impl Lowering<'_> {
             _ if order_matters => 1,
             _ => 16,
         };
-        let slots = machine::tally_slots(routine.row_len.div_ceil(routine.tiling.items));
-        let shelf = routine.shelf(routine.combiners[id].state_size(), slots);
-        routine.tallies.push(Tally { monoid: id, batch, shelf });
-        routine.tallies.len() - 1
+        let slots = machine::accumulator_slots(routine.row_len.div_ceil(routine.tiling.items));
+        let slots = routine.reserve_slots(routine.combiners[id].state_size(), slots);
+        routine.accumulators.push(Accumulator { monoid: id, batch, slots });
+        routine.accumulators.len() - 1
     }
 
     /// Prepares a monoid, unless that has been done.

@@ -163,14 +163,14 @@ impl Lowering<'_> {
                 );
             }
             Action::Fold(monoid, operands) => {
-                let (tally, parts) = (self.fold(*monoid, operands), self.parts(*monoid));
-                self.push(List::PerRow(step.sweep + 1), Work::Finish(tally), Vec::new(), parts.clone());
+                let (accumulator, parts) = (self.fold(*monoid, operands), self.parts(*monoid));
+                self.push(List::PerRow(step.sweep + 1), Work::Finish(accumulator), Vec::new(), parts.clone());
                 return parts;
             }
             &Action::Scan { monoid, ref operands, exclusive } => {
-                let (tally, inputs, parts) =
-                    (self.tally(monoid), self.operands(operands), self.parts(monoid));
-                self.push(list, Work::Scan { tally, exclusive }, inputs, parts.clone());
+                let (accumulator, inputs, parts) =
+                    (self.accumulator(monoid), self.operands(operands), self.parts(monoid));
+                self.push(list, Work::Scan { accumulator, exclusive }, inputs, parts.clone());
                 return parts;
             }
             Action::Part(whole, part) => return vec![self.values[*whole][*part]],

@@ -6,17 +6,17 @@ use super::Machine;
 use super::states::{LEFT, RIGHT, State, TOTAL};
 use super::tree::Shape;
 use crate::kernel::{BLOCK, Lanes};
-use crate::routine::TallyId;
+use crate::routine::AccumulatorId;
 use crate::walk::{Layout, Tile};
 
 impl<'a> Machine<'a> {
-    fn level(&self, tally: TallyId, level: usize) -> State<'a> {
-        self.kept(tally, 2 + level)
+    fn level(&self, accumulator: AccumulatorId, level: usize) -> State<'a> {
+        self.kept(accumulator, 2 + level)
     }
 
     /// Takes `states` up the tree and onto the end of what waits at `level`. Gives how many items wait there.
-    fn queue(&mut self, tally: TallyId, states: State<'a>, shape: Shape, level: usize) -> usize {
-        let monoid = self.combiner(tally);
+    fn queue(&mut self, accumulator: AccumulatorId, states: State<'a>, shape: Shape, level: usize) -> usize {
+        let monoid = self.combiner(accumulator);
         let levels = match monoid.tight {
             _ if self.routine.tiling.items < 16 * BLOCK => 1,
             // A tight kernel is cheap to call, but the way to it is not.
@@ -25,84 +25,85 @@ impl<'a> Machine<'a> {
             None if level == 0 => 3,
             None => 1,
         };
-        let waiting = &mut self.progress[tally].waiting;
+        let waiting = &mut self.progress[accumulator].waiting;
         waiting.resize(waiting.len().max(level + 1), 0);
         let before = waiting[level];
         waiting[level] += shape.up(levels).items;
-        self.climb(monoid, states, shape, levels, self.level(tally, level).skip(before * shape.unit));
+        self.climb(monoid, states, shape, levels, self.level(accumulator, level).skip(before * shape.unit));
         before + shape.up(levels).items
     }
 
     /// Moves what waits at `level` to the next, and gives how many items wait there.
-    fn promote(&mut self, tally: TallyId, level: usize, rows: usize) -> usize {
-        let items = std::mem::take(&mut self.progress[tally].waiting[level]);
-        self.queue(tally, self.level(tally, level), Shape::new(items, rows, false), level + 1)
+    fn promote(&mut self, accumulator: AccumulatorId, level: usize, rows: usize) -> usize {
+        let items = std::mem::take(&mut self.progress[accumulator].waiting[level]);
+        self.queue(accumulator, self.level(accumulator, level), Shape::new(items, rows, false), level + 1)
     }
 
     /// Takes the next items of a fold's rows. A level moves up when it fills a tile, so that the
     /// monoid always has many lanes to work on.
-    fn enter(&mut self, tally: TallyId, states: State<'a>, items: usize, rows: usize) {
-        let (mut level, mut waiting) = (0, self.queue(tally, states, Shape::new(items, rows, false), 0));
+    fn enter(&mut self, accumulator: AccumulatorId, states: State<'a>, items: usize, rows: usize) {
+        let (mut level, mut waiting) =
+            (0, self.queue(accumulator, states, Shape::new(items, rows, false), 0));
         while waiting >= self.routine.tiling.items.max(2) {
-            (level, waiting) = (level + 1, self.promote(tally, level, rows));
+            (level, waiting) = (level + 1, self.promote(accumulator, level, rows));
         }
     }
 
-    fn end_batch(&mut self, tally: TallyId, rows: usize) {
-        let tiles = std::mem::take(&mut self.progress[tally].tiles);
-        if let Some(batch) = self.progress[tally].batch.filter(|_| tiles > 0) {
-            self.enter(tally, batch, self.routine.tiling.items, rows);
+    fn end_batch(&mut self, accumulator: AccumulatorId, rows: usize) {
+        let tiles = std::mem::take(&mut self.progress[accumulator].tiles);
+        if let Some(batch) = self.progress[accumulator].batch.filter(|_| tiles > 0) {
+            self.enter(accumulator, batch, self.routine.tiling.items, rows);
         }
     }
 
-    pub fn fold(&mut self, tally: TallyId, states: State<'a>, tile: &Tile) {
-        let (monoid, batch) = (self.combiner(tally), self.routine.tallies[tally].batch);
+    pub fn fold(&mut self, accumulator: AccumulatorId, states: State<'a>, tile: &Tile) {
+        let (monoid, batch) = (self.combiner(accumulator), self.routine.accumulators[accumulator].batch);
         let (rows, items) = (tile.rows.len, tile.items.len);
         if items == self.routine.row_len {
-            self.reduce(monoid, states, Shape::of(tile), self.kept(tally, 0));
+            self.reduce(monoid, states, Shape::of(tile), self.kept(accumulator, 0));
             return;
         }
         if batch == 1 || items < self.routine.tiling.items {
-            self.end_batch(tally, rows);
+            self.end_batch(accumulator, rows);
             let shape = Shape::new(items, rows, false);
             if self.search(monoid, states, shape).is_some() {
-                let winner = self.reduce(monoid, states, shape, self.bench(TOTAL));
-                return self.enter(tally, winner, 1, rows);
+                let winner = self.reduce(monoid, states, shape, self.scratch(TOTAL));
+                return self.enter(accumulator, winner, 1, rows);
             }
-            return self.enter(tally, states, items, rows);
+            return self.enter(accumulator, states, items, rows);
         }
-        let tiles = self.progress[tally].tiles + 1;
-        self.progress[tally].tiles = tiles;
-        let slot = self.kept(tally, tiles % 2);
-        self.progress[tally].batch = Some(match self.progress[tally].batch {
+        let tiles = self.progress[accumulator].tiles + 1;
+        self.progress[accumulator].tiles = tiles;
+        let slot = self.kept(accumulator, tiles % 2);
+        self.progress[accumulator].batch = Some(match self.progress[accumulator].batch {
             Some(before) if tiles > 1 => self.combine_sparing(monoid, before, states, slot, tile.lanes()),
             _ => self.copy_sparing(monoid, states, slot, tile.lanes()),
         });
         if tiles == batch {
-            self.end_batch(tally, rows);
+            self.end_batch(accumulator, rows);
         }
     }
 
     /// What a fold has taken in, combined. The fold starts afresh.
-    pub fn total(&mut self, tally: TallyId, rows: usize) -> State<'a> {
+    pub fn total(&mut self, accumulator: AccumulatorId, rows: usize) -> State<'a> {
         if self.routine.tiling.items == self.routine.row_len {
-            return self.kept(tally, 0);
+            return self.kept(accumulator, 0);
         }
-        self.end_batch(tally, rows);
-        let top = self.progress[tally].waiting.len() - 1;
+        self.end_batch(accumulator, rows);
+        let top = self.progress[accumulator].waiting.len() - 1;
         for level in 0..top {
-            if self.progress[tally].waiting[level] > 0 {
-                self.promote(tally, level, rows);
+            if self.progress[accumulator].waiting[level] > 0 {
+                self.promote(accumulator, level, rows);
             }
         }
-        let shape = Shape::new(self.progress[tally].waiting[top], rows, false);
-        self.progress[tally].waiting.clear();
-        self.reduce(self.combiner(tally), self.level(tally, top), shape, self.bench(TOTAL))
+        let shape = Shape::new(self.progress[accumulator].waiting[top], rows, false);
+        self.progress[accumulator].waiting.clear();
+        self.reduce(self.combiner(accumulator), self.level(accumulator, top), shape, self.scratch(TOTAL))
     }
 
     /// A fold's total, as bytes for another thread.
-    pub fn export(&mut self, tally: TallyId, rows: usize) -> Vec<u8> {
-        let (total, monoid) = (self.total(tally, rows), self.combiner(tally));
+    pub fn export(&mut self, accumulator: AccumulatorId, rows: usize) -> Vec<u8> {
+        let (total, monoid) = (self.total(accumulator, rows), self.combiner(accumulator));
         let mut bytes = vec![0; monoid.state_size() * rows];
         for (k, part) in monoid.parts.iter().enumerate() {
             self.copy(
@@ -115,8 +116,8 @@ impl<'a> Machine<'a> {
         bytes
     }
 
-    pub fn import(&self, tally: TallyId, bytes: &[u8], rows: usize) -> State<'a> {
-        let (total, monoid) = (self.bench(TOTAL), self.combiner(tally));
+    pub fn import(&self, accumulator: AccumulatorId, bytes: &[u8], rows: usize) -> State<'a> {
+        let (total, monoid) = (self.scratch(TOTAL), self.combiner(accumulator));
         for (k, part) in monoid.parts.iter().enumerate() {
             let from = Lanes::dense(bytes[part.before * rows..].as_ptr().cast_mut());
             self.copy(from, self.part(monoid, total, k).start, rows * part.size, 1);
@@ -125,8 +126,8 @@ impl<'a> Machine<'a> {
     }
 
     /// Takes the [exported](Machine::export) total of the next chunk into a fold.
-    pub fn fold_chunk(&mut self, tally: TallyId, bytes: &[u8], rows: usize) {
-        self.enter(tally, self.import(tally, bytes, rows), 1, rows);
+    pub fn fold_chunk(&mut self, accumulator: AccumulatorId, bytes: &[u8], rows: usize) {
+        self.enter(accumulator, self.import(accumulator, bytes, rows), 1, rows);
     }
 
     /// Combines a tile down its rows, and then with what the earlier rows of its group left in `buffers`.
@@ -135,12 +136,12 @@ impl<'a> Machine<'a> {
         let monoid = &routine.combiners[monoid];
         let shape = Shape::new(tile.rows.len, items, tile.layout == Layout::Across);
         let mut total =
-            if shape.items == 1 { states } else { self.reduce(monoid, states, shape, self.bench(TOTAL)) };
+            if shape.items == 1 { states } else { self.reduce(monoid, states, shape, self.scratch(TOTAL)) };
         let first = tile.rows.start / routine.group * routine.row_len + tile.items.start;
         let stored =
             |this: &Self, k: usize| Lanes::dense(this.buffers[buffers[k]]).skip(first, monoid.parts[k].size);
         if !tile.rows.start.is_multiple_of(routine.group) {
-            let (earlier, result) = (self.bench(LEFT), self.bench(RIGHT));
+            let (earlier, result) = (self.scratch(LEFT), self.scratch(RIGHT));
             for (k, part) in monoid.parts.iter().enumerate() {
                 self.copy(stored(self, k), self.part(monoid, earlier, k).start, items, part.size);
             }

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use gpu_fuse_core::plan::BufferId;
 
 use self::states::State;
-pub use self::states::{bench_slots, tally_slots};
+pub use self::states::{accumulator_slots, scratch_slots};
 use crate::kernel::movers::{self, Grid, Movers, Transfer};
 use crate::kernel::{AHEAD, BLOCK, Call, Kernel, Lanes};
 use crate::routine::{Instruction, Routine, Value, Work};
@@ -40,7 +40,7 @@ pub struct Arguments<'a> {
 // to one element, or one read what another writes. Shared sums are added to atomically.
 unsafe impl Sync for Arguments<'_> {}
 
-/// How far a tally has come along its rows.
+/// How far an accumulator has come along its rows.
 #[derive(Default)]
 pub struct Progress<'a> {
     /// For a fold, the tiles in its batch. For a scan, the tiles behind it.
@@ -60,7 +60,7 @@ pub struct Machine<'a> {
     targets: Vec<*mut u8>,
     /// Where each value's lanes are now.
     values: Vec<Lanes>,
-    /// How far each tally has come.
+    /// How far each accumulator has come.
     pub progress: Vec<Progress<'a>>,
     /// The aligned start of the working memory.
     start: *mut u8,
@@ -96,7 +96,7 @@ impl<'a> Machine<'a> {
             uniforms: arguments.uniforms,
             values: targets.iter().copied().map(Lanes::dense).collect(),
             targets,
-            progress: routine.tallies.iter().map(|_| Progress::default()).collect(),
+            progress: routine.accumulators.iter().map(|_| Progress::default()).collect(),
             start,
             memory,
             sums: own.map(|&(buffer, len)| (buffer, vec![0; len])).collect(),
@@ -278,9 +278,9 @@ impl<'a> Machine<'a> {
                 self.call(movers::greatest(self.routine.arch), &call);
                 self.fault = fault;
             }
-            Work::Fold(tally) => self.fold(tally, State::of(inputs), tile),
-            Work::Finish(tally) => {
-                let (total, monoid) = (self.total(tally, lanes), self.combiner(tally));
+            Work::Fold(accumulator) => self.fold(accumulator, State::of(inputs), tile),
+            Work::Finish(accumulator) => {
+                let (total, monoid) = (self.total(accumulator, lanes), self.combiner(accumulator));
                 for (part, &value) in outputs.iter().enumerate() {
                     let (from, (home, size)) = (self.part(monoid, total, part), self.home(value));
                     if lanes == 1 {
@@ -291,9 +291,9 @@ impl<'a> Machine<'a> {
                     }
                 }
             }
-            Work::Scan { tally, exclusive } => {
+            Work::Scan { accumulator, exclusive } => {
                 let results = self.targets(outputs);
-                self.scan(tally, State::of(inputs), tile, exclusive, results);
+                self.scan(accumulator, State::of(inputs), tile, exclusive, results);
             }
             Work::Across { monoid, ref buffers } => self.across(monoid, State::of(inputs), buffers, tile),
         }

@@ -34,14 +34,14 @@ impl<'a> Machine<'a> {
         top: State<'a>,
     ) {
         if level > 0 {
-            self.climb(monoid, states, shape, level, self.bench(LEVELS + 1));
-            states = self.bench(LEVELS + 1);
+            self.climb(monoid, states, shape, level, self.scratch(LEVELS + 1));
+            states = self.scratch(LEVELS + 1);
         }
         let Shape { lines, items, .. } = shape.up(level);
-        let [mut rest, mut spare] = [RIGHT, FILLED].map(|slot| self.bench(slot));
+        let [mut rest, mut spare] = [RIGHT, FILLED].map(|slot| self.scratch(slot));
         self.one_of_each_line(monoid, states.skip(items - 1), lines, items, rest);
         for height in 1..=items.ilog2() as usize {
-            let (width, subtrees) = (1 << height, self.bench(TURNS[height % 2]));
+            let (width, subtrees) = (1 << height, self.scratch(TURNS[height % 2]));
             states = self.combine_sparing(
                 monoid,
                 states,
@@ -51,8 +51,8 @@ impl<'a> Machine<'a> {
             );
             if items & width != 0 {
                 let first = items - items % (2 * width);
-                self.one_of_each_line(monoid, states.skip(first), lines, items, self.bench(LEFT));
-                self.combine(monoid, self.bench(LEFT), rest, if first == 0 { top } else { spare }, lines);
+                self.one_of_each_line(monoid, states.skip(first), lines, items, self.scratch(LEFT));
+                self.combine(monoid, self.scratch(LEFT), rest, if first == 0 { top } else { spare }, lines);
                 (rest, spare) = (spare, rest);
             }
         }

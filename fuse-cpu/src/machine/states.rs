@@ -2,9 +2,9 @@
 
 use super::Machine;
 use crate::kernel::{BLOCK, Lanes};
-use crate::routine::{Combiner, Shelf, TallyId, Value, Work};
+use crate::routine::{AccumulatorId, Combiner, StateSlots, Value, Work};
 
-// The slots of the bench. A step that reads one of `TURNS` writes the other.
+// Positions among the scratch slots. A step that reads one of `TURNS` writes the other.
 pub const TURNS: [usize; 2] = [0, 1];
 pub const LEFT: usize = 2;
 pub const RIGHT: usize = 3;
@@ -14,13 +14,14 @@ pub const FILLED: usize = 5;
 /// From here on, a scan keeps the left-hand states of each level.
 pub const LEVELS: usize = 6;
 
-/// How many tiles of states the bench holds, for tiles of so many items.
-pub fn bench_slots(items: usize) -> usize {
+/// The number of scratch slots that tiles of `items` items need.
+pub fn scratch_slots(items: usize) -> usize {
     LEVELS + items.ilog2() as usize + 2
 }
 
-/// How many a tally holds, for rows of so many tiles: two for the batch, and two for each level.
-pub fn tally_slots(tiles: usize) -> usize {
+/// The number of slots that an accumulator needs for rows of `tiles` tiles: two for its batch, and two
+/// for each level of the tree.
+pub fn accumulator_slots(tiles: usize) -> usize {
     if tiles > 1 { 2 * (tiles.ilog2() as usize + 3) } else { 1 }
 }
 
@@ -56,25 +57,25 @@ fn bit(part: usize) -> u64 {
 }
 
 impl<'a> Machine<'a> {
-    pub fn combiner(&self, tally: TallyId) -> &'a Combiner {
-        &self.routine.combiners[self.routine.tallies[tally].monoid]
+    pub fn combiner(&self, accumulator: AccumulatorId) -> &'a Combiner {
+        &self.routine.combiners[self.routine.accumulators[accumulator].monoid]
     }
 
-    fn slot(&self, shelf: Shelf, slot: usize) -> State<'a> {
+    fn slot(&self, slots: StateSlots, slot: usize) -> State<'a> {
         State {
             values: &[],
-            start: self.start.wrapping_add(shelf.offset + slot * shelf.pitch),
+            start: self.start.wrapping_add(slots.offset + slot * slots.pitch),
             lane: 0,
             splats: 0,
         }
     }
 
-    pub fn bench(&self, slot: usize) -> State<'a> {
-        self.slot(self.routine.bench, slot)
+    pub fn scratch(&self, slot: usize) -> State<'a> {
+        self.slot(self.routine.scratch, slot)
     }
 
-    pub fn kept(&self, tally: TallyId, slot: usize) -> State<'a> {
-        self.slot(self.routine.tallies[tally].shelf, slot)
+    pub fn kept(&self, accumulator: AccumulatorId, slot: usize) -> State<'a> {
+        self.slot(self.routine.accumulators[accumulator].slots, slot)
     }
 
     #[inline]

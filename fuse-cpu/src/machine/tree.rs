@@ -81,7 +81,7 @@ impl<'a> Machine<'a> {
 
     /// Goes one level up the tree, and leaves the left-hand states in `left`.
     pub fn pair_up(&mut self, monoid: &Combiner, states: State, shape: Shape, left: State, result: State) {
-        let (right, half) = (self.bench(RIGHT), shape.up(1));
+        let (right, half) = (self.scratch(RIGHT), shape.up(1));
         self.deal(monoid, states, [left, right], shape, false);
         self.combine(monoid, left, right, result, half.lanes());
         if shape.items % 2 == 1 {
@@ -123,15 +123,15 @@ impl<'a> Machine<'a> {
                 }
             }
             Shape { items, .. } if items % 2 == 0 => {
-                let left = self.like(monoid, states, self.bench(LEFT));
-                let (right, lanes) = (self.bench(RIGHT).with_splats_of(left), shape.up(1).lanes());
+                let left = self.like(monoid, states, self.scratch(LEFT));
+                let (right, lanes) = (self.scratch(RIGHT).with_splats_of(left), shape.up(1).lanes());
                 self.deal(monoid, states, [left, right], shape, false);
                 if sparing {
                     return self.combine_sparing(monoid, left, right, result, lanes);
                 }
                 self.combine(monoid, left, right, result, lanes);
             }
-            _ => self.pair_up(monoid, states, shape, self.bench(LEFT), result),
+            _ => self.pair_up(monoid, states, shape, self.scratch(LEFT), result),
         }
         result
     }
@@ -146,8 +146,8 @@ impl<'a> Machine<'a> {
         top: State,
     ) -> Option<(Tight, Forest)> {
         let tight = monoid.tight.filter(|_| shape.unit == 1 && levels > 0)?;
-        let [mut from, filled, top, spare] =
-            [states, self.bench(FILLED), top, self.bench(LEVELS)].map(|state| self.part(monoid, state, 0));
+        let [mut from, filled, top, spare] = [states, self.scratch(FILLED), top, self.scratch(LEVELS)]
+            .map(|state| self.part(monoid, state, 0));
         if from.is_splat() {
             self.copy(from, filled.start, shape.lanes(), monoid.state_size());
             from = filled;
@@ -170,7 +170,7 @@ impl<'a> Machine<'a> {
     fn pick(&mut self, search: Kernel<Search>, monoid: &Combiner, states: State, shape: Shape, top: State) {
         let Shape { lines, items, .. } = shape;
         let keys = self.part(monoid, states, 0).start;
-        let winners = self.part(monoid, self.bench(LEFT), 0).start.cast();
+        let winners = self.part(monoid, self.scratch(LEFT), 0).start.cast();
         let ahead = self.take_all_ahead(shape.lanes() * monoid.parts[0].size);
         self.call(search, &Search { keys, lines, items, winners, ahead });
         for (k, part) in monoid.parts.iter().enumerate() {
@@ -200,7 +200,7 @@ impl<'a> Machine<'a> {
         }
         for level in 0..levels {
             let is_last = level + 1 == levels;
-            let result = if is_last { top } else { self.bench(TURNS[level % 2]) };
+            let result = if is_last { top } else { self.scratch(TURNS[level % 2]) };
             states = self.halve(monoid, states, shape.up(level), result, !is_last);
         }
     }
