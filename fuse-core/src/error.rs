@@ -29,6 +29,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The driver, NVRTC or the GPU is missing, too old or failed.
     Device,
+    /// The caller stopped a call on the CPU before it had finished.
+    Interrupted,
 }
 
 /// A mistake or failure, with its place in the program and a remedy where there is one.
