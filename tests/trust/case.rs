@@ -8,7 +8,7 @@ use fastrand::Rng;
 use gpu_fuse_core::{DType, InputSpec, Scalar};
 
 use crate::floats::Format;
-use crate::tensor::{Strided, Tensor, dense_strides, encode};
+use crate::tensor::{Strided, Tensor, dense_strides, encode, place};
 
 #[derive(Clone)]
 pub enum Input {
@@ -69,13 +69,19 @@ pub fn parse_scalar(text: &str) -> Scalar {
     number.or_else(|_| text.parse().map(Scalar::Bool)).unwrap_or_else(|_| panic!("`{text}` is not an input"))
 }
 
-/// One `NAME=…` of a line.
-pub fn parse_input(argument: &str) -> (String, Input) {
-    let (name, value) = argument.split_once('=').expect("an argument is NAME=VALUE");
+/// An array as a line describes it.
+struct Described<'a> {
+    dtype: DType,
+    shape: Vec<usize>,
+    strides: Vec<isize>,
+    skip: usize,
+    fill: &'a str,
+}
+
+/// `None` for a scalar.
+fn describe(value: &str) -> Option<Described<'_>> {
     let mut words = value.split(':');
-    let Some((dtype, shape)) = words.next().and_then(parse_type) else {
-        return (name.into(), Input::Scalar(parse_scalar(value)));
-    };
+    let (dtype, shape) = words.next().and_then(parse_type)?;
     let (mut strides, mut skip) = (dense_strides(&shape), 0);
     let mut fill = if dtype.is_float() { "normal" } else { "small" };
     for word in words {
@@ -92,6 +98,29 @@ pub fn parse_input(argument: &str) -> (String, Input) {
             _ => fill = word,
         }
     }
+    Some(Described { dtype, shape, strides, skip, fill })
+}
+
+/// The inputs of `line` that are called `names`. It makes no data, so the arrays may be of any size.
+pub fn specs_of(line: &str, names: &[String]) -> Vec<InputSpec> {
+    let arguments = line.split_once('@').map_or("", |(_, arguments)| arguments);
+    let spec = |name: &String| {
+        let value = arguments.split_whitespace().find_map(|text| text.strip_prefix(name)?.strip_prefix('='));
+        let value = value.unwrap_or_else(|| panic!("the case gives no `{name}`"));
+        match describe(value) {
+            Some(array) => InputSpec::Array(place(array.dtype, array.shape, array.strides, array.skip).0),
+            None => InputSpec::Scalar(parse_scalar(value)),
+        }
+    };
+    names.iter().map(spec).collect()
+}
+
+/// One `NAME=…` of a line.
+pub fn parse_input(argument: &str) -> (String, Input) {
+    let (name, value) = argument.split_once('=').expect("an argument is NAME=VALUE");
+    let Some(Described { dtype, shape, strides, skip, fill }) = describe(value) else {
+        return (name.into(), Input::Scalar(parse_scalar(value)));
+    };
     let tensor = random_tensor(dtype, &shape, fill, &mut Rng::with_seed(hash(name)));
     (name.into(), Input::Array(Strided::new(tensor, strides, skip)))
 }

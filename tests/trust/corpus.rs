@@ -6,7 +6,7 @@ use gpu_fuse::Program;
 use gpu_fuse_codegen::{Arch, Compiled};
 
 use crate::backend::Backend;
-use crate::case::{Case, lines};
+use crate::case::{lines, specs_of};
 use crate::oracle::check_line;
 use crate::tools::check_each;
 
@@ -17,9 +17,8 @@ pub fn entries() -> Vec<(&'static str, &'static str)> {
 }
 
 pub fn generate(line: &str, arch: Arch) -> Compiled {
-    let case = Case::parse(line);
-    let program = Program::parse(&case.program).unwrap();
-    program.generate(&case.specs(program.inputs()), arch).unwrap()
+    let program = Program::parse(line.split('@').next().unwrap().trim()).unwrap();
+    program.generate(&specs_of(line, program.inputs()), arch).unwrap()
 }
 
 /// This is the test to run under compute-sanitizer.

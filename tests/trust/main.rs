@@ -8,6 +8,7 @@ mod corpus;
 mod economy;
 mod emulator;
 mod faults;
+mod fingerprints;
 mod floats;
 mod huge;
 mod nvrtc;

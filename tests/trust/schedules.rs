@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 
 use gpu_fuse::{Device, Program};
 use gpu_fuse_codegen::{Arch, Compiled, KERNEL_MARKER, Schedule};
-use gpu_fuse_core::{ArraySpec, DType, InputSpec};
+use gpu_fuse_core::DType;
 
 use crate::backend::{Backend, download};
-use crate::case::{Case, Input, hash, parse_type};
+use crate::case::{Case, Input, hash, parse_type, specs_of};
 use crate::oracle::check_line;
 use crate::tensor::Strided;
 use crate::tools::{check_each, on_gpu, setting};
@@ -86,29 +86,32 @@ fn inputs(line: &str) -> impl Iterator<Item = (&str, DType, Vec<usize>, bool)> {
     })
 }
 
+/// `template` at every pair of extents, with its numbers of points, the smallest first.
+fn sized(template: &str) -> impl Iterator<Item = (usize, String)> {
+    let fill = |m: usize, k: usize| {
+        let line = template.replace('M', &m.to_string()).replace('K', &k.to_string());
+        (inputs(&line).map(|(_, _, shape, _)| shape.iter().product()).fold(m * k, usize::max), m, k, line)
+    };
+    let lines: BTreeSet<_> = EXTENTS.iter().flat_map(|&m| EXTENTS.iter().map(move |&k| fill(m, k))).collect();
+    lines.into_iter().map(|(points, _, _, line)| (points, line))
+}
+
+/// Every template at every pair of extents, however large.
+pub fn all_lines() -> impl Iterator<Item = String> {
+    TEMPLATES.iter().flat_map(|template| sized(template)).map(|(_, line)| line)
+}
+
 /// The lines that run each kind of schedule of `template`, with their numbers of points.
 fn lines(template: &str, most_points: usize) -> Vec<(usize, String)> {
     let program = Program::parse(template.split_once(" @ ").unwrap().0).unwrap();
-    let filled = |m: usize, k: usize| template.replace('M', &m.to_string()).replace('K', &k.to_string());
-    let points =
-        |m, k| inputs(&filled(m, k)).map(|(_, _, shape, _)| shape.iter().product()).fold(m * k, usize::max);
-    let mut shapes: Vec<_> =
-        EXTENTS.iter().flat_map(|&m| EXTENTS.iter().map(move |&k| (points(m, k), m, k))).collect();
-    shapes.retain(|&(points, ..)| points <= most_points);
-    shapes.sort_unstable();
     let mut seen = BTreeSet::new();
-    let line = |(points, m, k): (usize, usize, usize)| {
-        let line = filled(m, k);
-        let spec = |(name, dtype, shape, _): (_, _, Vec<_>, _)| {
-            (name, InputSpec::Array(ArraySpec::contiguous(dtype, &shape)))
-        };
-        let specs = program.in_order(&inputs(&line).map(spec).collect::<Vec<_>>()).unwrap();
-        let (compiled, known) = (program.generate(&specs, Arch(90)).unwrap(), seen.len());
-        let schedules = compiled.kernels.iter().flat_map(|kernel| &kernel.schedules);
+    let is_new = |(_, line): &(usize, String)| {
+        let compiled = program.generate(&specs_of(line, program.inputs()), Arch(90)).unwrap();
+        let (schedules, known) = (compiled.kernels.iter().flat_map(|kernel| &kernel.schedules), seen.len());
         seen.extend(schedules.map(|schedule| kind(&compiled, schedule)));
-        (seen.len() > known).then_some((points, line))
+        seen.len() > known
     };
-    shapes.into_iter().filter_map(line).collect()
+    sized(template).take_while(|&(points, _)| points <= most_points).filter(is_new).collect()
 }
 
 /// The CPU device also makes the data, so it is like that of `line` but not the same.

@@ -89,27 +89,35 @@ pub struct Strided {
     pub memory: Vec<u8>,
 }
 
+/// How many elements an array reaches above its element `[0, 0, …]`, or with a `sign` of -1, below.
+fn reach(shape: &[usize], strides: &[isize], sign: isize) -> usize {
+    let steps = shape.iter().zip(strides).map(|(&n, &stride)| (n.max(1) as isize - 1) * stride);
+    steps.map(|step| (step * sign).max(0) as usize).sum()
+}
+
+/// The layout of an array after `skip` unused elements, and where its element `[0, 0, …]` lies.
+pub fn place(dtype: DType, shape: Vec<usize>, strides: Vec<isize>, skip: usize) -> (ArraySpec, usize) {
+    let first = if shape.contains(&0) { skip } else { skip + reach(&shape, &strides, -1) };
+    let misalignment = first * dtype.size() % ArraySpec::ALIGNMENT;
+    (ArraySpec { dtype, shape, strides, misalignment }, first)
+}
+
 impl Strided {
     /// Lays out `tensor` with `strides`, after `skip` unused elements.
     pub fn new(tensor: Tensor, strides: Vec<isize>, skip: usize) -> Strided {
         let Tensor { dtype, shape, bytes } = tensor;
         let size = dtype.size();
-        let reach = |sign: isize| -> usize {
-            let steps = shape.iter().zip(&strides).map(|(&n, &stride)| (n.max(1) as isize - 1) * stride);
-            steps.map(|step| (step * sign).max(0) as usize).sum()
-        };
-        let first = if bytes.is_empty() { skip } else { skip + reach(-1) };
+        let (spec, first) = place(dtype, shape.clone(), strides.clone(), skip);
         let memory = if bytes.is_empty() || strides == dense_strides(&shape) {
             [vec![filler(dtype); skip * size], bytes].concat()
         } else {
-            let mut memory = vec![filler(dtype); (first + reach(1) + 1) * size];
+            let mut memory = vec![filler(dtype); (first + reach(&shape, &strides, 1) + 1) * size];
             for (offset, element) in offsets(&shape, &strides, first).into_iter().zip(bytes.chunks(size)) {
                 memory[offset * size..][..size].copy_from_slice(element);
             }
             memory
         };
-        let misalignment = first * size % ArraySpec::ALIGNMENT;
-        Strided { spec: ArraySpec { dtype, shape, strides, misalignment }, first, memory }
+        Strided { spec, first, memory }
     }
 
     pub fn dense(tensor: Tensor) -> Strided {

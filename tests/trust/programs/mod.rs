@@ -136,6 +136,14 @@ fn check_family(name: &str, steps: &'static [(usize, Step)]) {
     check_programs(name, Programs { steps, most_elements }, 1, backends);
 }
 
+/// A fixed set of random programs, as lines. They are small, since writing one evaluates it.
+pub fn seeded_lines() -> Vec<String> {
+    let write =
+        |seed: u64| Author::write(seed, [steps::FLAT, steps::AXES, steps::SCANS][seed as usize % 3], 5000);
+    let seeded = (0..setting("FUSE_TEST_PROGRAMS").unwrap_or(600)).map(|seed| format!("{:?}", write(seed)));
+    seeded.chain(lines(include_str!("../regressions.txt")).map(String::from)).collect()
+}
+
 #[test]
 fn flat() {
     check_family("flat", steps::FLAT);
