@@ -38,7 +38,7 @@ pub struct Options {
     from_host: bool,
 }
 
-/// A line of `--json`, in the form that `benches/report.py` reads.
+/// A line of `--json`, which `benches/harness/command.py` reads.
 #[derive(Clone, Default, Serialize)]
 struct Row<'a> {
     workload: &'a str,

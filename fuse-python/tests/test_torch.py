@@ -137,21 +137,20 @@ def test_calls_replay_in_a_cuda_graph(gpu, warm):
 
 @pytest.mark.parametrize("name", SUITE)
 def test_a_workload_of_the_suite_agrees_with_pytorch(torch, name):
-    import peers
-    import workloads
+    from harness.inputs import from_spec
+    from workloads.suite_forms import TORCH
 
     torch.manual_seed(0)
     workload = SUITE[name]
-    dims = workload["shapes"][1 if peers.DEVICE == "cuda" else 0]
-    inputs = {key: peers.make_input(spec, dims) for key, spec in workload["inputs"].items()}
+    on_gpu = torch.cuda.is_available()
+    dims = workload["shapes"][1 if on_gpu else 0]
+    with torch.device("cuda" if on_gpu else "cpu"):
+        inputs = {key: from_spec(spec, dims) for key, spec in workload["inputs"].items()}
     results = compile(workload["program"])(**inputs)
     # A histogram's edges are those of its own dtype. Elsewhere the reference is computed in doubles.
     widened = name != "histogram"
     reference = [v.double() if widened and torch.is_tensor(v) and v.is_floating_point() else v for v in inputs.values()]
-    expected = workloads.TORCH[name](*reference)
-    if name == "stats":
-        (variance, mean), (low, high) = expected
-        expected = mean, variance, low, high
+    expected = TORCH[name](*reference)
     if not isinstance(results, tuple):
         results, expected = (results,), (expected,)
     for result, wanted in zip(results, expected, strict=True):

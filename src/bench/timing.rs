@@ -1,4 +1,4 @@
-//! The stopwatch. `benches/timing.py` times the other libraries by the same method.
+//! The stopwatch. `benches/harness/timing.py` times the other libraries by the same method.
 
 use std::time::Instant;
 

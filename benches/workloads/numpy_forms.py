@@ -1,22 +1,12 @@
 """The workloads of suite.toml and everyday.toml as a practised user of NumPy or numexpr would write them."""
 
-from collections.abc import Callable
-from typing import Any
-
-import numexpr
 import numpy as np
-from scipy.special import erf
 
-Array = Any
-Form = Callable[..., Any]
+from harness.workload import Array, Form, LazyModule
 
+from .suite_forms import black_scholes, jacobi
 
-def black_scholes(s: Array, k: Array, t: Array, r: float, v: float) -> tuple[Array, Array]:
-    sd = v * np.sqrt(t)
-    d1 = (np.log(s / k) + (r + 0.5 * v * v) * t) / sd
-    paid = k * np.exp(-r * t)
-    call = s * (0.5 + 0.5 * erf(d1 * 0.5**0.5)) - paid * (0.5 + 0.5 * erf((d1 - sd) * 0.5**0.5))
-    return call, call - s + paid
+numexpr, special = LazyModule("numexpr"), LazyModule("scipy.special")
 
 
 def row_dot(a: Array, b: Array) -> Array:
@@ -51,11 +41,6 @@ def cross_entropy(x: Array, label: Array) -> Array:
     return (np.log(np.exp(shifted, out=shifted).sum(-1, keepdims=True)) - picked).mean()
 
 
-def jacobi(u: Array) -> tuple[Array, Array]:
-    following = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
-    return following, abs(following - u[1:-1, 1:-1]).max()
-
-
 def squared_distances(p: Array, q: Array) -> Array:
     # A coordinate at a time is several times quicker than a sum over a last axis of three.
     return sum((p[:, None, k] - q[:, k]) ** 2 for k in range(p.shape[1]))
@@ -68,7 +53,7 @@ def haversine(a: Array, b: Array, c: Array, d: Array) -> Array:
 NUMPY: dict[str, Form] = {
     "sum_abs": lambda x: abs(x).sum(),
     "swiglu": lambda g, u: g / (1 + np.exp(-g)) * u,
-    "black_scholes": black_scholes,
+    "black_scholes": lambda s, k, t, r, v: black_scholes(np, special.erf, s, k, t, r, v),
     "transpose_add": lambda x, y: x + y.T,
     "stats": lambda x: (x.mean(), x.var(), x.min(), x.max()),
     "cosine": lambda x, y: x @ y / np.sqrt((x @ x) * (y @ y)),
@@ -153,6 +138,3 @@ NUMEXPR: dict[str, Form] = {
     "exponential": expression("exp(x)"),
     "column_scores": lambda x: expression("(x - mean) / std")(x=x, mean=x.mean(0), std=x.std(0)),
 }
-
-PEERS = {"numpy": NUMPY, "numexpr": NUMEXPR}
-PAIRWISE = {"nearest_centroid", "gaussian_sum"}

@@ -1,5 +1,5 @@
 // Times the suite's one-dimensional workloads in CUB, with outputs and scratch preallocated,
-// and prints the rows that peers.py prints.
+// and prints a row of JSON for each, as harness/command.py reads them.
 // usage: cub [WORKLOAD...]
 // build: nvcc -O3 -std=c++17 -arch=native --extended-lambda cub.cu -o cub
 #include <cub/cub.cuh>
