@@ -5,10 +5,12 @@
 //! so the cost of interpreting it (`machine`) is shared by about a thousand elements. Folds and
 //! scans run their monoid's instructions on tiles of states. Threads share the tiles (`team`).
 
+mod interrupt;
 mod kernel;
 mod lower;
 mod machine;
 mod pool;
+mod process;
 mod routine;
 mod team;
 mod temporary;
@@ -19,12 +21,14 @@ use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
 use gpu_fuse_core::plan::{Action, Buffer, BufferId, LONGEST_HELD_ROW, PlanOptions, Role};
-use gpu_fuse_core::{Error, Plan, Result};
+use gpu_fuse_core::{Error, ErrorKind, Plan, Result};
 use pulp::Arch;
 
+pub use crate::interrupt::interruptible;
 pub use crate::kernel::custom::CustomLoop;
 use crate::machine::Arguments;
 pub use crate::pool::parallel_for;
+pub use crate::process::PerProcess;
 use crate::routine::Routine;
 use crate::temporary::Temporary;
 
@@ -93,8 +97,8 @@ impl Executable {
     /// Runs the plan. The calling thread does its share, and runs no other work while it waits.
     ///
     /// # Errors
-    /// A fault in the data, or too little memory for a temporary. What the plan writes is then
-    /// unspecified, and fresh outputs may be uninitialised.
+    /// A fault in the data, too little memory for a temporary, or an [interrupt](interruptible). What the
+    /// plan writes is then unspecified, and fresh outputs may be uninitialised.
     ///
     /// # Safety
     /// The plan keeps the promises of [its module](gpu_fuse_core::plan), as those from [`Plan::new`] do.
@@ -112,6 +116,10 @@ impl Executable {
             // SAFETY: the caller vouches for its buffers, and this stage's temporaries are live.
             let fault =
                 unsafe { team::run(routine, Arguments { buffers: &buffers, uniforms }, self.threads) };
+            let fault = fault.map_err(|team::Interrupted| {
+                Error::new(ErrorKind::Interrupted, "a call was interrupted before it had written its results")
+                    .with_help("the arrays that it assigns hold unspecified values; assign them again")
+            })?;
             if fault > 0 {
                 return Err(self.faults[fault as usize - 1].clone());
             }

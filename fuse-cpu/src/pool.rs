@@ -2,56 +2,98 @@
 //!
 //! The pool is our own, and a caller only works or blocks: it never runs another's task, and never
 //! waits for a helper that has not begun. So a caller may hold locks, may itself be a rayon task,
-//! and finishes alone if the helpers are busy or a `fork` has left them behind.
+//! and finishes alone if the helpers are busy.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, PoisonError, RwLock};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::PerProcess;
+
 /// `None` where threads cannot be started.
-static POOL: LazyLock<Option<ThreadPool>> =
-    LazyLock::new(|| ThreadPoolBuilder::new().thread_name(|k| format!("gpu-fuse-{k}")).build().ok());
+static POOL: PerProcess<Option<ThreadPool>> =
+    PerProcess::new(|| ThreadPoolBuilder::new().thread_name(|k| format!("gpu-fuse-{k}")).build().ok());
+
+/// How often a caller yields before it sleeps. The helpers are on their last task, which is often shorter than a sleep.
+const YIELDS: usize = 200;
+/// The longest that a waiting caller sleeps before it looks for an interrupt.
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
 /// How many threads are worth using: one for each core, unless `RAYON_NUM_THREADS` says otherwise.
 pub fn threads() -> usize {
-    POOL.as_ref().map_or(1, ThreadPool::current_num_threads)
+    POOL.get().as_ref().map_or(1, ThreadPool::current_num_threads)
 }
 
 type Job<'a> = &'a (dyn Fn() + Sync);
 
-/// A job that helpers may join, each under the read lock. Dropping it waits for those that did.
-struct Offer(Arc<RwLock<Option<Job<'static>>>>);
+/// A job that helpers may join until its caller withdraws it.
+struct Offer {
+    job: Mutex<Option<Job<'static>>>,
+    /// The helpers that are running the job. It changes only while `job` is locked.
+    helpers: AtomicUsize,
+    finished: Condvar,
+}
 
-impl Drop for Offer {
-    fn drop(&mut self) {
-        // The helpers are on their last task, which is often shorter than a sleep.
-        let soon = (0..200).find_map(|_| self.0.try_write().inspect_err(|_| std::thread::yield_now()).ok());
-        *soon.unwrap_or_else(|| self.0.write().unwrap_or_else(PoisonError::into_inner)) = None;
+impl Offer {
+    fn lock(&self) -> MutexGuard<'_, Option<Job<'static>>> {
+        self.job.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs the job, unless it has been withdrawn. If the job panics, rayon ends the process.
+    fn help(&self) {
+        let joined = self.lock().inspect(|_| _ = self.helpers.fetch_add(1, Ordering::Relaxed));
+        if let Some(job) = joined {
+            job();
+            let _locked = self.lock();
+            self.helpers.fetch_sub(1, Ordering::Release);
+            self.finished.notify_one();
+        }
+    }
+
+    /// Lets no more helpers join, and waits for those that did. It calls `while_waiting` after each sleep.
+    fn withdraw(&self, while_waiting: &dyn Fn()) {
+        *self.lock() = None;
+        let is_running = || self.helpers.load(Ordering::Acquire) > 0;
+        (0..YIELDS).take_while(|_| is_running()).for_each(|_| std::thread::yield_now());
+        while is_running() {
+            drop(self.finished.wait_timeout_while(self.lock(), LONGEST_SLEEP, |_| is_running()));
+            while_waiting();
+        }
     }
 }
 
-/// Runs `job` on this thread, and on up to `threads - 1` others that come in time.
-pub fn together(threads: usize, job: Job) {
-    let Some(pool) = (threads > 1).then(|| POOL.as_ref()).flatten() else { return job() };
+/// Runs `job` on this thread, and on up to `threads - 1` others that come in time. If this thread
+/// finishes first, it calls `while_waiting` now and then until the others have finished too.
+pub fn together(threads: usize, job: Job, while_waiting: &dyn Fn()) {
+    /// Waits for the helpers even if this thread panics.
+    struct Withdraw<'a>(&'a Offer);
+    impl Drop for Withdraw<'_> {
+        fn drop(&mut self) {
+            self.0.withdraw(&|| ());
+        }
+    }
+
+    let Some(pool) = (threads > 1).then(|| POOL.get().as_ref()).flatten() else { return job() };
     // SAFETY: the offer is withdrawn, and every call of the job has ended, before this function does.
-    let offer = Offer(Arc::new(RwLock::new(Some(unsafe { std::mem::transmute::<Job, Job<'static>>(job) }))));
+    let offered = Mutex::new(Some(unsafe { std::mem::transmute::<Job, Job<'static>>(job) }));
+    let offer = Arc::new(Offer { job: offered, helpers: AtomicUsize::new(0), finished: Condvar::new() });
+    let _withdraw = Withdraw(&offer);
     for _ in 1..threads {
-        let offered = Arc::clone(&offer.0);
-        pool.spawn(move || {
-            if let Ok(Some(job)) = offered.read().as_deref() {
-                job();
-            }
-        });
+        let offer = Arc::clone(&offer);
+        pool.spawn(move || offer.help());
     }
     job();
+    offer.withdraw(while_waiting);
 }
 
 /// Calls `body` with each number below `count`, on the threads that run plans.
 pub fn parallel_for(count: usize, body: &(dyn Fn(usize) + Sync)) {
     let next = AtomicUsize::new(0);
     let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&number| number < count);
-    together(if count > 1 { count.min(threads()) } else { 1 }, &|| std::iter::from_fn(take).for_each(body));
+    let threads = if count > 1 { count.min(threads()) } else { 1 };
+    together(threads, &|| std::iter::from_fn(take).for_each(body), &|| ());
 }
 
 #[cfg(test)]

@@ -1,11 +1,12 @@
 //! The instructions of each kind of step.
 
-use gpu_fuse_core::plan::{Access, Action, Position, StepId};
+use gpu_fuse_core::plan::{Access, Action, Position, Role, StepId};
 use gpu_fuse_core::{DType, Op};
 
 use super::{List, Lowering};
 use crate::kernel::{self, Kernel};
 use crate::routine::{Value, Work};
+use crate::tiling::has;
 use crate::walk::{Layout, Walk};
 
 /// A smaller buffer is likely to be in cache.
@@ -116,6 +117,17 @@ impl Lowering<'_> {
         self.push(self.list, work, inputs, Vec::new());
     }
 
+    /// Whether the load `id` must turn its bytes into 0 and 1. Any byte but 0 is true in a `bool` input,
+    /// while every loop other than a selection's relies on 0 and 1.
+    fn needs_zero_or_one(&self, id: StepId, access: &Access) -> bool {
+        let relies_on_it = |action: &Action| match action {
+            Action::Select([_, branches @ ..]) => branches.contains(&id),
+            action => action.operands().contains(&id),
+        };
+        let buffer = &self.plan.buffers[access.buffer];
+        buffer.dtype == DType::Bool && matches!(buffer.role, Role::Input(_)) && has(self.stage, relies_on_it)
+    }
+
     /// Emits step `id`, and gives its values.
     pub fn step(&mut self, id: StepId) -> Vec<Value> {
         let (step, list) = (&self.stage.steps[id], self.list);
@@ -129,7 +141,11 @@ impl Lowering<'_> {
                 let stable = !self.meets(access.buffer, Action::is_effect);
                 let work = Work::Load { buffer: access.buffer, walk: self.access(access), stable };
                 let offsets = self.operands(access.position.dynamic.as_slice());
-                return vec![self.define(list, work, offsets, step.dtype)];
+                let mut value = self.define(list, work, offsets, step.dtype);
+                if self.needs_zero_or_one(id, access) {
+                    value = self.cast(value, DType::U8, DType::Bool);
+                }
+                return vec![value];
             }
             Action::Store { access, value, mask: None } if access.position.dynamic.is_none() => {
                 let (value, walk) = (self.operand(*value), self.access(access));

@@ -62,6 +62,8 @@ pub struct Machine<'a> {
     values: Vec<Lanes>,
     /// How far each accumulator has come.
     pub progress: Vec<Progress<'a>>,
+    /// How many tiles this thread has run.
+    pub tiles_run: usize,
     /// The aligned start of the working memory.
     start: *mut u8,
     memory: Vec<u8>,
@@ -97,6 +99,7 @@ impl<'a> Machine<'a> {
             values: targets.iter().copied().map(Lanes::dense).collect(),
             targets,
             progress: routine.accumulators.iter().map(|_| Progress::default()).collect(),
+            tiles_run: 0,
             start,
             memory,
             sums: own.map(|&(buffer, len)| (buffer, vec![0; len])).collect(),

@@ -1,7 +1,9 @@
 //! Runs plans of every tile shape, and checks them against loops that are plainly right.
 
 mod arithmetic;
+mod bools;
 mod choices;
+mod interrupts;
 mod order;
 mod scatters;
 mod views;
