@@ -94,7 +94,11 @@ impl Device {
 
     /// Whether a call made now would go into a graph, and not run.
     pub fn is_captured(&self) -> Result<bool> {
-        self.stream().map_or(Ok(crate::replay::is_capturing()), |stream| stream.is_captured())
+        match self.stream() {
+            _ if crate::replay::is_capturing() => Ok(true),
+            Some(stream) => Ok(stream.queue.foreign_capture()?.is_some()),
+            None => Ok(false),
+        }
     }
 
     /// Whether this is the CPU.

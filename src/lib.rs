@@ -24,6 +24,7 @@ mod device;
 mod dump;
 mod element;
 pub mod explain;
+mod gpu;
 mod host_memory;
 mod interop;
 #[doc(hidden)]

@@ -5,11 +5,13 @@
 use std::cell::{Cell, RefCell};
 use std::fmt;
 
-use gpu_fuse_core::{Error, ErrorKind, Result};
+use gpu_fuse_core::Result;
 
 use crate::Device;
 use crate::cpu::Step;
-use crate::cuda::{Gpu, Graph, Recorder};
+use crate::cuda::Gpu;
+use crate::cuda::queue::not_in_capture;
+use crate::gpu::{Graph, Recorder};
 
 /// Calls that were captured by [`Device::capture`]: on a GPU, a CUDA graph. It keeps alive all
 /// the memory and kernels that they use.
@@ -114,12 +116,6 @@ pub(crate) fn capturing_device() -> Option<Device> {
 #[inline]
 pub(crate) fn forbid(action: &str) -> Result<()> {
     if is_capturing() { Err(not_in_capture(action)) } else { Ok(()) }
-}
-
-#[cold]
-pub(crate) fn not_in_capture(action: &str) -> Error {
-    Error::new(ErrorKind::Argument, format!("cannot {action} inside a capture"))
-        .with_help("a capture holds only calls of programs, and runs them later; do this before or after it")
 }
 
 pub(crate) fn record_step(device: &Device, step: Step) -> Result<()> {

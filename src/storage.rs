@@ -5,12 +5,12 @@
 //! queued, and [`History`] orders it after that of other streams. Several locks are always taken in
 //! order of address.
 //!
-//! A warm call on a GPU skips these locks. While it has its stream's lane locked, it may use any
+//! A warm call on a GPU skips these locks. While it has its stream's resources locked, it may use any
 //! storage of that stream that [is free](Storage::is_free). So whoever locks such a storage then
-//! waits for that lane, after which no call is using it or can begin to.
+//! waits for those resources, after which no call is using it or can begin to.
 
 use std::any::Any;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 
@@ -65,7 +65,7 @@ impl Storage {
         Storage::new(Device(Backend::Cuda(stream.clone())), span.address, bytes, Owner::Pool(span))
     }
 
-    /// Whether a call on `stream`, whose lane is locked, may read and write it with no more ado.
+    /// Whether a call on `stream`, whose resources are locked, may read and write it without claiming it.
     #[inline]
     pub fn is_free(&self, stream: &Arc<Stream>) -> bool {
         let is_unlocked = !self.state.is_locked();
@@ -120,13 +120,9 @@ impl Storage {
         }
     }
 
-    /// Copies the bytes from `offset` on into `to`. A fault in the work that made them is the `Err`.
-    pub fn read(self: &Arc<Self>, device: &Device, offset: usize, to: &mut [u8]) -> Result<()> {
-        assert!(offset + to.len() <= self.bytes);
-        crate::replay::forbid("read an array")?;
-        if let Backend::Cuda(stream) = &device.0 {
-            return stream.download(self, offset, to);
-        }
+    /// Copies the bytes of host memory from `offset` on into `to`. A fault in the work that made them is the `Err`.
+    pub fn read_on_host(&self, offset: usize, to: &mut [u8]) -> Result<()> {
+        assert!(self.device.is_cpu() && offset + to.len() <= self.bytes);
         let state = self.state.read();
         state.failure.clone().map_or(Ok(()), Err)?;
         // SAFETY: the range is inside the storage, and the lock keeps writers out.
@@ -135,19 +131,20 @@ impl Storage {
         Ok(())
     }
 
-    /// Copies `from` over the bytes from `offset` on.
-    pub fn write(self: &Arc<Self>, device: &Device, offset: usize, from: &[u8]) -> Result<()> {
-        assert!(offset + from.len() <= self.bytes && !self.read_only);
-        crate::replay::forbid("upload")?;
-        if let Backend::Cuda(stream) = &device.0 {
-            return stream.upload(self, offset, from);
-        }
+    /// Copies `from` over the bytes of host memory from `offset` on.
+    pub fn write_on_host(&self, offset: usize, from: &[u8]) {
+        assert!(self.device.is_cpu() && offset + from.len() <= self.bytes && !self.read_only);
         let mut state = self.state.write();
         // SAFETY: the range is inside the storage, and the lock keeps everyone else out.
         let to = unsafe { std::slice::from_raw_parts_mut((self.address + offset) as *mut u8, from.len()) };
         host_memory::copy(to, from);
         state.failure.take_if(|_| from.len() == self.bytes);
-        Ok(())
+    }
+
+    /// The addresses of its bytes.
+    #[inline]
+    pub fn range(&self) -> Range<usize> {
+        self.address..self.address + self.bytes
     }
 
     /// How a write of `bytes` distinct bytes uses it.

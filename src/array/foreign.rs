@@ -6,9 +6,9 @@ use std::sync::Arc;
 use gpu_fuse_core::{DType, Error, ErrorKind, Result};
 
 use super::{Array, Layout};
-use crate::Device;
 use crate::device::Backend;
 use crate::storage::{Owner, Storage};
+use crate::{Device, gpu};
 
 impl Array {
     /// An array over existing memory, with no copy. `pointer` is element `[0, 0, …]`, and `strides`
@@ -55,7 +55,7 @@ impl Array {
     /// not report a fault; [`Device::synchronize`] does.
     pub fn as_ptr(&self) -> Result<*mut u8> {
         if let Backend::Cuda(stream) = &self.device().0 {
-            stream.hand_over(&self.storage)?;
+            gpu::hand_over(stream, &self.storage)?;
         }
         Ok(self.address() as *mut u8)
     }

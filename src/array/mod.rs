@@ -127,7 +127,7 @@ impl Array {
             Some(len) => *len,
             None => {
                 let mut bytes = [0; 8];
-                length.storage.read(self.device(), 0, &mut bytes)?;
+                transfer::read_bytes(self.device(), &length.storage, 0, &mut bytes)?;
                 let len = (u64::from_ne_bytes(bytes) as usize).min(self.layout.len());
                 if length.storage.replayed { len } else { *length.known.get_or_init(|| len) }
             }

@@ -8,7 +8,7 @@ use super::{Array, Layout};
 use crate::device::Backend;
 use crate::host_memory::zeroed_vec;
 use crate::storage::Storage;
-use crate::{Device, Element, Program};
+use crate::{Device, Element, Program, gpu, replay};
 
 /// A GPU view whose reach is at most this, or twice its size, is fetched whole rather than packed by a kernel.
 const CHEAP_REACH: usize = 1 << 20;
@@ -63,7 +63,7 @@ impl Array {
         let layout = self.layout()?;
         expect_len(layout, from.len())?;
         if layout.is_dense() && !self.storage.read_only {
-            return self.storage.write(self.device(), self.offset, bytemuck::cast_slice(from));
+            return write_bytes(self.device(), &self.storage, self.offset, bytemuck::cast_slice(from));
         }
         let source = self.device().upload_shaped(from, &layout.shape)?;
         self.copy_from(&source)
@@ -79,9 +79,14 @@ impl Array {
             && from.is_dense()
             && self.address().abs_diff(source.address()) >= to.bytes()
             && !self.storage.read_only
-            && !stream.is_captured()?
+            && !self.device().is_captured()?
         {
-            return stream.copy((&self.storage, self.offset), (&source.storage, source.offset), to.bytes());
+            return gpu::copy(
+                stream,
+                (&self.storage, self.offset),
+                (&source.storage, source.offset),
+                to.bytes(),
+            );
         }
         let program = ASSIGN.as_ref().map_err(Error::clone)?;
         program.run(&[("target", self.into()), ("source", source.into())]).map(drop)
@@ -127,16 +132,45 @@ impl Array {
 
     pub(crate) fn read(&self, layout: &Layout, to: &mut [u8]) -> Result<()> {
         if layout.is_dense() {
-            return self.storage.read(self.device(), self.offset, to);
+            return read_bytes(self.device(), &self.storage, self.offset, to);
         }
         if layout.reach.len() > CHEAP_REACH.max(to.len().saturating_mul(2)) {
-            return self.copy()?.storage.read(self.device(), 0, to);
+            return read_bytes(self.device(), &self.copy()?.storage, 0, to);
         }
         let mut reach = zeroed_vec(layout.reach.len())?;
-        self.storage.read(self.device(), self.offset.wrapping_add_signed(layout.reach.start), &mut reach)?;
+        read_bytes(
+            self.device(),
+            &self.storage,
+            self.offset.wrapping_add_signed(layout.reach.start),
+            &mut reach,
+        )?;
         layout.gather(&reach, to);
         Ok(())
     }
+}
+
+/// Copies the bytes of `storage` from `offset` on into `to`. A fault in the work that made them is the `Err`.
+pub(super) fn read_bytes(
+    device: &Device,
+    storage: &Arc<Storage>,
+    offset: usize,
+    to: &mut [u8],
+) -> Result<()> {
+    replay::forbid("read an array")?;
+    match device.stream() {
+        Some(stream) => gpu::download(stream, storage, offset, to),
+        None => storage.read_on_host(offset, to),
+    }
+}
+
+/// Copies `from` over the bytes of `storage` from `offset` on.
+fn write_bytes(device: &Device, storage: &Arc<Storage>, offset: usize, from: &[u8]) -> Result<()> {
+    replay::forbid("upload")?;
+    match device.stream() {
+        Some(stream) => gpu::upload(stream, storage, offset, from)?,
+        None => storage.write_on_host(offset, from),
+    }
+    Ok(())
 }
 
 pub(crate) fn expect_len(layout: &Layout, len: usize) -> Result<()> {
@@ -178,13 +212,13 @@ impl Device {
 
     /// An array of zeros.
     pub fn zeros(&self, dtype: DType, shape: &[usize]) -> Result<Array> {
-        crate::replay::forbid("make an array of zeros")?;
+        replay::forbid("make an array of zeros")?;
         self.allocate(Layout::dense(dtype, shape)?, true)
     }
 
     pub(crate) fn filled(&self, layout: Layout, bytes: &[u8]) -> Result<Array> {
         let array = self.allocate(layout, false)?;
-        array.storage.write(self, 0, bytes)?;
+        write_bytes(self, &array.storage, 0, bytes)?;
         Ok(array)
     }
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::Stream;
 use super::pool::{Span, class_of};
 
-pub(super) struct Arena {
+pub(crate) struct Arena {
     pub home: Arc<Stream>,
     /// Whether the graph runs on `home` only, and so may take memory that work queued there still uses.
     in_order: bool,
@@ -45,8 +45,8 @@ impl Drop for Arena {
 
 /// Memory that goes back to its arena when it is dropped.
 pub(crate) struct Block {
-    pub(super) span: Span,
-    pub(super) arena: Arc<Arena>,
+    pub span: Span,
+    pub arena: Arc<Arena>,
 }
 
 impl Drop for Block {

@@ -8,7 +8,7 @@ use gpu_fuse_core::Result;
 use super::driver::Status;
 
 /// Keeps a context current on this thread. Another that was current before is put back afterwards.
-pub(super) struct Current {
+pub(crate) struct Current {
     previous: sys::CUcontext,
 }
 
@@ -48,7 +48,7 @@ impl Drop for Current {
 
 /// A current context, and leave to allocate and wait although some thread may be capturing a graph.
 /// Without that leave the driver would refuse, and would spoil the capture as well.
-pub(super) struct Entered {
+pub(crate) struct Entered {
     mode: sys::CUstreamCaptureMode,
     _current: Current,
 }

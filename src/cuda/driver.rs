@@ -24,7 +24,7 @@ type CaptureInfo = unsafe extern "C" fn(
     *mut usize,
 ) -> CUresult;
 
-pub(super) struct Driver {
+pub(crate) struct Driver {
     pub version: (u32, u32),
     /// `cuStreamGetCaptureInfo_v2`. cudarc's CUDA 13 bindings have only its successor, which needs a 12.3 driver.
     pub capture_info: CaptureInfo,
@@ -125,7 +125,7 @@ fn describe(status: CUresult) -> String {
 }
 
 /// The status of a driver call.
-pub(super) trait Status {
+pub(crate) trait Status {
     /// An error that says that `action` failed, unless it did not.
     fn or(self, action: &str) -> Result<()>;
 }

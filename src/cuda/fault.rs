@@ -20,11 +20,11 @@ use super::pinned::Word;
 const MOST_UNSETTLED: usize = 4096;
 const MOST_UNREPORTED: usize = 64;
 
-pub(super) fn unknown_fault() -> Error {
+pub(crate) fn unknown_fault() -> Error {
     Error::new(ErrorKind::Data, "a kernel met bad data")
 }
 
-pub(super) struct Alarm {
+pub(crate) struct Alarm {
     word: Word,
     faults: Arc<[Error]>,
 }
@@ -51,7 +51,7 @@ impl Alarm {
 
 /// The alarms of a graph's calls, which every launch of it shares.
 #[derive(Default)]
-pub(super) struct Alarms(Mutex<Vec<Alarm>>);
+pub(crate) struct Alarms(Mutex<Vec<Alarm>>);
 
 impl Alarms {
     pub fn push(&self, alarm: Alarm) {
@@ -69,7 +69,7 @@ impl Alarms {
 
 /// What may have spoiled a storage's contents.
 #[derive(Clone)]
-pub(super) enum Mark {
+pub(crate) enum Mark {
     Watch(Arc<Watch>),
     /// The user's own graph writes it, at times that we do not see.
     Standing(Arc<Alarms>),
@@ -97,23 +97,23 @@ impl Mark {
     }
 }
 
-pub(super) enum Source {
+pub(crate) enum Source {
     Input(Mark),
     Call(Alarm),
     Replay(Arc<Alarms>),
 }
 
-pub(super) type Sources = SmallVec<[Source; 2]>;
+pub(crate) type Sources = SmallVec<[Source; 2]>;
 
 /// Adds an input's mark to `sources`, unless it is there already.
-pub(super) fn inherit(sources: &mut Sources, mark: &Mark) {
+pub(crate) fn inherit(sources: &mut Sources, mark: &Mark) {
     let same = |source: &Source| matches!((source, mark), (Source::Input(Mark::Watch(a)), Mark::Watch(b)) if Arc::ptr_eq(a, b));
     if !mark.is_clear() && !sources.iter().any(same) {
         sources.push(Source::Input(mark.clone()));
     }
 }
 
-pub(super) struct Watch {
+pub(crate) struct Watch {
     /// In order of blame. Emptied when the verdict is set.
     sources: Mutex<Sources>,
     verdict: OnceLock<Option<Arc<Report>>>,
@@ -158,7 +158,7 @@ impl Watch {
 
 /// A stream's watches, in the order of its work, and the faults that `synchronize` has yet to report.
 #[derive(Default)]
-pub(super) struct Ledger(Mutex<Entries>);
+pub(crate) struct Ledger(Mutex<Entries>);
 
 #[derive(Default)]
 struct Entries {

@@ -49,7 +49,7 @@ pub(crate) struct Gpu {
     pub info: GpuInfo,
     pub modules: Modules,
     pub memory: Memory,
-    pub(super) driver: &'static Driver,
+    pub driver: &'static Driver,
     pub(super) words: Words,
     pub(super) staging: Staging,
     postponed: Mutex<Vec<CleanUp>>,
@@ -120,13 +120,13 @@ impl Gpu {
 
     /// Makes the context current: enough to queue work.
     #[inline]
-    pub(super) fn bind(&self) -> Result<Current> {
+    pub fn bind(&self) -> Result<Current> {
         // SAFETY: `self.context` keeps it alive.
         unsafe { Current::new(self.context.cu_ctx()) }
     }
 
     /// Makes the context current, for calls that allocate, free or wait.
-    pub(super) fn enter(&self) -> Result<Entered> {
+    pub fn enter(&self) -> Result<Entered> {
         Entered::new(self.bind()?)
     }
 

@@ -43,7 +43,7 @@ impl Module {
     }
 
     #[inline]
-    pub(super) fn function(&self) -> sys::CUfunction {
+    pub fn function(&self) -> sys::CUfunction {
         self.function as sys::CUfunction
     }
 
@@ -64,7 +64,7 @@ impl Drop for Module {
         let (gpu, raw) = (self.gpu, self.raw);
         gpu.now_or_later(move || {
             for stream in gpu.streams() {
-                // A warm call does not hold its modules: it checks that they live, with its lane locked.
+                // A warm call does not hold its modules: it checks that they live, with its resources locked.
                 stream.await_calls();
                 stream.queue.finish()?;
             }

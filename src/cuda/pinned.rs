@@ -40,7 +40,7 @@ impl Drop for PinnedBytes {
 }
 
 /// Whether `bytes` lie within one page-locked allocation, ours or anyone's. The context must be current.
-pub(super) fn is_pinned(bytes: &[u8]) -> bool {
+pub(crate) fn is_pinned(bytes: &[u8]) -> bool {
     use sys::CUpointer_attribute as Attribute;
     let mut attributes = [
         Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -60,11 +60,11 @@ pub(super) fn is_pinned(bytes: &[u8]) -> bool {
 
 /// A GPU's idle [`Word`]s. Their pages are never freed; there are as many as were ever in use at once.
 #[derive(Default)]
-pub(super) struct Words(Mutex<Vec<usize>>);
+pub(crate) struct Words(Mutex<Vec<usize>>);
 
 /// Sixteen aligned bytes that kernels write and the host reads: a fault, or a scalar result. Its
 /// owner sees to it that no queued work writes it when it is dropped.
-pub(super) struct Word {
+pub(crate) struct Word {
     gpu: &'static Gpu,
     pub address: usize,
 }

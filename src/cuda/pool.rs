@@ -10,7 +10,7 @@ use cudarc::driver::sys;
 use gpu_fuse_core::{Error, ErrorKind, Result};
 
 use super::driver::Status;
-use super::stream::LaneGuard;
+use super::stream::ResourcesGuard;
 use super::{Gpu, Stream};
 use crate::stats::Count;
 
@@ -20,7 +20,7 @@ const CLASSES_PER_DOUBLING: usize = 8;
 
 /// The class of a request, and the size of that class.
 #[inline]
-pub(super) fn class_of(bytes: usize) -> (usize, usize) {
+pub(crate) fn class_of(bytes: usize) -> (usize, usize) {
     let units = bytes.div_ceil(SMALLEST).max(1);
     let shift = (units.ilog2()).saturating_sub(CLASSES_PER_DOUBLING.ilog2());
     let steps = units.div_ceil(1 << shift);
@@ -53,14 +53,14 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(super) fn new(limit: usize) -> Memory {
+    pub fn new(limit: usize) -> Memory {
         Memory { held: Count::default(), credit: Count::default(), limit: limit.into() }
     }
 }
 
 /// A stream's free spans.
 #[derive(Default)]
-pub(super) struct Pool {
+pub(crate) struct Pool {
     classes: Vec<Vec<Span>>,
     pub bytes: usize,
     /// At least `bytes`. The GPU's limit is checked against credits, which steady reuse does not change.
@@ -104,21 +104,21 @@ impl Pool {
 
 impl Stream {
     pub fn take(&self, bytes: usize) -> Result<Span> {
-        self.take_locked(&mut self.lane.lock(), bytes)
+        self.take_locked(&mut self.resources.lock(), bytes)
     }
 
-    /// Where the pool has nothing, the lane is unlocked for a while.
+    /// Where the pool has nothing, the resources are unlocked for a while.
     #[inline]
-    pub(super) fn take_locked(&self, lane: &mut LaneGuard<'_>, bytes: usize) -> Result<Span> {
-        match lane.pool.take(bytes) {
+    pub fn take_locked(&self, resources: &mut ResourcesGuard<'_>, bytes: usize) -> Result<Span> {
+        match resources.pool.take(bytes) {
             Some(span) => Ok(span),
-            None => LaneGuard::unlocked(lane, || self.allocate(bytes)),
+            None => ResourcesGuard::unlocked(resources, || self.allocate(bytes)),
         }
     }
 
     #[inline]
     pub fn give(&self, span: Span) {
-        let is_over = self.lane.lock().pool.give(self.gpu(), span);
+        let is_over = self.resources.lock().pool.give(self.gpu(), span);
         if is_over {
             self.gpu().enforce_pool_limit();
         }
@@ -126,7 +126,7 @@ impl Stream {
 
     /// Memory that no queued work uses.
     #[cold]
-    pub(super) fn allocate(&self, bytes: usize) -> Result<Span> {
+    pub fn allocate(&self, bytes: usize) -> Result<Span> {
         let gpu = self.gpu();
         let _entered = gpu.enter()?;
         self.counts.allocations.add(1);
@@ -160,7 +160,7 @@ impl Stream {
 
 impl Gpu {
     /// Frees spans that no queued work uses.
-    pub(super) fn free(&self, spans: Vec<Span>) {
+    pub fn free(&self, spans: Vec<Span>) {
         let Ok(_entered) = self.enter() else { return };
         for span in spans {
             // SAFETY: the span is ours alone, and idle.
@@ -171,20 +171,20 @@ impl Gpu {
 
     /// Frees every stream's pool, other than that of a stream which the user is capturing.
     #[cold]
-    pub(super) fn empty_pools(&self) {
+    pub fn empty_pools(&self) {
         for stream in self.streams() {
-            let spans = stream.lane.lock().pool.drain(self);
+            let spans = stream.resources.lock().pool.drain(self);
             if spans.is_empty() || stream.queue.finish().is_ok() {
                 self.free(spans);
             } else {
-                spans.into_iter().for_each(|span| _ = stream.lane.lock().pool.give(self, span));
+                spans.into_iter().for_each(|span| _ = stream.resources.lock().pool.give(self, span));
             }
         }
     }
 
     #[cold]
-    pub(super) fn enforce_pool_limit(&self) {
-        self.streams().iter().for_each(|stream| stream.lane.lock().pool.return_spare_credit(self));
+    pub fn enforce_pool_limit(&self) {
+        self.streams().iter().for_each(|stream| stream.resources.lock().pool.return_spare_credit(self));
         if self.memory.credit.get() > self.memory.limit.load(Relaxed) as u64 {
             self.empty_pools();
         }

@@ -6,14 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{self, CUstreamCaptureStatus};
-use gpu_fuse_core::Result;
+use gpu_fuse_core::{Error, ErrorKind, Result};
 
 use super::Gpu;
 use super::driver::Status;
-use crate::replay::not_in_capture;
 
 pub(crate) struct Queue {
-    pub(super) gpu: &'static Gpu,
+    pub gpu: &'static Gpu,
     raw: usize,
     is_ours: bool,
     owner: OnceLock<Arc<CudaStream>>,
@@ -22,14 +21,20 @@ pub(crate) struct Queue {
 }
 
 /// A capture that the user has begun on a stream of theirs.
-pub(super) struct ForeignCapture {
+pub(crate) struct ForeignCapture {
     pub id: u64,
     pub graph: sys::CUgraph,
 }
 
+#[cold]
+pub(crate) fn not_in_capture(action: &str) -> Error {
+    Error::new(ErrorKind::Argument, format!("cannot {action} inside a capture"))
+        .with_help("a capture holds only calls of programs, and runs them later; do this before or after it")
+}
+
 impl Queue {
     /// A new stream, which does not wait for the legacy default stream.
-    pub(super) fn create(gpu: &'static Gpu) -> Result<Queue> {
+    pub fn create(gpu: &'static Gpu) -> Result<Queue> {
         let _entered = gpu.enter()?;
         let mut raw = null_mut();
         // SAFETY: the context is current.
@@ -40,7 +45,7 @@ impl Queue {
         Ok(queue)
     }
 
-    pub(super) fn borrow(gpu: &'static Gpu, raw: sys::CUstream) -> Queue {
+    pub fn borrow(gpu: &'static Gpu, raw: sys::CUstream) -> Queue {
         Queue {
             gpu,
             raw: raw as usize,
@@ -50,7 +55,7 @@ impl Queue {
         }
     }
 
-    pub(super) fn keep(&self, owner: Arc<CudaStream>) {
+    pub fn keep(&self, owner: Arc<CudaStream>) {
         let _ = self.owner.set(owner);
     }
 
@@ -61,12 +66,12 @@ impl Queue {
 
     /// Whether the user can begin a capture on it. The legacy default stream cannot be captured.
     #[inline]
-    pub(super) fn may_be_captured(&self) -> bool {
+    pub fn may_be_captured(&self) -> bool {
         !self.is_ours && self.raw != 0
     }
 
     #[inline]
-    pub(super) fn foreign_capture(&self) -> Result<Option<ForeignCapture>> {
+    pub fn foreign_capture(&self) -> Result<Option<ForeignCapture>> {
         if !self.may_be_captured() || self.is_retired() {
             return Ok(None);
         }
@@ -96,12 +101,12 @@ impl Queue {
     }
 
     /// An error if the user is capturing it: the driver would spoil their graph.
-    pub(super) fn forbid_capture(&self, action: &str) -> Result<()> {
+    pub fn forbid_capture(&self, action: &str) -> Result<()> {
         self.foreign_capture()?.map_or(Ok(()), |_| Err(not_in_capture(action)))
     }
 
     /// Blocks until its work is done.
-    pub(super) fn finish(&self) -> Result<()> {
+    pub fn finish(&self) -> Result<()> {
         if self.is_retired() {
             return Ok(());
         }
@@ -112,7 +117,7 @@ impl Queue {
     }
 
     /// Makes its later work wait for all that `other` has been given so far.
-    pub(super) fn follow(&self, other: &Queue) -> Result<()> {
+    pub fn follow(&self, other: &Queue) -> Result<()> {
         if std::ptr::eq(self, other) || other.is_retired() {
             return Ok(());
         }
@@ -129,12 +134,12 @@ impl Queue {
         }
     }
 
-    pub(super) fn retire(&self) {
+    pub fn retire(&self) {
         self.retired.store(true, Ordering::Release);
     }
 
     #[inline]
-    pub(super) fn is_retired(&self) -> bool {
+    pub fn is_retired(&self) -> bool {
         self.retired.load(Ordering::Acquire)
     }
 }
@@ -151,7 +156,7 @@ impl Drop for Queue {
 }
 
 /// A point in a queue's work. One that was never recorded has been reached.
-pub(super) struct Event {
+pub(crate) struct Event {
     gpu: &'static Gpu,
     raw: usize,
 }

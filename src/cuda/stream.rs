@@ -1,5 +1,6 @@
 //! A stream: a queue, and all that is used only in that queue's order.
 
+use std::any::Any;
 use std::sync::{Arc, Weak};
 
 use cudarc::driver::sys;
@@ -8,9 +9,8 @@ use gpu_fuse_core::Result;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Gpu;
-use super::capture::Joined;
 use super::driver::Status;
-use super::fault::Ledger;
+use super::fault::{Ledger, Mark};
 use super::pinned::Word;
 use super::pool::{Pool, Span};
 use super::queue::Queue;
@@ -21,17 +21,17 @@ pub(crate) struct Stream {
     /// Whether it is the one that `Device::cuda` gives.
     pub is_default: bool,
     pub counts: Counts,
-    pub(super) lane: Mutex<Lane>,
-    pub(super) ledger: Ledger,
+    pub resources: Mutex<Resources>,
+    pub ledger: Ledger,
     /// Words of host memory that held scalar results. Queued work may still write them.
-    pub(super) spare_words: Mutex<Vec<Word>>,
-    /// The user's capture that this stream last took part in.
-    pub(super) joined: Mutex<Weak<Joined>>,
+    pub spare_words: Mutex<Vec<Word>>,
+    /// What calls on this stream have added to the user's latest capture of it.
+    pub joined: Mutex<Option<Weak<dyn Any + Send + Sync>>>,
 }
 
-/// What a call needs of its stream. It stays locked while the call's kernels are queued.
+/// The memory that calls on a stream share. It stays locked while the call's kernels are queued.
 #[derive(Default)]
-pub(super) struct Lane {
+pub(crate) struct Resources {
     pub pool: Pool,
     /// The kernels' counters and mail.
     pub counters: Option<Span>,
@@ -41,15 +41,15 @@ pub(super) struct Lane {
     pub launches: u64,
 }
 
-pub(super) type LaneGuard<'a> = MutexGuard<'a, Lane>;
+pub(crate) type ResourcesGuard<'a> = MutexGuard<'a, Resources>;
 
 impl Stream {
-    pub(super) fn new(queue: Queue, is_default: bool) -> Arc<Stream> {
+    pub fn new(queue: Queue, is_default: bool) -> Arc<Stream> {
         Arc::new(Stream {
             queue: Arc::new(queue),
             is_default,
             counts: Counts::default(),
-            lane: Mutex::default(),
+            resources: Mutex::default(),
             ledger: Ledger::default(),
             spare_words: Mutex::default(),
             joined: Mutex::default(),
@@ -61,13 +61,14 @@ impl Stream {
         self.queue.gpu
     }
 
-    /// Whether a call made now would go into a graph.
-    pub fn is_captured(&self) -> Result<bool> {
-        Ok(crate::replay::is_capturing() || self.queue.foreign_capture()?.is_some())
+    /// Keeps the list of unsettled watches short. Call it with no lock held, after work that got `mark`.
+    #[inline]
+    pub fn pace(&self, mark: Option<&Mark>) -> Result<()> {
+        if mark.is_some() && self.ledger.is_full() { self.settle() } else { Ok(()) }
     }
 
     /// Waits for the work so far, and finds out which of it had faults.
-    pub(super) fn settle(&self) -> Result<()> {
+    pub fn settle(&self) -> Result<()> {
         self.ledger.settle_after(|| self.queue.finish())
     }
 
@@ -92,7 +93,7 @@ impl Stream {
         self.zero_on(&self.queue, address, bytes)
     }
 
-    pub(super) fn zero_on(&self, queue: &Queue, address: usize, bytes: usize) -> Result<()> {
+    pub fn zero_on(&self, queue: &Queue, address: usize, bytes: usize) -> Result<()> {
         if bytes == 0 {
             return Ok(());
         }
@@ -102,35 +103,35 @@ impl Stream {
         unsafe { sys::cuMemsetD8Async(address as _, 0, bytes, queue.raw()) }.or("fill memory with zeros")
     }
 
-    /// Gives the lane at least `bytes` of zeroed counters. If it has too few, it is unlocked for a while.
+    /// Gives the resources at least `bytes` of zeroed counters. If they have too few, they are unlocked for a while.
     #[inline]
-    pub(super) fn provide_counters(&self, lane: &mut LaneGuard<'_>, bytes: usize) -> Result<()> {
-        let usable = lane.counters.as_ref().filter(|_| lane.launches < lane.mail_expires);
+    pub fn provide_counters(&self, resources: &mut ResourcesGuard<'_>, bytes: usize) -> Result<()> {
+        let usable = resources.counters.as_ref().filter(|_| resources.launches < resources.mail_expires);
         if usable.map_or(0, |span| span.bytes) >= bytes {
             return Ok(());
         }
-        let span = self.take_locked(lane, bytes)?;
+        let span = self.take_locked(resources, bytes)?;
         let zeroed = self.zero_on(&self.queue, span.address, span.bytes);
-        let spare = if zeroed.is_ok() { lane.counters.replace(span) } else { Some(span) };
+        let spare = if zeroed.is_ok() { resources.counters.replace(span) } else { Some(span) };
         if zeroed.is_ok() {
-            lane.mail_expires = lane.launches + MAIL_RUNS;
+            resources.mail_expires = resources.launches + MAIL_RUNS;
         }
-        spare.into_iter().for_each(|span| _ = lane.pool.give(self.gpu(), span));
+        spare.into_iter().for_each(|span| _ = resources.pool.give(self.gpu(), span));
         zeroed
     }
 
-    /// Returns once no call that had locked the lane before is still queueing its kernels.
+    /// Returns once no call that had locked the resources before is still queueing its kernels.
     pub fn await_calls(&self) {
-        drop(self.lane.lock());
+        drop(self.resources.lock());
     }
 
     pub fn stats(&self) -> Stats {
         let (gpu, counts) = (self.gpu(), self.counts.snapshot());
-        let launches = counts.launches + self.lane.lock().launches;
+        let launches = counts.launches + self.resources.lock().launches;
         Stats {
             launches,
             held_bytes: gpu.memory.held.get(),
-            pooled_bytes: gpu.streams().iter().map(|stream| stream.lane.lock().pool.bytes as u64).sum(),
+            pooled_bytes: gpu.streams().iter().map(|stream| stream.resources.lock().pool.bytes as u64).sum(),
             kernels: gpu.modules.len() as u64,
             ..counts
         }
@@ -148,8 +149,8 @@ pub(crate) fn counter_size(compiled: &Compiled) -> usize {
 impl Drop for Stream {
     fn drop(&mut self) {
         let (gpu, queue) = (self.gpu(), self.queue.clone());
-        let mut spans = self.lane.get_mut().pool.drain(gpu);
-        spans.extend(self.lane.get_mut().counters.take());
+        let mut spans = self.resources.get_mut().pool.drain(gpu);
+        spans.extend(self.resources.get_mut().counters.take());
         let (ledger, mut words) =
             (std::mem::take(&mut self.ledger), std::mem::take(self.spare_words.get_mut()));
         gpu.now_or_later(move || {

@@ -3,20 +3,15 @@
 //! Ordinary host memory goes through a ring of pinned buffers: several threads fill or empty one
 //! while the link carries another. When a transfer returns, the caller's memory is free again.
 
-use std::sync::Arc;
-
 use cudarc::driver::sys;
 use gpu_fuse_core::Result;
 use parking_lot::Mutex;
-use smallvec::smallvec;
 
 use super::driver::Status;
-use super::history::{Claim, home};
 use super::pinned::{PinnedBytes, is_pinned};
 use super::queue::{Event, Queue};
 use super::{Gpu, Stream};
 use crate::host_memory;
-use crate::storage::{Access, Storage};
 
 const BUFFER_BYTES: usize = 8 << 20;
 const BUFFERS_IN_RING: usize = 3;
@@ -85,12 +80,10 @@ impl Staging {
 }
 
 impl Stream {
-    pub fn upload(&self, storage: &Arc<Storage>, offset: usize, from: &[u8]) -> Result<()> {
-        self.queue.forbid_capture("upload")?;
-        let (gpu, to) = (self.gpu(), storage.address + offset);
+    /// Copies `from` to the address `to`, in a storage that the caller has claimed.
+    pub fn send(&self, to: usize, from: &[u8]) -> Result<()> {
+        let gpu = self.gpu();
         let _entered = gpu.enter()?;
-        let mut claim = Claim::default();
-        claim.take(self, &mut smallvec![(storage, storage.written(from.len()))])?;
         let send = |to: usize, from: &[u8]| {
             // SAFETY: the range is inside the storage, and `from` stays put until the copy has read it.
             unsafe { sys::cuMemcpyHtoDAsync_v2(to as _, from.as_ptr().cast(), from.len(), self.queue.raw()) }
@@ -117,33 +110,13 @@ impl Stream {
                 Ok(())
             })?;
         }
-        claim.release(self)
-    }
-
-    pub fn download(&self, storage: &Arc<Storage>, offset: usize, to: &mut [u8]) -> Result<()> {
-        self.queue.forbid_capture("read an array")?;
-        {
-            let history = &storage.state().history;
-            history.habit.iter().for_each(|habit| habit.note_read());
-            if let Some(word) = &history.on_host {
-                home(storage).settle()?;
-                // SAFETY: the word stands for the storage, its kernel has finished, and the lock keeps it.
-                to.copy_from_slice(unsafe {
-                    std::slice::from_raw_parts((word.address + offset) as _, to.len())
-                });
-                return history.mark.as_ref().map_or(Ok(()), |mark| mark.check());
-            }
-        }
-        let _entered = self.gpu().enter()?;
-        let mut claim = Claim::default();
-        claim.take(self, &mut smallvec![(storage, Access::Read)])?;
-        self.ledger.settle_after(|| self.fetch(storage.address + offset, to))?;
-        claim.locks[0].history.mark.as_ref().map_or(Ok(()), |mark| mark.check())
+        Ok(())
     }
 
     /// Fills `to`, and returns when the stream has reached the end of that copy.
-    fn fetch(&self, from: usize, to: &mut [u8]) -> Result<()> {
+    pub fn fetch(&self, from: usize, to: &mut [u8]) -> Result<()> {
         let (gpu, len) = (self.gpu(), to.len());
+        let _entered = gpu.enter()?;
         let receive = |to: usize, from: usize, len: usize| {
             // SAFETY: the range is inside a storage, and `to` is not touched until the copy is done.
             unsafe { sys::cuMemcpyDtoHAsync_v2(to as _, from as _, len, self.queue.raw()) }
@@ -174,18 +147,14 @@ impl Stream {
         })
     }
 
-    /// Copies `bytes` between two places that do not overlap, each a storage and an offset.
-    pub fn copy(&self, to: (&Arc<Storage>, usize), from: (&Arc<Storage>, usize), bytes: usize) -> Result<()> {
-        let _current = self.gpu().bind()?;
-        let mut claim = Claim::default();
-        claim.take(self, &mut smallvec![(to.0, to.0.written(bytes)), (from.0, Access::Read)])?;
-        if bytes > 0 {
-            self.counts.copies.add(1);
-            let (to, from) = (to.0.address + to.1, from.0.address + from.1);
-            // SAFETY: both ranges are inside their storages.
-            unsafe { sys::cuMemcpyDtoDAsync_v2(to as _, from as _, bytes, self.queue.raw()) }
-                .or("copy an array")?;
+    /// Copies `bytes` between two addresses, in storages that the caller has claimed. They do not overlap.
+    pub fn copy(&self, to: usize, from: usize, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
         }
-        claim.release(self)
+        let _current = self.gpu().bind()?;
+        self.counts.copies.add(1);
+        // SAFETY: both ranges are inside their storages.
+        unsafe { sys::cuMemcpyDtoDAsync_v2(to as _, from as _, bytes, self.queue.raw()) }.or("copy an array")
     }
 }

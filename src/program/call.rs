@@ -15,7 +15,7 @@ use super::arguments::check_target;
 use super::prepared::{Fresh, Prepared, Work};
 use crate::arg::Value;
 use crate::array::layout::Layout;
-use crate::cuda::Loaded;
+use crate::gpu::Loaded;
 use crate::storage::{Storage, Uses};
 use crate::{Arg, Array, Device, cpu, replay};
 
@@ -139,7 +139,7 @@ impl Iterator for Outputs<'_> {
 
 /// What a thread keeps between calls.
 #[derive(Default)]
-struct Desk {
+struct ThreadCache {
     /// The layout that each of a few programs last met on this thread, which is found with no lock.
     last: [Option<Arc<Prepared>>; 32],
     frame: Frame,
@@ -147,7 +147,7 @@ struct Desk {
 
 thread_local! {
     /// Taken for the length of a call. A call from a destructor meanwhile makes its own.
-    static DESK: Cell<Option<Box<Desk>>> = const { Cell::new(None) };
+    static THREAD_CACHE: Cell<Option<Box<ThreadCache>>> = const { Cell::new(None) };
 }
 
 impl Program {
@@ -160,8 +160,8 @@ impl Program {
         targets: &[&mut Array],
         collect: impl FnOnce(Outputs<'_>) -> T,
     ) -> Result<T> {
-        let mut desk = DESK.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        let Desk { last, frame } = &mut *desk;
+        let mut cache = THREAD_CACHE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        let ThreadCache { last, frame } = &mut *cache;
         let last = &mut last[self.recent.id % last.len()];
         let mut done = self.dispatch(device, args, targets, last, frame);
         for arg in args {
@@ -173,7 +173,7 @@ impl Program {
         let outputs = Outputs { layouts, made: frame.made.drain(..) };
         let result = done.map(|()| collect(outputs));
         frame.loaded.clear();
-        let _ = DESK.try_with(|cell| cell.set(Some(desk)));
+        let _ = THREAD_CACHE.try_with(|cell| cell.set(Some(cache)));
         result
     }
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::Program;
 use super::call::Input;
 use super::prepared::{Prepared, Work};
-use crate::cuda::Loaded;
+use crate::gpu::Loaded;
 use crate::{Arg, Device};
 
 /// The outputs of a call that has not been made: see [`Program::outline`].

@@ -15,7 +15,7 @@ use parking_lot::RwLock;
 use super::Program;
 use super::call::Input;
 use crate::array::layout::Layout;
-use crate::cuda::{Launches, Loaded};
+use crate::gpu::{Launches, Loaded};
 use crate::storage::Access;
 use crate::{Device, cpu, dump};
 

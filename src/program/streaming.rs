@@ -1,7 +1,7 @@
 //! Running a program over host data that need not fit on the device.
 //!
-//! The data is cut along its first axis into chunks. A few lanes, each a thread with a stream of its
-//! own, take chunks in turn, so one lane's copies overlap another's kernels and copies back.
+//! The data is cut along its first axis into chunks. A few workers, each a thread with a stream of its
+//! own, take chunks in turn, so one worker's copies overlap another's kernels and copies back.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ use crate::host_memory::zeroed_vec;
 use crate::{Arg, Array, Device, Element};
 
 /// Enough to keep the link busy in both directions while a kernel runs.
-const LANES: usize = 3;
+const WORKERS: usize = 3;
 /// Larger chunks copy no faster, and take longer to fill the pipeline.
 const LARGEST_CHUNK: usize = 32 << 20;
 
@@ -100,8 +100,8 @@ impl Program {
         }
         let mut words = zeroed_vec::<u64>(bytes / DType::U64.size())?;
         let work = chunks.into_iter().zip(words.chunks_mut(shape[1].max(1)));
-        in_lanes(device, work, |lane, (rows, words)| {
-            feed.call(lane, rows, |args| sharded.partial_on(Some(lane), args))?.download_into(words)
+        on_workers(device, work, |stream, (rows, words)| {
+            feed.call(stream, rows, |args| sharded.partial_on(Some(stream), args))?.download_into(words)
         })?;
         let states = device.upload_shaped(&words, &shape)?;
         feed.call(device, 0..0, |args| sharded.merge(args, &states))
@@ -137,8 +137,8 @@ impl Program {
             let parts: Vec<_> = cut.collect();
             (rows, parts)
         });
-        in_lanes(device, work, |lane, (rows, parts)| {
-            let results = feed.call(lane, rows, |args| program.call_on(lane, args))?;
+        on_workers(device, work, |stream, (rows, parts)| {
+            let results = feed.call(stream, rows, |args| program.call_on(stream, args))?;
             results.iter().zip(parts).try_for_each(|(result, part)| result.read(result.layout()?, part))
         })
     }
@@ -201,8 +201,8 @@ impl<'a> Feed<'a> {
         device: &Device,
         budget: usize,
     ) -> Result<(Vec<Range<usize>>, Compiled)> {
-        // The last chunk is shorter, so it may not reuse its lane's memory.
-        let share = budget / (LANES + 1);
+        // The last chunk is shorter, so it may not reuse its worker's memory.
+        let share = budget / (WORKERS + 1);
         let mut rows = (share.min(LARGEST_CHUNK) / self.row_bytes.max(1)).max(1).min(self.rows);
         loop {
             let spec = |source: &Source<'_>| match source {
@@ -221,7 +221,7 @@ impl<'a> Feed<'a> {
             if rows <= 1 {
                 return Err(over_budget(
                     budget,
-                    &format!("one row at a time takes {}", needed * (LANES + 1)),
+                    &format!("one row at a time takes {}", needed * (WORKERS + 1)),
                 ));
             }
             rows =
@@ -274,25 +274,25 @@ fn over_budget(budget: usize, need: &str) -> Error {
 }
 
 /// Does each piece of `work` on one of a few streams of `device`. A failure stops the rest.
-fn in_lanes<W>(
+fn on_workers<W>(
     device: &Device,
     work: impl Iterator<Item = W> + Send,
     run: impl Fn(&Device, W) -> Result<()> + Sync,
 ) -> Result<()> {
     let (work, failure) = (Mutex::new(work), std::sync::OnceLock::new());
-    let lane = || {
+    let worker = || {
         let next = || failure.get().is_none().then(|| work.lock().next()).flatten();
         let done = device
             .new_stream()
-            .and_then(|lane| std::iter::from_fn(next).try_for_each(|piece| run(&lane, piece)));
+            .and_then(|stream| std::iter::from_fn(next).try_for_each(|piece| run(&stream, piece)));
         let _ = done.map_err(|error| failure.set(error));
     };
     std::thread::scope(|scope| {
-        for _ in 1..LANES {
-            // With no thread to be had, the other lanes do the work.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, lane);
+        for _ in 1..WORKERS {
+            // With no thread to be had, the other workers do the work.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
         }
-        lane();
+        worker();
     });
     failure.into_inner().map_or(Ok(()), Err)
 }

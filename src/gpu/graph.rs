@@ -7,12 +7,13 @@ use cudarc::driver::sys;
 use gpu_fuse_core::Result;
 use parking_lot::Mutex;
 
+use super::Launches;
 use super::capture::Capture;
-use super::driver::Status;
-use super::fault::{self, Mark, Source};
-use super::history::Claim;
-use super::queue::Queue;
-use super::{Launches, Stream};
+use super::claim::Claim;
+use crate::cuda::Stream;
+use crate::cuda::driver::Status;
+use crate::cuda::fault::{self, Mark, Source};
+use crate::cuda::queue::Queue;
 use crate::program::call::Call;
 
 /// A capture in progress. Its stream is private, so other threads' work cannot stray into it.

@@ -9,14 +9,13 @@ use gpu_fuse_codegen::{Argument, Compiled};
 use gpu_fuse_core::plan::Action;
 use gpu_fuse_core::{Error, Graph, Result};
 
-use super::driver::Status;
-use super::fault::{Alarm, Source, unknown_fault};
-use super::habit::{Habit, place_scalar};
-use super::history::{self, Claim};
-use super::module::Module;
-use super::pool::Span;
-use super::stream::{LaneGuard, counter_size};
-use super::{Gpu, Stream, capture};
+use super::capture;
+use super::claim::{self, Claim};
+use crate::cuda::driver::Status;
+use crate::cuda::fault::{Alarm, Source, unknown_fault};
+use crate::cuda::scalar_use::{ScalarUse, place_scalar};
+use crate::cuda::stream::ResourcesGuard;
+use crate::cuda::{Gpu, Module, Span, Stream, counter_size};
 use crate::program::call::{Call, Frame};
 use crate::program::prepared::{Fresh, actions};
 use crate::replay;
@@ -34,7 +33,7 @@ pub(crate) struct Launches {
     working_bytes: usize,
     pub(super) faults: Arc<[Error]>,
     /// For each fresh buffer that is a scalar which the kernels only store, how such results get used.
-    habits: Vec<Option<&'static Habit>>,
+    scalar_uses: Vec<Option<&'static ScalarUse>>,
 }
 
 struct Launch {
@@ -75,13 +74,13 @@ impl Launches {
             });
             loaded.push(module);
         }
-        let habit = |fresh: &Fresh| {
+        let scalar_use = |fresh: &Fresh| {
             let only_stored = actions(&compiled.plan).all(|action| match action {
                 Action::Store { .. } => true,
                 Action::Across { buffers, .. } => !buffers.contains(&fresh.buffer),
                 _ => action.access().is_none_or(|access| access.buffer != fresh.buffer),
             });
-            (compiled.plan.buffers[fresh.buffer].len == 1 && only_stored).then(Habit::new)
+            (compiled.plan.buffers[fresh.buffer].len == 1 && only_stored).then(ScalarUse::new)
         };
         let mut faults: Vec<_> =
             compiled.plan.faults.iter().map(|fault| graph.locate(fault.clone())).collect();
@@ -94,7 +93,7 @@ impl Launches {
             counter_bytes: counter_size(compiled),
             working_bytes: compiled.working_bytes(),
             faults: faults.into(),
-            habits: fresh.iter().map(habit).collect(),
+            scalar_uses: fresh.iter().map(scalar_use).collect(),
         })
     }
 
@@ -119,28 +118,28 @@ impl Launches {
             return Ok(recorded);
         }
 
-        let mut lane = stream.lane.lock();
-        for (fresh, habit) in call.wanted().iter().zip(&self.habits) {
+        let mut resources = stream.resources.lock();
+        for (fresh, scalar_use) in call.wanted().iter().zip(&self.scalar_uses) {
             let mut storage =
-                Storage::pooled(stream, stream.take_locked(&mut lane, fresh.bytes)?, fresh.bytes);
-            let word =
-                habit.and_then(|habit| storage.prepare(|history| place_scalar(stream, history, habit)));
+                Storage::pooled(stream, stream.take_locked(&mut resources, fresh.bytes)?, fresh.bytes);
+            let word = scalar_use
+                .and_then(|scalar_use| storage.prepare(|history| place_scalar(stream, history, scalar_use)));
             call.frame.addresses[fresh.buffer] = word.unwrap_or(storage.address);
             call.frame.made.push(Arc::new(storage));
         }
         let scratch = (self.scratch_bytes > 0)
-            .then(|| stream.take_locked(&mut lane, self.scratch_bytes))
+            .then(|| stream.take_locked(&mut resources, self.scratch_bytes))
             .transpose()?;
         let address = scratch.as_ref().map_or(0, |span| span.address);
-        let queued = stream.provide_counters(&mut lane, self.counter_bytes).and_then(|()| {
+        let queued = stream.provide_counters(&mut resources, self.counter_bytes).and_then(|()| {
             if self.faults.is_empty() && call.storages().all(|storage| storage.is_free(stream)) {
-                self.launch(stream, &mut lane, call.frame, address, 0)
+                self.launch(stream, &mut resources, call.frame, address, 0)
             } else {
-                LaneGuard::unlocked(&mut lane, || self.claim_and_launch(stream, call, address))
+                ResourcesGuard::unlocked(&mut resources, || self.claim_and_launch(stream, call, address))
             }
         });
-        if scratch.is_some_and(|span| lane.pool.give(stream.gpu(), span)) {
-            drop(lane);
+        if scratch.is_some_and(|span| resources.pool.give(stream.gpu(), span)) {
+            drop(resources);
             stream.gpu().enforce_pool_limit();
         }
         queued
@@ -168,11 +167,16 @@ impl Launches {
         let alarm = self.can_fault().then(|| Alarm::new(stream.gpu(), &self.faults)).transpose()?;
         let mut claim = Claim::default();
         claim.take(stream, &mut call.uses())?;
-        let mut lane = stream.lane.lock();
-        stream.provide_counters(&mut lane, self.counter_bytes)?;
-        let queued =
-            self.launch(stream, &mut lane, call.frame, scratch, alarm.as_ref().map_or(0, Alarm::address));
-        drop(lane);
+        let mut resources = stream.resources.lock();
+        stream.provide_counters(&mut resources, self.counter_bytes)?;
+        let queued = self.launch(
+            stream,
+            &mut resources,
+            call.frame,
+            scratch,
+            alarm.as_ref().map_or(0, Alarm::address),
+        );
+        drop(resources);
         if queued == Ok(false) {
             return queued;
         }
@@ -180,7 +184,7 @@ impl Launches {
         claim.sources.extend(alarm.map(Source::Call));
         let mark = claim.queued(stream);
         drop(claim);
-        mark.iter().for_each(|mark| history::mark_all(&call.frame.made, mark));
+        mark.iter().for_each(|mark| claim::mark_all(&call.frame.made, mark));
         queued?;
         stream.pace(mark.as_ref()).map(|()| true)
     }
@@ -189,7 +193,7 @@ impl Launches {
     fn launch(
         &self,
         stream: &Stream,
-        lane: &mut LaneGuard<'_>,
+        resources: &mut ResourcesGuard<'_>,
         frame: &mut Frame,
         scratch: usize,
         fault: usize,
@@ -198,13 +202,17 @@ impl Launches {
             return Ok(false);
         }
         let workspace =
-            Workspace { scratch, counters: lane.counters.as_ref().map_or(0..0, Span::range), fault };
+            Workspace { scratch, counters: resources.counters.as_ref().map_or(0..0, Span::range), fault };
         if let Err(error) = self.enqueue(stream.gpu(), stream.queue.raw(), false, frame, &workspace) {
             // The kernels that did start may not leave the counters at zero.
-            lane.counters.take().into_iter().for_each(|span| _ = lane.pool.give(stream.gpu(), span));
+            resources
+                .counters
+                .take()
+                .into_iter()
+                .for_each(|span| _ = resources.pool.give(stream.gpu(), span));
             return Err(error);
         }
-        lane.launches += self.kernels.len() as u64;
+        resources.launches += self.kernels.len() as u64;
         Ok(true)
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A graph has its own scratch, counters and alarms, since it runs at times of its own.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ops::Range;
@@ -12,14 +13,13 @@ use cudarc::driver::sys;
 use gpu_fuse_core::Result;
 use parking_lot::Mutex;
 
-use super::arena::Arena;
-use super::driver::Status;
-use super::fault::{Alarm, Alarms, Mark};
-use super::history::{self, Claim};
-use super::launch::Workspace;
-use super::module::Module;
-use super::queue::{ForeignCapture, Queue};
-use super::{Block, Gpu, Launches, Stream};
+use super::claim::{self, Claim};
+use super::launch::{Launches, Workspace};
+use crate::cuda::arena::Arena;
+use crate::cuda::driver::Status;
+use crate::cuda::fault::{Alarm, Alarms, Mark};
+use crate::cuda::queue::{ForeignCapture, Queue};
+use crate::cuda::{Block, Gpu, Module, Stream};
 use crate::device::{Backend, Device};
 use crate::program::call::Call;
 use crate::storage::{Access, Owner, Storage};
@@ -126,7 +126,7 @@ impl Capture {
 }
 
 /// One stream's part in a graph that the user is capturing. That graph owns it.
-pub(super) struct Joined {
+struct Joined {
     id: u64,
     gpu: &'static Gpu,
     capture: Mutex<Capture>,
@@ -139,13 +139,16 @@ pub(super) fn join(
     launches: &Launches,
     call: &mut Call<'_>,
 ) -> Result<()> {
+    let of_this_capture = |last: &Option<Weak<dyn Any + Send + Sync>>| {
+        last.as_ref()?.upgrade()?.downcast::<Joined>().ok().filter(|joined| joined.id == foreign.id)
+    };
     // Graphs that the user has destroyed give their memory back here.
-    if stream.joined.lock().upgrade().is_none_or(|joined| joined.id != foreign.id) {
+    if of_this_capture(&stream.joined.lock()).is_none() {
         stream.gpu().sweep();
     }
     let joined = {
         let mut last = stream.joined.lock();
-        match last.upgrade().filter(|joined| joined.id == foreign.id) {
+        match of_this_capture(&last) {
             Some(joined) => joined,
             None => {
                 let capture = Capture::new(stream, false);
@@ -153,7 +156,7 @@ pub(super) fn join(
                 let joined =
                     Arc::new(Joined { id: foreign.id, gpu: stream.gpu(), capture: Mutex::new(capture) });
                 give_to_graph(joined.clone(), foreign.graph)?;
-                *last = Arc::downgrade(&joined);
+                *last = Some(Arc::downgrade(&joined) as Weak<_>);
                 joined
             }
         }
@@ -164,7 +167,7 @@ pub(super) fn join(
     capture.record(stream.queue.raw(), launches, call)?;
     let mark = Mark::Standing(capture.alarms.clone());
     claim.mark_written(Some(&mark));
-    history::mark_all(&call.frame.made, &mark);
+    claim::mark_all(&call.frame.made, &mark);
     Ok(())
 }
 
