@@ -25,6 +25,12 @@ pub(crate) enum Backend {
     Cuda(Arc<Stream>),
 }
 
+/// A promise that a raw stream is valid for now: see [`Device::borrow_stream`].
+#[must_use = "the loan ends when it is dropped"]
+pub struct StreamLoan {
+    _loan: Option<cuda::queue::Loan>,
+}
+
 impl Device {
     /// The device that `FUSE_DEVICE` names (`cpu`, `cuda` or `cuda:N`). Without it, the first GPU,
     /// or the CPU where there is no GPU. A GPU that is there but cannot be used is an error.
@@ -75,9 +81,22 @@ impl Device {
     /// Keep the device between calls: its pooled memory goes with its last clone and array.
     ///
     /// # Safety
-    /// The stream stays valid until the device, its clones and its arrays are all dropped.
+    /// The stream stays valid until the device, its clones and its arrays are all dropped, or for
+    /// as long as [`borrow_stream`](Device::borrow_stream) asks.
     pub unsafe fn from_raw_stream(ordinal: usize, stream: *mut c_void) -> Result<Device> {
         Ok(Device(Backend::Cuda(Gpu::open(ordinal)?.adopt(stream.cast(), None)?)))
+    }
+
+    /// For a raw stream that its owner may destroy at any time: from now on, it need be valid only
+    /// while a loan lives. Take one round each use. A thread has one stream on loan at a time.
+    ///
+    /// Without a loan, whatever has to wait for the stream's earlier work waits for the whole GPU.
+    ///
+    /// # Safety
+    /// The stream stays valid while the loan lives. From now on, a thread with no loan only synchronizes
+    /// or drops the device, and uses its arrays only after [`to_device`](crate::Array::to_device).
+    pub unsafe fn borrow_stream(&self) -> StreamLoan {
+        StreamLoan { _loan: self.stream().map(|stream| cuda::queue::Loan::new(&stream.queue)) }
     }
 
     /// The `CUstream`, for queueing other work in order with programs; `None` on the CPU. To

@@ -6,8 +6,9 @@
 use std::collections::VecDeque;
 
 use gpu_fuse_core::{Error, ErrorKind, Result};
+use gpu_fuse_cpu::PerProcess;
 use memmap2::MmapMut;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 const SMALLEST_MAPPING: usize = 128 << 10;
 const MOST_SPARE_BLOCKS: usize = 32;
@@ -15,7 +16,12 @@ const MOST_SPARE_BYTES: usize = 1 << 30;
 /// What one thread copies at a time.
 const PIECE: usize = 256 << 10;
 
-static SPARE: Mutex<VecDeque<MmapMut>> = Mutex::new(VecDeque::new());
+/// The blocks that are kept for reuse, oldest first. A forked child starts with none, since another
+/// thread may have held the lock.
+fn spare() -> MutexGuard<'static, VecDeque<MmapMut>> {
+    static SPARE: PerProcess<Mutex<VecDeque<MmapMut>>> = PerProcess::new(Mutex::default);
+    SPARE.get().lock()
+}
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -33,7 +39,7 @@ impl HostBlock {
             return Ok(HostBlock { lines: vec![Line([0; 64]); bytes.div_ceil(64)], mapping: None });
         }
         let reuse = || {
-            let mut spare = SPARE.lock();
+            let mut spare = spare();
             let found = spare.iter().rposition(|block| (bytes..=bytes + bytes / 4).contains(&block.len()))?;
             spare.remove(found)
         };
@@ -60,7 +66,7 @@ impl Drop for HostBlock {
         let Some(mapping) = self.mapping.take().filter(|block| block.len() <= MOST_SPARE_BYTES) else {
             return;
         };
-        let mut spare = SPARE.lock();
+        let mut spare = spare();
         spare.push_back(mapping);
         while spare.len() > MOST_SPARE_BLOCKS || total(&spare) > MOST_SPARE_BYTES {
             spare.pop_front();
@@ -91,11 +97,11 @@ fn exhausted(bytes: usize) -> Error {
 }
 
 pub(crate) fn pooled_bytes() -> usize {
-    total(&SPARE.lock())
+    total(&spare())
 }
 
 pub(crate) fn release() {
-    SPARE.lock().clear();
+    spare().clear();
 }
 
 /// `copy_from_slice`, shared among the CPU device's threads where it is large.

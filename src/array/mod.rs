@@ -1,20 +1,23 @@
 //! Arrays: a layout over shared storage.
 //!
-//! Every element of an array lies inside its storage.
+//! Every element of an array lies inside its storage, and inside its bounds where it has some.
 
 mod display;
+mod filtered;
+mod footprint;
 mod foreign;
 pub(crate) mod layout;
 mod transfer;
 mod view;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use elsa::sync::FrozenMap;
 use gpu_fuse_core::{ArraySpec, DType, Result};
 
 use crate::Device;
 use crate::storage::Storage;
+use filtered::Filtered;
+pub(crate) use filtered::is_worth_shrinking;
 use layout::Layout;
 pub(crate) use transfer::expect_len;
 
@@ -24,35 +27,44 @@ pub(crate) use transfer::expect_len;
 /// threads and streams may share an array: each call sees the whole effect of another, or none of it.
 #[derive(Clone)]
 pub struct Array {
-    pub(crate) storage: Arc<Storage>,
+    memory: Memory,
     /// The byte of the storage that holds element `[0, 0, …]`.
     offset: usize,
     /// For a filtered array, that of the longest result.
     layout: Arc<Layout>,
-    length: Option<Arc<Length>>,
+    /// Where some of the storage may not be the array's to touch, the layout of the array that this is a
+    /// view of: a foreign one, or a filter's result. Its lowest element starts the storage.
+    bounds: Option<Arc<Layout>>,
     /// The stream that calls on it use, where that is not the storage's.
     moved_to: Option<Device>,
 }
 
-/// The length of a filtered array, which stays on the device until someone asks.
-struct Length {
-    storage: Arc<Storage>,
-    known: OnceLock<usize>,
-    /// A graph may give a new length at each replay, while the last shape is still borrowed.
-    #[allow(clippy::redundant_allocation, reason = "the map lends out what the box points to")]
-    layouts: FrozenMap<usize, Box<Arc<Layout>>>,
+#[derive(Clone)]
+enum Memory {
+    Fixed(Arc<Storage>),
+    Filtered(Arc<Filtered>),
 }
 
 impl Array {
     #[inline]
     pub(crate) fn new(storage: Arc<Storage>, layout: Arc<Layout>) -> Array {
-        Array { storage, offset: 0, layout, length: None, moved_to: None }
+        Array { memory: Memory::Fixed(storage), offset: 0, layout, bounds: None, moved_to: None }
     }
 
-    /// Cuts a one-dimensional array to the `i64` in `length`.
-    pub(crate) fn cut_to(self, length: Arc<Storage>) -> Array {
-        let length = Length { storage: length, known: OnceLock::new(), layouts: FrozenMap::new() };
-        Array { length: Some(Arc::new(length)), ..self }
+    /// The start of the one-dimensional array `longest`, with as many elements as the `i64` in `length` says.
+    pub(crate) fn filtered(storage: Arc<Storage>, longest: Arc<Layout>, length: Arc<Storage>) -> Array {
+        let is_finished = length.device.is_cpu() && !length.replayed;
+        let memory = Memory::Filtered(Arc::new(Filtered::new(storage, length)));
+        let array = Array { memory, offset: 0, layout: longest, bounds: None, moved_to: None };
+        if is_finished { array.with_length_known().unwrap_or(array) } else { array }
+    }
+
+    /// The same elements, in an array whose length no longer depends on the device.
+    fn with_length_known(&self) -> Result<Array> {
+        let Memory::Filtered(_) = self.memory else { return Ok(self.clone()) };
+        let layout = self.layout()?.clone();
+        let (memory, moved_to) = (Memory::Fixed(self.storage().clone()), Some(self.device().clone()));
+        Ok(Array { memory, offset: 0, bounds: Some(layout.clone()), layout, moved_to })
     }
 
     /// The type of its elements.
@@ -96,7 +108,11 @@ impl Array {
     /// The device that holds it, on the stream that calls on it use.
     #[inline]
     pub fn device(&self) -> &Device {
-        self.moved_to.as_ref().unwrap_or(&self.storage.device)
+        match (&self.moved_to, &self.memory) {
+            (Some(device), _) => device,
+            (None, Memory::Fixed(storage)) => &storage.device,
+            (None, Memory::Filtered(filtered)) => &filtered.length.device,
+        }
     }
 
     /// Its dtype and layout, as the planner sees them.
@@ -104,37 +120,30 @@ impl Array {
         self.layout_or_longest().spec(self.address())
     }
 
+    /// For a filtered array, ask for the layout first: after this, its memory can no longer shrink.
+    #[inline]
+    pub(crate) fn storage(&self) -> &Arc<Storage> {
+        match &self.memory {
+            Memory::Fixed(storage) => storage,
+            Memory::Filtered(filtered) => filtered.storage(),
+        }
+    }
+
     /// The address of element `[0, 0, …]`.
     #[inline]
     pub(crate) fn address(&self) -> usize {
-        self.storage.address + self.offset
+        self.storage().address + self.offset
     }
 
     #[inline]
     pub(crate) fn layout(&self) -> Result<&Arc<Layout>> {
-        match &self.length {
-            None => Ok(&self.layout),
-            Some(length) => self.filtered_layout(length),
+        match &self.memory {
+            Memory::Fixed(_) => Ok(&self.layout),
+            Memory::Filtered(filtered) => filtered.layout(self.device(), &self.layout),
         }
     }
 
     fn layout_or_longest(&self) -> &Layout {
         self.layout().unwrap_or(&self.layout)
-    }
-
-    fn filtered_layout<'a>(&self, length: &'a Length) -> Result<&'a Arc<Layout>> {
-        let len = match length.known.get() {
-            Some(len) => *len,
-            None => {
-                let mut bytes = [0; 8];
-                transfer::read_bytes(self.device(), &length.storage, 0, &mut bytes)?;
-                let len = (u64::from_ne_bytes(bytes) as usize).min(self.layout.len());
-                if length.storage.replayed { len } else { *length.known.get_or_init(|| len) }
-            }
-        };
-        match length.layouts.get(&len) {
-            Some(layout) => Ok(layout),
-            None => Ok(length.layouts.insert(len, Box::new(Arc::new(Layout::dense(self.dtype(), &[len])?)))),
-        }
     }
 }

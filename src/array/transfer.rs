@@ -2,8 +2,10 @@
 
 use std::sync::{Arc, LazyLock};
 
+use gpu_fuse_core::limits::MAX_RANK;
 use gpu_fuse_core::{DType, Error, ErrorKind, Result};
 
+use super::footprint::Footprint;
 use super::{Array, Layout};
 use crate::device::Backend;
 use crate::host_memory::zeroed_vec;
@@ -27,7 +29,7 @@ impl Array {
         Ok(T::from_all_stored(bits))
     }
 
-    /// The bytes of the elements, in row-major order.
+    /// The bytes of the elements, in row-major order. A `bool` is 0 or 1.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let layout = self.layout()?;
         let mut bytes = zeroed_vec(layout.bytes())?;
@@ -62,8 +64,8 @@ impl Array {
         self.expect_dtype(T::DTYPE)?;
         let layout = self.layout()?;
         expect_len(layout, from.len())?;
-        if layout.is_dense() && !self.storage.read_only {
-            return write_bytes(self.device(), &self.storage, self.offset, bytemuck::cast_slice(from));
+        if layout.is_dense() && !self.is_read_only() {
+            return write_bytes(self.device(), self.storage(), self.offset, bytemuck::cast_slice(from));
         }
         let source = self.device().upload_shaped(from, &layout.shape)?;
         self.copy_from(&source)
@@ -75,16 +77,18 @@ impl Array {
         if let Backend::Cuda(stream) = &self.device().0
             && self.device().shares_memory_with(source.device())
             && (to.dtype, &to.shape) == (from.dtype, &from.shape)
+            // The program stores each `bool` as 0 or 1, whatever byte it was.
+            && to.dtype != DType::Bool
             && to.is_dense()
             && from.is_dense()
             && self.address().abs_diff(source.address()) >= to.bytes()
-            && !self.storage.read_only
+            && !self.is_read_only()
             && !self.device().is_captured()?
         {
             return gpu::copy(
                 stream,
-                (&self.storage, self.offset),
-                (&source.storage, source.offset),
+                (self.storage(), self.offset),
+                (source.storage(), source.offset),
                 to.bytes(),
             );
         }
@@ -115,7 +119,7 @@ impl Array {
     /// Lets the array be read again after a fault in a program that assigned it. The elements
     /// that the program assigned hold unspecified values.
     pub fn forget_fault(&mut self) {
-        self.storage.update(|state| {
+        self.storage().update(|state| {
             state.failure = None;
             state.history.forget_fault();
         });
@@ -130,22 +134,34 @@ impl Array {
         ))
     }
 
+    /// Copies the elements into `to`, in row-major order. Each `bool` comes as 0 or 1.
     pub(crate) fn read(&self, layout: &Layout, to: &mut [u8]) -> Result<()> {
         if layout.is_dense() {
-            return read_bytes(self.device(), &self.storage, self.offset, to);
+            read_bytes(self.device(), self.storage(), self.offset, to)?;
+        } else if self.can_fetch_reach(layout) {
+            let (mut reach, start) =
+                (zeroed_vec(layout.reach.len())?, self.offset.wrapping_add_signed(layout.reach.start));
+            read_bytes(self.device(), self.storage(), start, &mut reach)?;
+            layout.gather(&reach, to);
+        } else if self.ndim() <= MAX_RANK {
+            read_bytes(self.device(), self.copy()?.storage(), 0, to)?;
+        } else {
+            // A program cannot copy so many axes at once.
+            for (index, to) in to.chunks_exact_mut(to.len() / layout.shape[0]).enumerate() {
+                let part = self.index(0, index as isize)?;
+                part.read(&part.layout, to)?;
+            }
         }
-        if layout.reach.len() > CHEAP_REACH.max(to.len().saturating_mul(2)) {
-            return read_bytes(self.device(), &self.copy()?.storage, 0, to);
+        if layout.dtype == DType::Bool {
+            to.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
-        let mut reach = zeroed_vec(layout.reach.len())?;
-        read_bytes(
-            self.device(),
-            &self.storage,
-            self.offset.wrapping_add_signed(layout.reach.start),
-            &mut reach,
-        )?;
-        layout.gather(&reach, to);
         Ok(())
+    }
+
+    /// Whether all the bytes from the lowest element to the highest are few, and are ours to read.
+    fn can_fetch_reach(&self, layout: &Layout) -> bool {
+        layout.reach.len() <= CHEAP_REACH.max(layout.bytes().saturating_mul(2))
+            && !self.bounds.as_deref().is_some_and(|bounds| Footprint::of(bounds).has_gaps())
     }
 }
 
@@ -194,18 +210,17 @@ impl Device {
         self.filled(layout, bytemuck::cast_slice(values))
     }
 
-    /// An array of `dtype` and `shape` with a copy of the elements in `bytes`.
+    /// An array of `dtype` and `shape` with a copy of the elements in `bytes`. For `bool`, any byte but 0 is true.
     pub fn upload_bytes(&self, dtype: DType, bytes: &[u8], shape: &[usize]) -> Result<Array> {
         let layout = Layout::dense(dtype, shape)?;
         if bytes.len() != layout.bytes() {
             let message = format!("{dtype}{shape:?} takes {} bytes, not {}", layout.bytes(), bytes.len());
             return Err(Error::new(ErrorKind::Shape, message));
         }
-        if dtype == DType::Bool
-            && let Some(at) = bytes.iter().position(|byte| *byte > 1)
-        {
-            let message = format!("a bool is the byte 0 or 1, but byte {at} is {}", bytes[at]);
-            return Err(Error::new(ErrorKind::Data, message));
+        if dtype == DType::Bool && bytes.iter().any(|byte| *byte > 1) {
+            let mut truths = zeroed_vec::<u8>(bytes.len())?;
+            truths.iter_mut().zip(bytes).for_each(|(truth, byte)| *truth = u8::from(*byte != 0));
+            return self.filled(layout, &truths);
         }
         self.filled(layout, bytes)
     }
@@ -218,7 +233,7 @@ impl Device {
 
     pub(crate) fn filled(&self, layout: Layout, bytes: &[u8]) -> Result<Array> {
         let array = self.allocate(layout, false)?;
-        write_bytes(self, &array.storage, 0, bytes)?;
+        write_bytes(self, array.storage(), 0, bytes)?;
         Ok(array)
     }
 

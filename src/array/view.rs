@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use gpu_fuse_core::{Error, ErrorKind, Result};
 
+use super::footprint::Footprint;
 use super::{Array, Layout};
 
 fn mistake(message: String) -> Error {
@@ -24,18 +25,36 @@ fn axis_among(axis: isize, count: usize) -> Result<usize> {
 impl Array {
     /// A view with any shape and strides, whose first element is `offset` elements from the start
     /// of the memory that this array is a view of. It must stay inside that memory.
+    ///
+    /// The memory of a foreign array is its own elements and not the gaps between them, and that of
+    /// a filter's result ends with its last element.
     pub fn as_strided(&self, shape: &[usize], strides: &[isize], offset: usize) -> Result<Array> {
-        let layout = Layout::new(self.dtype(), shape.to_vec(), strides.to_vec())?;
-        let size = self.dtype().size();
+        let view = self.relaid(shape, strides, offset)?;
+        match &view.bounds {
+            Some(bounds) if !Footprint::of(bounds).contains(&view.layout, offset) => Err(mistake(format!(
+                "shape {shape:?} with strides {strides:?} at offset {offset} leaves the array's own elements, \
+                 which have shape {:?} and strides {:?}",
+                bounds.shape, bounds.strides
+            ))
+            .with_help("take the view of a `copy()`")),
+            _ => Ok(view),
+        }
+    }
+
+    /// [`as_strided`](Array::as_strided), for a caller that keeps to this array's elements.
+    fn relaid(&self, shape: &[usize], strides: &[isize], offset: usize) -> Result<Array> {
+        let (layout, whole) =
+            (Layout::new(self.dtype(), shape.to_vec(), strides.to_vec())?, self.with_length_known()?);
+        let (size, bytes) = (self.dtype().size(), whole.storage().bytes);
         let start = offset as i128 * size as i128;
         let (low, high) = (start + layout.reach.start as i128, start + layout.reach.end as i128);
-        if low < 0 || high > self.storage.bytes as i128 {
+        if low < 0 || high > bytes as i128 {
             return Err(mistake(format!(
                 "shape {shape:?} with strides {strides:?} at offset {offset} leaves the {} elements of the array's memory",
-                self.storage.bytes / size
+                bytes / size
             )));
         }
-        Ok(Array { offset: start as usize, layout: Arc::new(layout), length: None, ..self.clone() })
+        Ok(Array { offset: start as usize, layout: Arc::new(layout), ..whole })
     }
 
     /// The view that `change` makes of the shape and strides. It gives the first element's move.
@@ -43,7 +62,7 @@ impl Array {
         let Layout { mut shape, mut strides, .. } = Layout::clone(self.layout()?);
         let moved = change(&mut shape, &mut strides)?;
         let moved = if shape.contains(&0) { 0 } else { moved };
-        self.as_strided(&shape, &strides, (self.offset / self.dtype().size()).wrapping_add_signed(moved))
+        self.relaid(&shape, &strides, (self.offset / self.dtype().size()).wrapping_add_signed(moved))
     }
 
     /// A range of one axis. As in programs, negative numbers count from the end, and bounds past
@@ -165,7 +184,7 @@ impl Array {
             mistake(format!("cannot view {:?} with strides {:?} as {shape:?}", old.shape, old.strides))
                 .with_help("copy it first with `contiguous()`, or call `reshape` inside the program")
         })?;
-        self.as_strided(shape, &strides, self.offset / self.dtype().size())
+        self.relaid(shape, &strides, self.offset / self.dtype().size())
     }
 }
 

@@ -15,7 +15,7 @@ use super::driver::{self, Driver, Status};
 use super::module::Modules;
 use super::pinned::Words;
 use super::pool::Memory;
-use super::queue::Queue;
+use super::queue::{LEGACY, PER_THREAD, Queue};
 use super::transfer::Staging;
 
 /// How many of the user's cudarc streams keep their pools between calls although no array is left on them.
@@ -147,24 +147,21 @@ impl Gpu {
 
     /// The one [`Stream`] for the user's `raw` stream, which `owner` keeps alive if there is one.
     pub fn adopt(&'static self, raw: sys::CUstream, owner: Option<Arc<CudaStream>>) -> Result<Arc<Stream>> {
-        const LEGACY: usize = 1;
-        const PER_THREAD: usize = 2;
-        // The per-thread stream is another on each thread, but the legacy stream keeps order with them all.
-        let raw = if matches!(raw as usize, LEGACY | PER_THREAD) { std::ptr::null_mut() } else { raw };
+        let raw = if raw as usize == LEGACY { std::ptr::null_mut() } else { raw };
         // Declared first, so that streams which this call is the last to hold are dropped with no lock held.
         let mut live = Vec::new();
         let mut adopted = self.adopted.lock();
-        if let Some(stream) = adopted.iter().find(|stream| stream.queue.raw() == raw) {
+        if let Some(stream) = adopted.iter().find(|stream| stream.queue.handle() == raw) {
             return Ok(stream.clone());
         }
         live.extend(self.streams());
-        let known = live.iter().find(|stream| stream.queue.raw() == raw).cloned();
+        let known = live.iter().find(|stream| stream.queue.handle() == raw).cloned();
         let stream = known.unwrap_or_else(|| {
             let stream = Stream::new(Queue::borrow(self, raw), false);
             register(&mut self.streams.lock(), &stream);
             stream
         });
-        if owner.is_some() || raw.is_null() {
+        if owner.is_some() || raw as usize <= PER_THREAD {
             owner.into_iter().for_each(|owner| stream.queue.keep(owner));
             adopted.push_front(stream.clone());
             let kept = adopted.len().min(REMEMBERED_STREAMS);

@@ -1,6 +1,7 @@
 //! A driver stream, and the events that order one after another.
 
-use std::ptr::null_mut;
+use std::cell::Cell;
+use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -11,13 +12,25 @@ use gpu_fuse_core::{Error, ErrorKind, Result};
 use super::Gpu;
 use super::driver::Status;
 
+/// CUDA's special handles for the legacy default stream, which null means too, and for the calling thread's own.
+pub(super) const LEGACY: usize = 1;
+pub(super) const PER_THREAD: usize = 2;
+
+thread_local! {
+    /// The transient queue whose stream this thread has on loan, or null.
+    static ON_LOAN: Cell<*const Queue> = const { Cell::new(null()) };
+}
+
 pub(crate) struct Queue {
     pub gpu: &'static Gpu,
-    raw: usize,
+    /// The stream as the user names it, which is the one that they may capture.
+    handle: usize,
     is_ours: bool,
     owner: OnceLock<Arc<CudaStream>>,
     /// Set once all its work is done and it will get no more. Its handle may then be invalid.
     retired: AtomicBool,
+    /// Whether its owner may destroy it at any time, other than while a thread has it [on loan](Loan).
+    transient: AtomicBool,
 }
 
 /// A capture that the user has begun on a stream of theirs.
@@ -48,10 +61,11 @@ impl Queue {
     pub fn borrow(gpu: &'static Gpu, raw: sys::CUstream) -> Queue {
         Queue {
             gpu,
-            raw: raw as usize,
+            handle: raw as usize,
             is_ours: false,
             owner: OnceLock::new(),
             retired: AtomicBool::new(false),
+            transient: AtomicBool::new(false),
         }
     }
 
@@ -60,19 +74,32 @@ impl Queue {
     }
 
     #[inline]
+    pub fn handle(&self) -> sys::CUstream {
+        self.handle as sys::CUstream
+    }
+
+    /// The stream for work that is not being captured. Each thread has another per-thread stream, so work
+    /// for that handle goes to the legacy default stream, which keeps order with them all.
+    #[inline]
     pub fn raw(&self) -> sys::CUstream {
-        self.raw as sys::CUstream
+        if self.handle == PER_THREAD { null_mut() } else { self.handle() }
+    }
+
+    /// Whether this thread must not use the handle, because the stream may have been destroyed.
+    #[inline]
+    fn may_be_gone(&self) -> bool {
+        self.transient.load(Ordering::Relaxed) && !std::ptr::eq(ON_LOAN.get(), self)
     }
 
     /// Whether the user can begin a capture on it. The legacy default stream cannot be captured.
     #[inline]
     pub fn may_be_captured(&self) -> bool {
-        !self.is_ours && self.raw != 0
+        !self.is_ours && self.handle != 0
     }
 
     #[inline]
     pub fn foreign_capture(&self) -> Result<Option<ForeignCapture>> {
-        if !self.may_be_captured() || self.is_retired() {
+        if !self.may_be_captured() || self.is_retired() || self.may_be_gone() {
             return Ok(None);
         }
         let _current = self.gpu.bind()?;
@@ -81,7 +108,7 @@ impl Queue {
         // SAFETY: the stream is live, and the last two results are optional.
         unsafe {
             (self.gpu.driver.capture_info)(
-                self.raw(),
+                self.handle(),
                 &mut status,
                 &mut id,
                 &mut graph,
@@ -112,6 +139,10 @@ impl Queue {
         }
         self.forbid_capture("wait for a stream")?;
         let _entered = self.gpu.enter()?;
+        if self.may_be_gone() {
+            // SAFETY: the context is current. Its work includes that of streams that have been destroyed.
+            return unsafe { sys::cuCtxSynchronize() }.or("finish its work");
+        }
         // SAFETY: the stream is live.
         unsafe { sys::cuStreamSynchronize(self.raw()) }.or("finish its work")
     }
@@ -121,12 +152,18 @@ impl Queue {
         if std::ptr::eq(self, other) || other.is_retired() {
             return Ok(());
         }
+        if self.may_be_gone() || other.may_be_gone() {
+            // An event needs both handles, so the host waits instead.
+            self.forbid_capture("wait for a stream that may have been destroyed")?;
+            return other.finish();
+        }
         let id = |queue: &Queue| queue.foreign_capture().map(|capture| capture.map(|capture| capture.id));
         match (id(self)?, id(other)?) {
             (mine, theirs) if mine == theirs => {
                 let event = Event::new(self.gpu)?;
-                event.record(other)?;
-                event.hold_up(self)
+                let stream = if mine.is_some() { Queue::handle } else { Queue::raw };
+                event.record_on(stream(other))?;
+                event.hold_up(stream(self))
             }
             // A graph cannot wait for work outside it, so the host does.
             (_, None) => other.finish(),
@@ -155,6 +192,28 @@ impl Drop for Queue {
     }
 }
 
+/// While it lives, this thread may use the handle of a queue, which is transient from then on.
+pub(crate) struct Loan {
+    /// The loan that this one interrupts.
+    outer: *const Queue,
+}
+
+impl Loan {
+    pub fn new(queue: &Queue) -> Loan {
+        // The default streams are never destroyed, and nor are ours while they are in use.
+        if !queue.is_ours && queue.handle > PER_THREAD {
+            queue.transient.store(true, Ordering::Relaxed);
+        }
+        Loan { outer: ON_LOAN.replace(queue) }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        ON_LOAN.set(self.outer);
+    }
+}
+
 /// A point in a queue's work. One that was never recorded has been reached.
 pub(crate) struct Event {
     gpu: &'static Gpu,
@@ -172,16 +231,20 @@ impl Event {
     }
 
     pub fn record(&self, queue: &Queue) -> Result<()> {
-        let _current = self.gpu.bind()?;
-        // SAFETY: both are live and of this context.
-        unsafe { sys::cuEventRecord(self.raw as _, queue.raw()) }.or("record an event")
+        self.record_on(queue.raw())
     }
 
-    /// Makes the later work of `queue` wait for this point.
-    pub fn hold_up(&self, queue: &Queue) -> Result<()> {
+    fn record_on(&self, stream: sys::CUstream) -> Result<()> {
+        let _current = self.gpu.bind()?;
+        // SAFETY: both are live and of this context.
+        unsafe { sys::cuEventRecord(self.raw as _, stream) }.or("record an event")
+    }
+
+    /// Makes the later work of `stream` wait for this point.
+    fn hold_up(&self, stream: sys::CUstream) -> Result<()> {
         let _current = self.gpu.bind()?;
         // SAFETY: both are live.
-        unsafe { sys::cuStreamWaitEvent(queue.raw(), self.raw as _, 0) }.or("order two streams")
+        unsafe { sys::cuStreamWaitEvent(stream, self.raw as _, 0) }.or("order two streams")
     }
 
     pub fn wait(&self) -> Result<()> {

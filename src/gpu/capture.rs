@@ -65,10 +65,11 @@ impl Capture {
             call.frame.addresses[fresh.buffer] = storage.address;
             call.frame.made.push(Arc::new(storage));
         }
-        let scratch =
-            (launches.scratch_bytes > 0).then(|| self.arena.take(launches.scratch_bytes)).transpose()?;
+        let scratch = (launches.scratch_bytes > 0 && call.scratch.is_none())
+            .then(|| self.arena.take(launches.scratch_bytes))
+            .transpose()?;
         let mut workspace = Workspace {
-            scratch: scratch.as_ref().map_or(0, |block| block.span.address),
+            scratch: scratch.as_ref().map(|block| block.span.address).or(call.scratch).unwrap_or(0),
             ..Workspace::default()
         };
         if launches.counter_bytes > 0 {
@@ -164,7 +165,7 @@ pub(super) fn join(
     let mut claim = Claim::default();
     claim.take(stream, &mut call.uses())?;
     let mut capture = joined.capture.lock();
-    capture.record(stream.queue.raw(), launches, call)?;
+    capture.record(stream.queue.handle(), launches, call)?;
     let mark = Mark::Standing(capture.alarms.clone());
     claim.mark_written(Some(&mark));
     claim::mark_all(&call.frame.made, &mark);

@@ -27,7 +27,7 @@ pub(crate) type Loaded = Vec<Arc<Module>>;
 /// A program's kernels, ready for inputs of one layout.
 pub(crate) struct Launches {
     kernels: Vec<Launch>,
-    pub(super) scratch_bytes: usize,
+    pub scratch_bytes: usize,
     /// See [`counter_size`].
     pub(super) counter_bytes: usize,
     working_bytes: usize,
@@ -127,10 +127,10 @@ impl Launches {
             call.frame.addresses[fresh.buffer] = word.unwrap_or(storage.address);
             call.frame.made.push(Arc::new(storage));
         }
-        let scratch = (self.scratch_bytes > 0)
+        let scratch = (self.scratch_bytes > 0 && call.scratch.is_none())
             .then(|| stream.take_locked(&mut resources, self.scratch_bytes))
             .transpose()?;
-        let address = scratch.as_ref().map_or(0, |span| span.address);
+        let address = scratch.as_ref().map(|span| span.address).or(call.scratch).unwrap_or(0);
         let queued = stream.provide_counters(&mut resources, self.counter_bytes).and_then(|()| {
             if self.faults.is_empty() && call.storages().all(|storage| storage.is_free(stream)) {
                 self.launch(stream, &mut resources, call.frame, address, 0)

@@ -114,11 +114,9 @@ impl Array {
     /// contiguous and has no clones or views, as a fresh result does.
     ///
     /// It does not wait, so it does not report a fault; [`Device::synchronize`] does.
-    pub fn into_cudarc<T: Element>(mut self, stream: &Arc<CudaStream>) -> Result<CudaResult<T>> {
+    pub fn into_cudarc<T: Element>(self, stream: &Arc<CudaStream>) -> Result<CudaResult<T>> {
         self.expect_dtype(T::DTYPE)?;
-        let is_alone = Arc::get_mut(&mut self.storage).is_some_and(|storage| !storage.read_only);
-        let array = if is_alone { self.contiguous() } else { self.copy() }?;
-        let array = array.to_device(&Device::from_cudarc(stream)?)?;
+        let array = self.into_exclusive()?.to_device(&Device::from_cudarc(stream)?)?;
         let (len, pointer) = (array.layout()?.len(), array.as_ptr()?);
         // SAFETY: the array keeps the memory alive, nothing else can reach it, and cudarc never frees it.
         let mut slice = ManuallyDrop::new(unsafe { stream.upgrade_device_ptr::<T>(pointer as _, len) });

@@ -1,7 +1,5 @@
 //! Whether a call's arguments suit its program: their names and number, their device, and what may be written.
 
-use std::sync::Arc;
-
 use gpu_fuse_core::error::counted;
 use gpu_fuse_core::graph::Node;
 use gpu_fuse_core::syntax::constant_meant;
@@ -86,6 +84,9 @@ impl Program {
     fn name(&self, position: usize) -> String {
         match self.inputs().get(position) {
             Some(name) => format!("`{name}`"),
+            None if position - self.inputs().len() >= self.graph.outputs().len() => {
+                "the scratch memory".into()
+            }
             None => format!("output {}", position - self.inputs().len()),
         }
     }
@@ -132,7 +133,7 @@ impl Program {
                     "pass `&mut array`",
                 ));
             }
-            if array.storage.read_only {
+            if array.is_read_only() {
                 return Err(mistake(
                     format!("{} is assigned, but is read-only", name()),
                     "assign a `copy()`",
@@ -157,13 +158,14 @@ impl Program {
 /// Checks the array that [`Program::call_into`] is to write an output to.
 pub(super) fn check_target(
     output: usize,
-    (wanted, filtered): &(Arc<Layout>, bool),
+    wanted: &Layout,
+    lacks_length: bool,
     array: &Array,
     layout: &Layout,
 ) -> Result<()> {
-    if *filtered {
+    if lacks_length {
         let message = format!("output {output} is filtered, so its length is not known beforehand");
-        return Err(mistake(message, "use `call`"));
+        return Err(mistake(message, "use `call` or `call_outlined`"));
     }
     if (wanted.dtype, &wanted.shape) != (layout.dtype, &layout.shape) {
         let kind = if wanted.dtype == layout.dtype { ErrorKind::Shape } else { ErrorKind::Type };
@@ -179,4 +181,13 @@ pub(super) fn check_target(
         return Err(mistake(message, "assign it in the program instead: `out = …;`"));
     }
     Ok(())
+}
+
+/// Checks the array that [`Program::call_outlined`] is to use as `bytes` of scratch memory.
+pub(super) fn check_scratch(bytes: usize, array: &Array, layout: &Layout) -> Result<()> {
+    if layout.is_dense() && layout.bytes() >= bytes && array.address().is_multiple_of(ArraySpec::ALIGNMENT) {
+        return Ok(());
+    }
+    let message = format!("the scratch memory is not {bytes} contiguous bytes, aligned to 16");
+    Err(mistake(message, "allocate `Outline::scratch_bytes` for these arguments"))
 }

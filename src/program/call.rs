@@ -11,7 +11,7 @@ use gpu_fuse_core::{Result, Scalar};
 use smallvec::SmallVec;
 
 use super::Program;
-use super::arguments::check_target;
+use super::arguments::{check_scratch, check_target};
 use super::prepared::{Fresh, Prepared, Work};
 use crate::arg::Value;
 use crate::array::layout::Layout;
@@ -48,9 +48,12 @@ impl<'a> Input<'a> {
 /// What a back end needs to run a call.
 pub(crate) struct Call<'a> {
     pub prepared: &'a Arc<Prepared>,
-    /// The arguments, then the preallocated outputs if there are any.
+    /// The arguments, then the memory that the caller has allocated, if any: each output, the length of
+    /// each that is filtered, and the scratch memory.
     all: &'a [Input<'a>],
     arguments: usize,
+    /// The address of the caller's scratch memory.
+    pub scratch: Option<usize>,
     pub frame: &'a mut Frame,
 }
 
@@ -77,8 +80,8 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    fn arrays(&self) -> impl Iterator<Item = (usize, &'a Array, &'a Layout)> + use<'a> {
-        self.all.iter().enumerate().filter_map(|(position, input)| match *input {
+    fn arrays_from(&self, first: usize) -> impl Iterator<Item = (usize, &'a Array, &'a Layout)> + use<'a> {
+        (first..).zip(&self.all[first..]).filter_map(|(position, input)| match *input {
             Input::Array { array, layout } => Some((position, array, &**layout)),
             Input::Scalar(_) => None,
         })
@@ -86,17 +89,17 @@ impl<'a> Call<'a> {
 
     #[inline]
     pub fn storages(&self) -> impl Iterator<Item = &'a Storage> + use<'a> {
-        self.arrays().map(|(_, array, _)| &*array.storage)
+        self.arrays_from(0).map(|(_, array, _)| &**array.storage())
     }
 
     /// The storage of each array that the call was given, and how it is used.
     pub fn uses(&self) -> Uses<'a> {
         let access = |position, array: &Array, layout: &Layout| match position < self.arguments {
             true => self.prepared.access(position, array, layout),
-            false => array.storage.written(layout.bytes()),
+            false => array.storage().written(layout.bytes()),
         };
-        self.arrays()
-            .map(|(position, array, layout)| (&array.storage, access(position, array, layout)))
+        self.arrays_from(0)
+            .map(|(position, array, layout)| (array.storage(), access(position, array, layout)))
             .collect()
     }
 
@@ -111,10 +114,24 @@ impl<'a> Call<'a> {
                 _ => 0,
             },
         ));
-        for (output, target) in self.all[self.arguments..].iter().enumerate() {
-            let Input::Array { array, layout } = *target else { continue };
-            check_target(output, &prepared.outputs[output], array, layout)?;
-            addresses[prepared.fresh[output].buffer] = array.address();
+        if self.all.len() == self.arguments {
+            return Ok(());
+        }
+        let (targets, mut fresh) = (self.arrays_from(self.arguments), prepared.fresh.iter());
+        let mut others = self.arrays_from(self.arguments + prepared.outputs.len());
+        let addresses = &mut self.frame.addresses;
+        for (output, ((wanted, is_filtered), (_, array, layout))) in
+            prepared.outputs.iter().zip(targets).enumerate()
+        {
+            let length = is_filtered.then(|| others.next()).flatten().map(|(_, length, _)| length);
+            check_target(output, wanted, *is_filtered && length.is_none(), array, layout)?;
+            for (array, fresh) in [array].into_iter().chain(length).zip(&mut fresh) {
+                addresses[fresh.buffer] = array.address();
+            }
+        }
+        if let Some((_, scratch, layout)) = others.next() {
+            check_scratch(prepared.scratch_bytes(), scratch, layout)?;
+            self.scratch = Some(scratch.address());
         }
         Ok(())
     }
@@ -132,8 +149,12 @@ impl Iterator for Outputs<'_> {
     #[inline]
     fn next(&mut self) -> Option<Array> {
         let (layout, filtered) = self.layouts.next()?;
-        let array = Array::new(self.made.next()?, layout.clone());
-        Some(if *filtered { array.cut_to(self.made.next()?) } else { array })
+        let (storage, layout) = (self.made.next()?, layout.clone());
+        Some(if *filtered {
+            Array::filtered(storage, layout, self.made.next()?)
+        } else {
+            Array::new(storage, layout)
+        })
     }
 }
 
@@ -216,7 +237,7 @@ impl Program {
                 let evaluated = prepared.host.evaluate(scalar, &mut frame.scalars, &mut frame.uniforms);
                 evaluated.map_err(|error| self.graph.locate(error))?;
             }
-            let mut call = Call { prepared, all, arguments: args.len(), frame };
+            let mut call = Call { prepared, all, arguments: args.len(), scratch: None, frame };
             call.bind()?;
             let (Work::Cuda(launches), Some(stream)) = (&prepared.work, device.stream()) else {
                 return cpu::run(device, &mut call);

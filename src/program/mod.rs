@@ -17,7 +17,7 @@ use gpu_fuse_core::{Graph, InputSpec, Result};
 
 use crate::{Arg, Array, Device};
 use call::Outputs;
-pub use outline::Outline;
+pub use outline::{Kept, Outline};
 use prepared::Recent;
 pub use sharded::Sharded;
 pub use streaming::{HostArray, HostOutput};

@@ -1,22 +1,36 @@
-//! What a call will return, for a caller that allocates the results itself.
+//! What a call will return and need, for a caller that allocates that memory itself.
 
 use std::sync::Arc;
 
-use gpu_fuse_core::{DType, Result};
+use gpu_fuse_core::{DType, Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use super::Program;
 use super::call::Input;
 use super::prepared::{Prepared, Work};
+use crate::array::layout::Layout;
+use crate::cuda::queue::not_in_capture;
 use crate::gpu::Loaded;
-use crate::{Arg, Device};
+use crate::{Arg, Array, Device};
 
-/// The outputs of a call that has not been made: see [`Program::outline`].
+/// The outputs and the scratch memory of a call that has not been made: see [`Program::outline`].
 pub struct Outline(Arc<Prepared>);
 
+/// What [`Program::call_outlined`] wrote to the array for a filtered output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Kept {
+    /// The output's position.
+    pub output: usize,
+    /// The number of its elements, which are at the start of the array. The rest are unspecified.
+    pub len: usize,
+    /// Whether they fill so little of the array that [`Program::call`] would copy them to a smaller one.
+    pub is_worth_shrinking: bool,
+}
+
 impl Program {
-    /// The outputs that a call with `args` on `device` gives, to allocate for
-    /// [`call_into`](Program::call_into). It compiles the kernel if need be, and runs nothing.
+    /// The memory that a call with `args` on `device` needs, to allocate for [`call_into`](Program::call_into)
+    /// or [`call_outlined`](Program::call_outlined). It compiles the kernel if need be, and runs nothing.
     pub fn outline(&self, device: &Device, args: &[Arg<'_>]) -> Result<Outline> {
         self.expect_arguments(args.len())?;
         let mut inputs = SmallVec::<[Input<'_>; 12]>::new();
@@ -25,12 +39,52 @@ impl Program {
         }
         self.recent.get(self, device, &inputs, &mut Loaded::new()).map(Outline)
     }
+
+    /// [`call_into`](Program::call_into), with all the large memory from the caller's own allocator.
+    ///
+    /// A filtered output takes an array of its longest length, and the call then waits for the true one.
+    /// `scratch` is a contiguous array of at least [`Outline::scratch_bytes`], or `None` to use the device's pool.
+    pub fn call_outlined(
+        &self,
+        outline: &Outline,
+        args: &[Arg<'_>],
+        outputs: &mut [&mut Array],
+        scratch: Option<&mut Array>,
+    ) -> Result<Vec<Kept>> {
+        self.expect_outputs(outputs.len())?;
+        if outline.0.program != self.recent.id {
+            return Err(Error::new(ErrorKind::Argument, "the outline is another program's"));
+        }
+        let filtered = || outline.0.outputs.iter().enumerate().filter(|(_, (_, is_filtered))| *is_filtered);
+        let mut lengths = Vec::new();
+        for (output, _) in filtered() {
+            let device = outputs[output].device();
+            if device.is_captured()? {
+                return Err(not_in_capture("wait for the length of a filter's result"));
+            }
+            lengths.push(device.allocate(Layout::dense(DType::I64, &[])?, false)?);
+        }
+        let targets = outputs.iter_mut().map(|output| &mut **output).chain(&mut lengths).chain(scratch);
+        self.execute(None, args, &targets.collect::<SmallVec<[_; 8]>>(), |_| ())?;
+        let kept = |((output, (longest, _)), length): ((usize, &(Arc<Layout>, bool)), &Array)| {
+            let len = length.item::<i64>()? as usize;
+            let is_worth_shrinking =
+                crate::array::is_worth_shrinking(len * longest.dtype.size(), longest.bytes());
+            Ok(Kept { output, len, is_worth_shrinking })
+        };
+        filtered().zip(&lengths).map(kept).collect()
+    }
 }
 
 impl Outline {
     /// The dtype and shape of each output. For a filtered one, that is the longest possible.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (DType, &[usize])> {
         self.0.outputs.iter().map(|(layout, _)| (layout.dtype, &layout.shape[..]))
+    }
+
+    /// The GPU memory that the call uses only while it runs. On the CPU it is 0.
+    pub fn scratch_bytes(&self) -> usize {
+        self.0.scratch_bytes()
     }
 
     /// Whether the length of some output depends on the data.

@@ -5,12 +5,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use arc_swap::ArcSwap;
 use gpu_fuse_codegen::Arch;
 use gpu_fuse_core::host::HostProgram;
 use gpu_fuse_core::plan::{Action, BufferId, Role};
 use gpu_fuse_core::{ArraySpec, Error, ErrorKind, InputSpec, Plan, Result};
 use gpu_fuse_cpu::Executable;
-use parking_lot::RwLock;
 
 use super::Program;
 use super::call::Input;
@@ -133,13 +133,20 @@ impl Prepared {
             && self.host.pinned.iter().all(|(position, value)| inputs[*position].scalar() == *value)
     }
 
+    pub fn scratch_bytes(&self) -> usize {
+        match &self.work {
+            Work::Cpu(_) => 0,
+            Work::Cuda(launches) => launches.scratch_bytes,
+        }
+    }
+
     /// How a call uses the storage of the array at `position`.
     #[inline]
     pub fn access(&self, position: usize, array: &crate::Array, layout: &Layout) -> Access {
         match self.assigned.iter().find(|assigned| assigned.0 == position) {
             None => Access::Read,
             Some((_, true)) => Access::Update,
-            Some((_, false)) => array.storage.written(layout.bytes()),
+            Some((_, false)) => array.storage().written(layout.bytes()),
         }
     }
 }
@@ -178,7 +185,8 @@ fn fresh(plan: &Plan) -> Result<Vec<Fresh>> {
 pub(super) struct Recent {
     /// A number that no other program has, other than this one's clones.
     pub id: usize,
-    entries: RwLock<Vec<Arc<Prepared>>>,
+    /// It has no lock, which another thread could be holding when the process forks.
+    entries: ArcSwap<Vec<Arc<Prepared>>>,
     /// Where the search starts. Calls tend to repeat the last layout, or to go round several in order.
     last: AtomicUsize,
     replaced: AtomicUsize,
@@ -202,8 +210,8 @@ impl Recent {
         loaded: &mut Loaded,
     ) -> Result<Arc<Prepared>> {
         let place = device.place();
-        let entries = self.entries.read();
-        let last = self.last.load(Relaxed);
+        let entries = self.entries.load();
+        let last = self.last.load(Relaxed).min(entries.len());
         if let Some(found) = (last..entries.len()).chain(0..last).find(|&at| entries[at].suits(place, inputs))
             && match &entries[found].work {
                 Work::Cpu(_) => true,
@@ -224,12 +232,15 @@ impl Recent {
 
     #[cold]
     fn insert(&self, prepared: Arc<Prepared>, inputs: &[Input<'_>]) {
-        let mut entries = self.entries.write();
-        let stale = entries.iter().position(|entry| entry.suits(prepared.place, inputs));
-        let full = entries.len() == REMEMBERED;
-        match stale.or_else(|| full.then(|| self.replaced.fetch_add(1, Relaxed) % REMEMBERED)) {
-            Some(at) => entries[at] = prepared,
-            None => entries.push(prepared),
-        }
+        self.entries.rcu(|entries| {
+            let mut entries = Vec::clone(entries);
+            let stale = entries.iter().position(|entry| entry.suits(prepared.place, inputs));
+            let full = entries.len() == REMEMBERED;
+            match stale.or_else(|| full.then(|| self.replaced.fetch_add(1, Relaxed) % REMEMBERED)) {
+                Some(at) => entries[at] = prepared.clone(),
+                None => entries.push(prepared.clone()),
+            }
+            entries
+        });
     }
 }

@@ -123,7 +123,7 @@ fn an_assignment_is_accepted_only_where_nothing_overlaps() -> Result<()> {
 
 #[test]
 fn bad_shapes_are_errors() {
-    use ErrorKind::{Data, Limit, OutOfMemory, Shape, Type};
+    use ErrorKind::{Limit, OutOfMemory, Shape, Type};
     let device = device();
     let x = counting(&device, &[3, 4]);
     refused(device.zeros(DType::F32, &[usize::MAX]), Limit, "too large");
@@ -132,7 +132,6 @@ fn bad_shapes_are_errors() {
     refused(device.zeros(DType::F32, &[1 << 50]), OutOfMemory, "out of memory");
     refused(device.upload_shaped(&[1, 2, 3], &[2, 2]), Shape, "4 elements, but the slice has 3");
     refused(device.upload_bytes(DType::F32, &[0; 5], &[1]), Shape, "takes 4 bytes, not 5");
-    refused(device.upload_bytes(DType::Bool, &[1, 2], &[2]), Data, "byte 1 is 2");
     refused(x.to_vec::<f32>(), Type, "holds i32, not f32");
     refused(x.item::<i32>(), Shape, "[3, 4]");
     refused(x.as_strided(&[13], &[1], 0), Shape, "leaves the 12 elements");

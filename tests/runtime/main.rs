@@ -3,6 +3,8 @@
 mod arrays;
 mod calls;
 mod faults;
+mod filters;
+mod foreign;
 mod graphs;
 #[cfg(target_os = "linux")]
 mod mock;

@@ -13,6 +13,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::sync::{Arc, LazyLock, Mutex};
 
 const CONTEXT: usize = 0xc0;
+const PER_THREAD: usize = 2;
 const RELAXED: u32 = 2;
 const TOTAL_MEMORY: usize = 256 << 20;
 
@@ -68,6 +69,8 @@ struct Driver {
     handles: usize,
     host: Clock,
     streams: Map<usize, Clock>,
+    /// The work of streams that have been destroyed.
+    orphaned: Clock,
     events: Map<usize, Clock>,
     /// For each stream that is being captured, its graph and its mode.
     captures: Map<usize, (usize, u32)>,
@@ -108,6 +111,9 @@ impl Driver {
         if let Some((graph, _)) = self.captures.get(&stream) {
             return self.graphs.get_mut(graph).unwrap().operations.push(operation);
         }
+        assert!(stream != 0 || !self.captures.contains_key(&PER_THREAD), "the legacy stream would join a capture");
+        // The per-thread stream keeps order with the legacy one, so they share a clock.
+        let stream = if stream == PER_THREAD { 0 } else { stream };
         let clock = self.streams.get_mut(&stream).expect("the stream was destroyed");
         join(clock, &self.host);
         *clock.entry(stream).or_default() += 1;
@@ -215,14 +221,16 @@ entry_points! { driver, false;
 }
 
 entry_points! { driver, true;
-    fn cuCtxSynchronize() { driver.streams.clone().into_values().for_each(|clock| driver.wait(clock)) }
+    fn cuCtxSynchronize() {
+        driver.streams.clone().into_values().chain([driver.orphaned.clone()]).for_each(|clock| driver.wait(clock))
+    }
     fn cuStreamCreate(stream: *mut usize, flags: u32) {
         *stream = driver.handle();
         driver.streams.insert(*stream, Clock::new())
     }
     fn cuStreamDestroy_v2(stream: usize) {
         assert!(!driver.captures.contains_key(&stream), "a stream was destroyed during its capture");
-        driver.streams.remove(&stream).unwrap()
+        join(&mut driver.orphaned, &driver.streams.remove(&stream).unwrap())
     }
     fn cuStreamSynchronize(stream: usize) {
         assert!(!driver.captures.contains_key(&stream), "a capture was waited for");
@@ -304,7 +312,7 @@ entry_points! { driver, true;
         assert!(driver.captures.insert(stream, (graph, mode)).is_none())
     }
     fn cuStreamGetCaptureInfo_v2(stream: usize, status: *mut u32, id: *mut usize, graph: *mut usize, a: usize, b: usize) {
-        assert!(driver.streams.contains_key(&stream), "the stream was destroyed");
+        assert!(stream == PER_THREAD || driver.streams.contains_key(&stream), "the stream was destroyed");
         (*status, *id) = driver.captures.get(&stream).map_or((0, 0), |(graph, _)| (1, *graph));
         *graph = *id
     }

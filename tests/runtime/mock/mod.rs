@@ -4,6 +4,7 @@ mod cache;
 mod calls;
 mod cudarc;
 mod failures;
+mod memory;
 mod ordering;
 
 use std::ffi::{CString, c_char};
