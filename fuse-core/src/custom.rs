@@ -136,8 +136,9 @@ impl Custom {
         let operands = call.arguments.iter().map(|argument| argument.tensor()).collect::<Result<Vec<_>>>()?;
         let mask = common_shape(&operands)?.1;
         let values = operands.iter().copied().map(convert).collect::<Result<Vec<_>>>()?;
-        let met = Tensor { dtype: common_dtype(&operands).unwrap_or(dtype), mask, ..operands[0] };
-        Ok(met.with(values[0].apply(Op::Custom(self), &values[1..])))
+        let narrow = common_dtype(&operands).ok().filter(|met| met.wide() == dtype);
+        let result = Tensor::new(values[0].apply(Op::Custom(self), &values[1..]));
+        Ok(Tensor { dtype: narrow.unwrap_or(dtype), mask, ..result })
     }
 }
 

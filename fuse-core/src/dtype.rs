@@ -9,7 +9,7 @@ use crate::graph::did_you_mean;
 /// The family that a [`DType`] belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// `bool`, stored as one byte that is 0 or 1.
+    /// `bool`, stored as one byte. Any byte but 0 is true.
     Bool,
     /// Two's-complement integers.
     Signed,
@@ -17,6 +17,16 @@ pub enum Kind {
     Unsigned,
     /// Binary floating point.
     Float,
+}
+
+/// The precision and range of a float dtype.
+#[derive(Clone, Copy)]
+pub(crate) struct Format {
+    pub fraction_bits: i32,
+    /// The exponent of the least normal value.
+    pub least_exponent: i32,
+    /// The greatest finite value.
+    pub greatest: f64,
 }
 
 macro_rules! dtypes {
@@ -88,6 +98,30 @@ impl DType {
     /// The type that arithmetic happens in: `f32` for the narrower floats, otherwise the type itself.
     pub const fn wide(self) -> DType {
         if self.is_float() && self.size() < 4 { DType::F32 } else { self }
+    }
+
+    /// The format of a float dtype.
+    pub(crate) fn format(self) -> Format {
+        let (fraction_bits, least_exponent, greatest) = match self {
+            DType::F8E4M3 => (3, -6, 448.0),
+            DType::F8E5M2 => (2, -14, 57344.0),
+            DType::F16 => (10, -14, 65504.0),
+            DType::BF16 => (7, -126, f32::from_bits(0x7f7f << 16).into()),
+            DType::F32 => (23, -126, f32::MAX.into()),
+            DType::F64 => (52, -1022, f64::MAX),
+            _ => unreachable!("{self} is not a float"),
+        };
+        Format { fraction_bits, least_exponent, greatest }
+    }
+
+    /// The nearest value with the precision of this float dtype, ties to even. It may be past the greatest.
+    pub(crate) fn round(self, value: f64) -> f64 {
+        let Format { fraction_bits, least_exponent, .. } = self.format();
+        if !value.is_finite() {
+            return value;
+        }
+        let last_place = libm::ilogb(value).max(least_exponent) - fraction_bits;
+        libm::scalbn(libm::scalbn(value, -last_place).round_ties_even(), last_place)
     }
 
     /// The least and greatest value of an integer type or `bool`.

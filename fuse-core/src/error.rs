@@ -113,6 +113,12 @@ impl Error {
         self.0.node.filter(|_| self.0.excerpts.is_empty()).map(|node| (node, self.0.user))
     }
 
+    /// This error, at the place that `other` shows.
+    pub(crate) fn placed_like(mut self, other: &Error) -> Error {
+        (self.0.node, self.0.user, self.0.excerpts) = (other.0.node, other.0.user, other.0.excerpts.clone());
+        self
+    }
+
     pub(crate) fn with_excerpt(mut self, excerpt: Excerpt) -> Error {
         self.0.excerpts.push(excerpt);
         self

@@ -1,7 +1,6 @@
 //! Arithmetic on scalars alone. It runs on the host at each call, and its results reach the
 //! device as uniforms, so no scalar's value is ever part of a kernel.
 
-use crate::op::Apply;
 use crate::{DType, Error, ErrorKind, Op, Result, Scalar};
 
 /// The position of a step in [`HostProgram::steps`].
@@ -12,16 +11,69 @@ pub type HostId = usize;
 pub enum HostStep {
     /// The scalar input at this position of the graph's inputs.
     Input(usize),
-    /// A literal, or a number taken from a shape.
+    /// A literal, a number taken from a shape, or a result of those alone.
     Value(Scalar),
+    /// Such a result, if it is flawed.
+    Flawed(Scalar, Flaw),
     /// An op whose operands are all floats, all integers or all `bool`.
     Map(Op, Vec<HostId>),
     /// An integer or `bool` as a float.
     Float(HostId),
-    /// A `bool` as an integer.
+    /// A `bool` or a float as an integer.
     Int(HostId),
+    /// A float rounded to the precision of a dtype, with no upper limit on its exponent.
+    Round(HostId, DType),
     /// The second operand if the first is true, otherwise the third.
     Select([HostId; 3]),
+}
+
+/// How an integer scalar, or a value computed from one, departs from the number that the user meant.
+/// The first two are harmless in some uses. The last two are errors in any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Flaw {
+    /// A division dropped a remainder, which is right for a position or a count.
+    Truncated,
+    /// It passed 128 bits, but its low bits are right, which is all that a cast to an integer keeps.
+    Wrapped,
+    /// A truncated value was used as a float, as in `pow(x, 1 / 3)`.
+    TruncatedFloat,
+    /// More than the low bits of a wrapped value were used.
+    Overflowed,
+}
+
+impl Flaw {
+    fn as_float(self) -> Flaw {
+        match self {
+            Flaw::Truncated | Flaw::TruncatedFloat => Flaw::TruncatedFloat,
+            Flaw::Wrapped | Flaw::Overflowed => Flaw::Overflowed,
+        }
+    }
+}
+
+/// The result of a [`HostStep`].
+#[derive(Clone, Copy, Debug)]
+pub struct Computed {
+    pub(crate) value: Scalar,
+    pub(crate) flaw: Option<Flaw>,
+}
+
+/// How a scalar takes a dtype.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Conversion {
+    /// By meeting an array, which must not change an integer.
+    Implicit,
+    /// By `as`.
+    Cast,
+}
+
+/// A conversion that some values of a scalar fail.
+#[derive(Clone, Debug)]
+pub(crate) struct Check {
+    pub step: HostId,
+    pub dtype: DType,
+    pub conversion: Conversion,
+    /// An error that shows the place in the program, and lacks only its words.
+    pub place: Error,
 }
 
 /// The scalar part of a plan.
@@ -31,8 +83,7 @@ pub struct HostProgram {
     pub steps: Vec<HostStep>,
     /// The steps whose results the device needs, each with the [wide](DType::wide) dtype that it is cast to.
     pub uniforms: Vec<(HostId, DType)>,
-    /// Integers that must fit a dtype, each with the error to give if it does not.
-    pub ranges: Vec<(HostId, DType, Error)>,
+    pub(crate) checks: Vec<Check>,
     /// The scalar inputs that set a shape or an option. The plan holds for these values only.
     pub pinned: Vec<(usize, Scalar)>,
 }
@@ -43,30 +94,47 @@ impl HostProgram {
     pub fn evaluate(
         &self,
         input: impl Fn(usize) -> Scalar,
-        values: &mut Vec<Scalar>,
+        values: &mut Vec<Computed>,
         uniforms: &mut Vec<u64>,
     ) -> Result<()> {
         values.clear();
         for step in &self.steps {
             values.push(step.evaluate(&input, values));
         }
-        for (id, dtype, error) in &self.ranges {
-            check_range(values[*id], *dtype, || error.clone())?;
+        for Check { step, dtype, conversion, place } in &self.checks {
+            values[*step].check(*dtype, *conversion).map_err(|error| error.placed_like(place))?;
         }
         uniforms.clear();
-        uniforms.extend(self.uniforms.iter().map(|&(id, dtype)| values[id].cast(dtype).bits));
+        uniforms.extend(self.uniforms.iter().map(|&(id, dtype)| values[id].value.cast(dtype).bits));
         Ok(())
     }
 }
 
-pub(crate) fn check_range(value: Scalar, dtype: DType, error: impl FnOnce() -> Error) -> Result<()> {
-    let fits = dtype.integer_range().is_none_or(|(low, high)| (low..=high).contains(&value.to_i128()));
-    if fits { Ok(()) } else { Err(error().with_label(format!("the scalar is {value}"))) }
-}
-
-pub(crate) fn does_not_fit(dtype: DType) -> Error {
-    Error::new(ErrorKind::Type, format!("an integer scalar does not fit in {dtype}, the type that it meets"))
-        .with_help("cast the array to a wider type with `as`, or cast the scalar to wrap it")
+impl Computed {
+    /// Refuses to take `dtype` where that would give another number than the user meant.
+    pub(crate) fn check(self, dtype: DType, conversion: Conversion) -> Result<()> {
+        let implicit = conversion == Conversion::Implicit;
+        let fits =
+            || dtype.integer_range().is_none_or(|(low, high)| (low..=high).contains(&self.value.to_i128()));
+        let refuse = |message: &str, help: &str| Err(Error::new(ErrorKind::Type, message).with_help(help));
+        match self.flaw {
+            Some(Flaw::Wrapped) if !implicit && dtype.is_integer() => Ok(()),
+            Some(Flaw::Wrapped | Flaw::Overflowed) => refuse(
+                "arithmetic on integer scalars goes past 128 bits",
+                "make one of them a float, as in `pow(10.0, 40)`",
+            ),
+            Some(flaw) if flaw == Flaw::TruncatedFloat || implicit && dtype.is_float() => refuse(
+                "a division of integer scalars leaves a remainder, and its result is used as a float",
+                "make one of them a float, as in `1.0 / 3`; to round down on purpose, use `floor_divide(a, b)`",
+            ),
+            _ if implicit && !fits() => refuse(
+                &format!("an integer scalar does not fit in {dtype}, the type that it meets"),
+                "cast the array to a wider type with `as`, or cast the scalar to wrap it",
+            )
+            .map_err(|error| error.with_label(format!("the scalar is {}", self.value))),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl HostStep {
@@ -76,58 +144,66 @@ impl HostStep {
 
     pub(crate) fn operands_mut(&mut self) -> &mut [HostId] {
         match self {
-            HostStep::Input(_) | HostStep::Value(_) => &mut [],
+            HostStep::Input(_) | HostStep::Value(_) | HostStep::Flawed(..) => &mut [],
             HostStep::Map(_, operands) => operands,
-            HostStep::Float(operand) | HostStep::Int(operand) => std::slice::from_mut(operand),
+            HostStep::Float(operand) | HostStep::Int(operand) | HostStep::Round(operand, _) => {
+                std::slice::from_mut(operand)
+            }
             HostStep::Select(operands) => operands,
         }
     }
 
-    pub(crate) fn evaluate(&self, input: impl Fn(usize) -> Scalar, values: &[Scalar]) -> Scalar {
-        match self {
-            HostStep::Input(position) => input(*position),
-            HostStep::Value(value) => *value,
-            HostStep::Float(id) => Scalar::Float(values[*id].to_f64()),
-            HostStep::Int(id) => Scalar::Int(values[*id].to_i128()),
+    pub(crate) fn evaluate(&self, input: impl Fn(usize) -> Scalar, values: &[Computed]) -> Computed {
+        let (value, flaw) = match *self {
+            HostStep::Input(position) => (input(position), None),
+            HostStep::Value(value) => (value, None),
+            HostStep::Flawed(value, flaw) => (value, Some(flaw)),
+            HostStep::Float(id) => (values[id].value.to_f64().into(), values[id].flaw.map(Flaw::as_float)),
+            HostStep::Int(id) => (values[id].value.to_i128().into(), values[id].flaw),
+            HostStep::Round(id, dtype) => (dtype.round(values[id].value.to_f64()).into(), values[id].flaw),
             HostStep::Select([condition, yes, no]) => {
-                values[if values[*condition] == Scalar::Bool(true) { *yes } else { *no }]
+                let taken = values[if values[condition].value == Scalar::Bool(true) { yes } else { no }];
+                (taken.value, taken.flaw.max(values[condition].flaw))
             }
-            HostStep::Map(op, operands) => {
-                let result = match values[operands[0]] {
-                    Scalar::Float(_) => op.on_floats(Once(|k: usize| values[operands[k]].to_f64())),
-                    _ => op.on_integers(Once(|k: usize| values[operands[k]].to_i128())),
+            HostStep::Map(op, ref operands) => {
+                let operand = |k: usize| values[operands[k]];
+                let value = op.evaluate(|k| operand(k).value);
+                let flaw = match operand(0).value {
+                    Scalar::Int(_) => integer_flaw(op, operand(0), operand(operands.len() - 1)),
+                    _ => operands.iter().filter_map(|&id| values[id].flaw).max(),
                 };
-                match (
-                    values[operands[0]],
-                    result.expect("the checker gives an op only operands that it takes"),
-                ) {
-                    (Scalar::Bool(_), Scalar::Int(value)) => Scalar::Bool(value != 0),
-                    (_, result) => result,
-                }
+                (value.expect("the checker gives an op only operands that it takes"), flaw)
             }
-        }
+        };
+        Computed { value, flaw }
     }
 }
 
-/// Applies an op to the operands that the closure gives by position.
-struct Once<F>(F);
-
-impl<T: Into<Scalar>, F: Fn(usize) -> T> Apply<T> for Once<F> {
-    type Output = Scalar;
-
-    fn unary(self, f: impl Fn(T) -> T) -> Scalar {
-        f(self.0(0)).into()
-    }
-
-    fn binary(self, f: impl Fn(T, T) -> T) -> Scalar {
-        f(self.0(0), self.0(1)).into()
-    }
-
-    fn ternary(self, f: impl Fn(T, T, T) -> T) -> Scalar {
-        f(self.0(0), self.0(1), self.0(2)).into()
-    }
-
-    fn compare(self, f: impl Fn(T, T) -> bool) -> Scalar {
-        f(self.0(0), self.0(1)).into()
-    }
+/// The flaw of `op` on two integers. An op of one operand is given it twice.
+fn integer_flaw(op: Op, left: Computed, right: Computed) -> Option<Flaw> {
+    let (a, b) = (left.value.to_i128(), right.value.to_i128());
+    let wraps = |exact: Option<i128>| exact.is_none().then_some(Flaw::Wrapped);
+    let own = match op {
+        Op::Add => wraps(a.checked_add(b)),
+        Op::Sub => wraps(a.checked_sub(b)),
+        Op::Mul => wraps(a.checked_mul(b)),
+        Op::Neg | Op::Abs => wraps(a.checked_neg()),
+        Op::Pow if b > 0 && a.unsigned_abs() > 1 => {
+            wraps(u32::try_from(b).ok().and_then(|b| a.checked_pow(b)))
+        }
+        Op::Shl | Op::Shr if !(0..128).contains(&b) => Some(Flaw::Overflowed),
+        Op::Shl => (a << b >> b != a).then_some(Flaw::Wrapped),
+        Op::Div if b == -1 => wraps(a.checked_neg()),
+        Op::Div => a.checked_rem(b).filter(|&rest| rest != 0).map(|_| Flaw::Truncated),
+        _ => None,
+    };
+    let inherited = |own: Computed, other: Computed, is_left: bool| match (own.flaw?, op) {
+        (Flaw::Truncated, _) if op.row().compares => None,
+        (Flaw::Wrapped, Op::And) if other.flaw.is_none() && other.value.to_i128() >= 0 => None,
+        (Flaw::Wrapped, Op::Add | Op::Sub | Op::Mul | Op::Neg | Op::And | Op::Or | Op::Xor) => own.flaw,
+        (Flaw::Wrapped, Op::Pow | Op::Shl) if is_left => own.flaw,
+        (Flaw::Wrapped, _) => Some(Flaw::Overflowed),
+        _ => own.flaw,
+    };
+    own.max(inherited(left, right, true)).max(inherited(right, left, false))
 }

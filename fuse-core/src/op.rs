@@ -4,6 +4,7 @@
 //! its meaning in Rust and its spelling in CUDA. All operands of an op have one [wide](crate::DType::wide)
 //! dtype. Every op is total: the checker, not the op, reports a zero divisor.
 
+use crate::Scalar;
 use crate::custom::Custom;
 use crate::number::{Integer, Real};
 
@@ -36,6 +37,42 @@ pub struct OpRow {
     pub cuda_float: Option<&'static str>,
     /// The same for integers. Where this is `None`, integers are converted to floats.
     pub cuda_integer: Option<&'static str>,
+}
+
+impl Op {
+    /// The op on the scalars that `operand` gives by position, in `f64` or `i128`. `None` if it has no such meaning.
+    pub(crate) fn evaluate(self, operand: impl Fn(usize) -> Scalar) -> Option<Scalar> {
+        match operand(0) {
+            Scalar::Float(_) => self.on_floats(Once(|k| operand(k).to_f64())),
+            Scalar::Int(_) => self.on_integers(Once(|k| operand(k).to_i128())),
+            Scalar::Bool(_) => {
+                Some((self.on_integers(Once(|k| operand(k).to_i128()))?.to_i128() != 0).into())
+            }
+        }
+    }
+}
+
+/// Applies an op to the operands that the closure gives by position.
+struct Once<F>(F);
+
+impl<T: Into<Scalar>, F: Fn(usize) -> T> Apply<T> for Once<F> {
+    type Output = Scalar;
+
+    fn unary(self, f: impl Fn(T) -> T) -> Scalar {
+        f(self.0(0)).into()
+    }
+
+    fn binary(self, f: impl Fn(T, T) -> T) -> Scalar {
+        f(self.0(0), self.0(1)).into()
+    }
+
+    fn ternary(self, f: impl Fn(T, T, T) -> T) -> Scalar {
+        f(self.0(0), self.0(1), self.0(2)).into()
+    }
+
+    fn compare(self, f: impl Fn(T, T) -> bool) -> Scalar {
+        f(self.0(0), self.0(1)).into()
+    }
 }
 
 macro_rules! present {

@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use gpu_fuse_core::host::Computed;
 use gpu_fuse_core::{Result, Scalar};
 use smallvec::SmallVec;
 
@@ -60,7 +61,7 @@ pub(crate) struct Call<'a> {
 /// A call's lists. A thread keeps them from call to call, so that they need no allocating.
 #[derive(Default)]
 pub(crate) struct Frame {
-    scalars: Vec<Scalar>,
+    scalars: Vec<Computed>,
     pub uniforms: Vec<u64>,
     /// The address of each of the plan's buffers. The back end fills in those that it allocates.
     pub addresses: Vec<usize>,

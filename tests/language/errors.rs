@@ -41,6 +41,12 @@ const MISTAKES: &[(&str, &str, &str)] = &[
     ("histogram(x, bins = 4, min = 0)", "histogram", "needs the option `max`"),
     ("bincount(i, length = None)", "bincount(i, length = None)", "needs the option `length`"),
     ("x ** 2", "**", "pow(x, 2)"),
+    ("(x + y) // 2", "//", "`floor_divide(a, b)`"),
+    ("let half = x[1..] // 2;\nhalf", "//", "`floor_divide(a, b)`"),
+    ("let n = size(x); /* a */ sum(x//n)", "//", "`floor_divide(a, b)`"),
+    ("x * n // (n + 1) as f32  # scaled", "//", "`floor_divide(a, b)`"),
+    ("x // size(x, axis = 0) // rows", "//", "`floor_divide(a, b)`"),
+    ("x //= 0x10;", "//", "`floor_divide(a, b)`"),
     ("a @ b", "@", "no matrix product"),
     ("a and b", "and", "write `&&`"),
     ("~x", "~", "write `!`"),
@@ -144,6 +150,8 @@ const MISTAKES_AT_A_CALL: &[(&str, &str, &str)] = &[
     ("x[argmax(x)]", "argmax(x)", "`take(x, index, axis = 0)`"),
     ("arange(argmax(x))", "argmax(x)", "known before the program runs"),
     ("cumsum(x, axis = [0])", "[0]", "one axis at a time"),
+    ("pow(x, 1 / 3)", "pow(x, 1 / 3)", "`1.0 / 3`"),
+    ("x[..pow(2, 128) + 1]", "x[..pow(2, 128) + 1]", "past 128 bits"),
 ];
 
 #[test]
@@ -216,4 +224,20 @@ fn an_excerpt_is_short_and_holds_no_control_characters() {
     let error = refusal(&format!("{padding}/* \u{1b}[2J */ abz(x) + {padding}x"));
     assert_eq!(underlined(&error), "abz");
     assert!(error.to_string().len() < 300 && !error.to_string().contains('\u{1b}'), "{error}");
+}
+
+#[test]
+fn scalar_arguments_are_checked_at_every_call() {
+    let x = Device::auto().unwrap().upload(&[6.0f64]).unwrap();
+    let run = |program: &Program, n: i64| program.run(&[("x", (&x).into()), ("n", n.into())]);
+    let halved = Program::parse("x * (n / 2)").unwrap();
+    assert_eq!(run(&halved, 4).unwrap()[0].to_vec::<f64>().unwrap(), [12.0]);
+    assert_eq!(underlined(&run(&halved, 5).unwrap_err()), "x * (n / 2)");
+
+    let guarded = Program::parse("x * (if n % 2 == 0 { n / 2 } else { 0.5 })").unwrap();
+    assert_eq!(run(&guarded, 5).unwrap()[0].to_vec::<f64>().unwrap(), [3.0]);
+
+    // A hash may pass 128 bits, since a cast or a mask keeps only the low ones.
+    let hashed = Program::parse("x as u64 + (n * n * n + 1) as u64 + (n * n * n + 2 & 0xff)").unwrap();
+    assert_eq!(run(&hashed, 1 << 62).unwrap()[0].to_vec::<u64>().unwrap(), [9]);
 }

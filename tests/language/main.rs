@@ -1,6 +1,7 @@
 //! The language's front ends: text, macro and builder.
 
 mod builder;
+mod closures;
 mod errors;
 mod front_ends;
 mod limits;

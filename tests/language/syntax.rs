@@ -103,6 +103,8 @@ fn layout_and_comments_mean_nothing() {
     assert_same(&[
         ("\u{feff}let a = x;\r\n// one\r\n/* two /* three */ */ a\r\n", "x"),
         ("//! head\n/// doc\nlet a = /** inner */ x; a /// tail", "x"),
+        ("x * 2 // x is doubled\n + 1 // 2 passes\n + x // y\n + x // ----", "x * 2 + 1 + x + x"),
+        ("let a = x; // 1\n// 2\nsum(a, // a\n axis = 0) + // 3\n 1 /* // 4 */", "sum(x, axis = 0) + 1"),
         (";;(sum(x, axis = [0, 1,],), y[0, 1,],)", "(sum(x, axis = [0, 1]), y[0, 1])"),
         ("r#x + r#abs(x)", "x + abs(x)"),
         ("# ! [ fast_math ] x", "#![fast_math]\nx"),

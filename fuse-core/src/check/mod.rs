@@ -6,11 +6,11 @@ mod value;
 use std::rc::Rc;
 
 pub(crate) use call::{Argument, Call};
-pub(crate) use value::{Tensor, Value, common_dtype, common_shape, meet};
+pub(crate) use value::{Tensor, Value, common_dtype, common_shape, meet, working_dtype};
 
 use crate::error::counted;
 use crate::graph::Node;
-use crate::library::{elementwise, selection, views};
+use crate::library::{closures, elementwise, selection, views};
 use crate::limits::{MAX_ARRAYS, MAX_ELEMENTS, MAX_RANK};
 use crate::plan::PlanOptions;
 use crate::shards::{self, Exchange, Spread, Step};
@@ -229,8 +229,9 @@ impl<'t> Checker<'t> {
                 views::slice(subscripts, &arguments)?
             }
             Node::State { right, part } => {
-                let dtype = common_dtype(&[arguments[0].tensor()?.strong(), arguments[1].tensor()?])?;
-                Tensor { dtype, ..Tensor::new(self.terms.state(*right, *part, dtype.wide())) }
+                let Tensor { x, dtype, .. } =
+                    closures::lifted(arguments[0].tensor()?, arguments[1].single()?)?;
+                Tensor { dtype, ..Tensor::new(self.terms.state(*right, *part, x.dtype())) }
             }
             Node::Part(part) => arguments[0].items()[*part].tensor()?,
             Node::Assign => assign(arguments[0].tensor()?, arguments[1].tensor()?)?,

@@ -7,7 +7,8 @@ use crate::{DType, Error, ErrorKind, NodeId, Result};
 /// An array or scalar of the user's program.
 #[derive(Clone, Copy)]
 pub(crate) struct Tensor<'t> {
-    /// Its elements, in the [wide](DType::wide) form of `dtype`.
+    /// Its elements, in the [wide](DType::wide) form of `dtype`, or in `f64` if it [has extra
+    /// precision](Tensor::has_extra_precision).
     pub x: Expr<'t>,
     /// The type that promotion and stores see.
     pub dtype: DType,
@@ -32,7 +33,18 @@ impl<'t> Tensor<'t> {
 
     /// `x`, computed from this value: a result in the same wide type keeps the narrow one.
     pub fn with(self, x: Expr<'t>) -> Tensor<'t> {
-        Tensor { x, dtype: if x.dtype() == self.dtype.wide() { self.dtype } else { x.dtype() }, ..self }
+        Tensor { x, dtype: if x.dtype() == self.x.dtype() { self.dtype } else { x.dtype() }, ..self }
+    }
+
+    /// Whether it is an `f32` that is still held as `f64`, because it comes from integers that `f32` would round.
+    pub fn has_extra_precision(self) -> bool {
+        (self.dtype, self.x.dtype()) == (DType::F32, DType::F64)
+    }
+
+    /// The value as the result of a reduction or scan. A total of 8-bit floats would soon pass their range.
+    pub fn as_total(self) -> Tensor<'t> {
+        let is_byte = self.dtype.is_float() && self.dtype.size() == 1;
+        Tensor { dtype: if is_byte { DType::F32 } else { self.dtype }, ..self }
     }
 
     pub fn strong(self) -> Tensor<'t> {
@@ -47,7 +59,7 @@ impl<'t> Tensor<'t> {
     /// The value in `dtype`. A scalar stays one.
     pub fn promoted(self, dtype: DType) -> Tensor<'t> {
         let x = if self.x.host().is_some() { self.x.host_as(dtype) } else { self.x.convert(dtype.wide()) };
-        Tensor { dtype, ..self }.with(x)
+        Tensor { x, dtype, ..self }
     }
 
     /// The value as a float that holds it: NumPy's choice, but never under 32 bits.
@@ -126,6 +138,14 @@ pub(crate) fn common_dtype(values: &[Tensor<'_>]) -> Result<DType> {
     Ok(if rank(scalars) > rank(arrays) { scalars } else { arrays })
 }
 
+/// The dtype in which `values`, which meet in `dtype`, are computed.
+pub(crate) fn working_dtype(values: &[Tensor<'_>], dtype: DType) -> DType {
+    let arrays = || values.iter().filter(|value| !value.x.is_weak());
+    let needs_f64 = arrays().any(|value| value.dtype.size() >= 4);
+    let meets_float_array = arrays().any(|value| value.dtype.is_float() && !value.has_extra_precision());
+    if dtype == DType::F32 && needs_f64 && !meets_float_array { DType::F64 } else { dtype.wide() }
+}
+
 /// The shape that `values` broadcast to, and the mask that the filtered ones share.
 pub(crate) fn common_shape<'t>(values: &[Tensor<'t>]) -> Result<(Vec<usize>, Option<Expr<'t>>)> {
     let filtered = values.iter().find(|value| value.mask.is_some());
@@ -172,8 +192,9 @@ fn mismatch(values: &[Tensor<'_>], shape: &[usize], culprit: Tensor<'_>) -> Erro
 pub(crate) fn meet<'t, const N: usize>(values: [Tensor<'t>; N]) -> Result<[Tensor<'t>; N]> {
     let (dtype, mask) = (common_dtype(&values)?, common_shape(&values)?.1);
     let on_host = values.iter().all(|value| value.x.host().is_some());
+    let working = working_dtype(&values, dtype);
     Ok(values.map(|value| {
-        let x = if on_host { value.x.host_as(dtype) } else { value.x.convert(dtype.wide()) };
+        let x = if on_host { value.x.host_as(dtype) } else { value.x.convert(working) };
         Tensor { x, dtype, mask, node: value.node }
     }))
 }

@@ -2,12 +2,16 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
-use crate::check::{Call, Tensor, common_dtype, common_shape, meet};
+use super::comparisons;
+use crate::check::{Call, Tensor, common_dtype, common_shape, meet, working_dtype};
 use crate::term::Expr;
 use crate::{DType, Error, ErrorKind, Op, Result};
 
 pub(crate) fn primitive<'t>(op: Op, call: &Call<'t>) -> Result<Tensor<'t>> {
     let row = op.row();
+    if row.compares {
+        return comparisons::compare(op, call.get("a").tensor()?, call.get("b").tensor()?);
+    }
     let mut operands = match (op, row.parameters.len()) {
         (Op::Shl | Op::Shr, _) => shift_operands(call)?.to_vec(),
         (_, 1) => call.met::<1>()?.to_vec(),
@@ -26,7 +30,7 @@ pub(crate) fn primitive<'t>(op: Op, call: &Call<'t>) -> Result<Tensor<'t>> {
         }
     } else if row.cuda_integer.is_none() {
         operands.iter_mut().for_each(|operand| *operand = operand.floating());
-    } else if !row.compares && !matches!(op, Op::Minimum | Op::Maximum) {
+    } else if !matches!(op, Op::Minimum | Op::Maximum) {
         operands[0].numeric()?;
     }
     let others: Vec<_> = operands[1..].iter().map(|operand| operand.x).collect();
@@ -63,7 +67,8 @@ fn guard_divisor<'t>(result: Expr<'t>, call: &Call<'t>) -> Result<Expr<'t>> {
 pub(crate) fn choose<'t>(condition: Tensor<'t>, yes: Tensor<'t>, no: Tensor<'t>) -> Result<Tensor<'t>> {
     let (dtype, mask) = (common_dtype(&[yes, no])?, common_shape(&[condition.boolean()?, yes, no])?.1);
     let weak = yes.x.is_weak() && no.x.is_weak();
-    let [yes, no] = [yes, no].map(|branch| if weak { branch.x } else { branch.x.convert(dtype.wide()) });
+    let working = working_dtype(&[yes, no], dtype);
+    let [yes, no] = [yes, no].map(|branch| if weak { branch.x } else { branch.x.convert(working) });
     Ok(Tensor { dtype, mask, ..Tensor::new(condition.x.select(yes, no)) })
 }
 
@@ -112,7 +117,8 @@ fn overshoots<'t>(remainder: Expr<'t>, divisor: Expr<'t>) -> Expr<'t> {
 pub(crate) fn floor_divide<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     let [dividend, divisor] = call.met()?;
     let (a, b) = (dividend.numeric()?.x, divisor.x);
-    let truncated = if a.dtype().is_float() { (a - a % b) / b } else { a / b };
+    // A division of integer scalars must leave no remainder, or its result could not be used as a float.
+    let truncated = if a.dtype().is_float() || a.host().is_some() { (a - a % b) / b } else { a / b };
     let mut floored = overshoots(a % b, b).select(truncated - 1, truncated);
     if a.dtype().is_float() {
         // The quotient is an integer but for rounding, and a zero takes the sign of `a / b`.

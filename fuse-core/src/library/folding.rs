@@ -110,10 +110,6 @@ impl<'t> Folding<'t> {
         }
     }
 
-    pub fn mean(&self, x: Expr<'t>) -> Expr<'t> {
-        self.sum(x) / self.count().cast(x.dtype())
-    }
-
     /// How many elements each group has.
     pub fn count(&self) -> Expr<'t> {
         let Some(exchange) = &self.exchange else { return self.own_count() };
@@ -175,7 +171,7 @@ impl<'t> Folding<'t> {
     /// The reduction's value, from a result with the folded axes kept.
     pub fn finish(&self, like: Tensor<'t>, result: Expr<'t>) -> Tensor<'t> {
         let result = if self.keepdims { result } else { result.squeeze(&self.axes) };
-        Tensor { mask: self.source.mask.filter(|_| self.axes.is_empty()), ..like.with(result) }
+        Tensor { mask: self.source.mask.filter(|_| self.axes.is_empty()), ..like.with(result).as_total() }
     }
 }
 

@@ -1,14 +1,15 @@
-//! The monoids of the built-in reductions and scans, and that of a user's closure.
+//! The monoids of the built-in reductions and scans.
 
-use crate::check::{Call, Tensor, common_dtype, common_shape};
+use super::squares::Scales;
+use crate::DType;
+use crate::check::Tensor;
 use crate::dtype::Kind;
 use crate::term::{Combiner, Expr, Order, Primitive};
-use crate::{DType, Error, ErrorKind, Result};
 
 /// `x` in the type that its sums and products have.
 pub(super) fn accumulated(x: Tensor<'_>) -> Tensor<'_> {
     match x.dtype.kind() {
-        Kind::Float => x,
+        Kind::Float => x.as_total(),
         Kind::Unsigned => x.cast(DType::U64),
         Kind::Signed | Kind::Bool => x.cast(DType::I64),
     }
@@ -80,60 +81,30 @@ pub(super) fn extreme_position<'t>(x: Expr<'t>, position: Expr<'t>, end: End) ->
     Combiner { in_order: in_order.combined, ..any_order }
 }
 
-/// State: count, mean, and the sum of squared distances from the mean (Chan, Golub and LeVeque).
-pub(super) fn moments(x: Expr<'_>) -> Combiner<'_> {
-    Combiner::new("moments", &[x.like(0); 3], Order::Free, |a, b| {
+/// State: count, mean, and at each of `scales` the sum of squared distances from the mean (Chan, Golub and LeVeque).
+pub(super) fn moments(x: Expr<'_>, scales: Scales) -> Combiner<'_> {
+    Combiner::new("moments", &vec![x.like(0); 2 + scales.count()], Order::Free, |a, b| {
         let count = a[0] + b[0];
         // The share only scales a gap, so a few ULPs do no harm, and a division would be most of the cost.
         let root = count.max(1).rsqrt();
         let share = a[0].eq(b[0]).select(0.5, a[0].eq(0).select(1, b[0] * root * root));
         let gap = b[1] - a[1];
-        // Grouped so that an empty side gives 0 even where the gap's square overflows.
-        vec![count, gap.fma(share, a[1]), gap.fma(gap * (a[0] * share), a[2] + b[2])]
+        let mut state = vec![count, gap.fma(share, a[1])];
+        for (part, gap) in (2..).zip(scales.apply(gap)) {
+            // Grouped so that an empty side gives 0 even where the gap's square overflows.
+            state.push(gap.fma(gap * (a[0] * share), a[part] + b[part]));
+        }
+        state
     })
 }
 
-/// State: the greatest value, and the sum of `exp(value - greatest)`.
+/// State: the greatest value, and the sum of `exp(value - greatest)` less 1. With the greatest value's own
+/// term left out, a small rest keeps its precision.
 pub(super) fn scaled_exponentials(x: Expr<'_>) -> Combiner<'_> {
-    Combiner::new("logsumexp", &[x.like(f64::NEG_INFINITY), x.like(0)], Order::Free, |a, b| {
+    Combiner::new("logsumexp", &[x.like(f64::NEG_INFINITY), x.like(-1)], Order::Free, |a, b| {
         // Equal infinities have no difference.
         let scale = a[0].eq(b[0]).select(0, -(a[0] - b[0]).abs()).exp();
         let left = a[0].gt(b[0]);
-        vec![a[0].max(b[0]), left.select(b[1], a[1]).fma(scale, left.select(a[1], b[1]))]
+        vec![a[0].max(b[0]), left.select(b[1], a[1]).fma(scale, scale) + left.select(a[1], b[1])]
     })
-}
-
-/// The data of a `reduce` or `scan`, in the state's dtypes and one shape, and its closure.
-pub(super) fn custom<'t>(call: &Call<'t>) -> Result<(Vec<Tensor<'t>>, Combiner<'t>)> {
-    let data =
-        call.get("x").items().iter().map(|item| Ok(item.tensor()?.strong())).collect::<Result<Vec<_>>>()?;
-    let (shape, mask) = common_shape(&data)?;
-    let (mut parts, mut identity, mut combined) = (Vec::new(), Vec::new(), Vec::new());
-    for ((x, init), result) in data.into_iter().zip(call.get("init").items()).zip(call.get("combine").items())
-    {
-        let (init, result) = (init.single()?, result.single()?);
-        let dtype = common_dtype(&[x, init])?;
-        let part = x.promoted(dtype);
-        if common_dtype(&[part, result])?.wide() != dtype.wide() {
-            let message = format!("the closure gives {} for a state of {dtype}", result.dtype);
-            return Err(Error::new(ErrorKind::Type, message)
-                .at(result.node)
-                .with_help("convert the data or the result with `as`"));
-        }
-        for (value, list) in [(init, &mut identity), (result, &mut combined)] {
-            list.push(value.x.convert(dtype.wide()));
-            if !Combiner::can_compute(&list[list.len() - 1..]) {
-                let error = Error::new(
-                    ErrorKind::Type,
-                    "a closure and its initial value may use only the two states and scalars",
-                );
-                return Err(error.at(value.node).with_help("make the array one more part of the state"));
-            }
-        }
-        parts.push(Tensor { mask, ..part.with(part.x.broadcast(&shape)) });
-    }
-    Ok((
-        parts,
-        Combiner { name: "closure", order: Order::Kept, identity, in_order: combined.clone(), combined },
-    ))
 }

@@ -1,8 +1,11 @@
 //! The reductions: each lifts elements to states, folds them with a monoid, and finishes.
 
+use super::closures;
 use super::folding::Folding;
 use super::monoids::{self, End};
+use super::squares::{Scales, Squares, has_headroom};
 use crate::check::{Call, Tensor, Value};
+use crate::limits::MAX_ELEMENTS;
 use crate::term::Expr;
 use crate::{DType, Result};
 
@@ -63,31 +66,48 @@ pub(crate) fn argmax<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 }
 
 pub(crate) fn mean<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    reduction(call, statistical, |folding, x| Ok(folding.mean(x)))
+    reduction(call, statistical, |folding, x| {
+        let (total, count) = (folding.sum(x), folding.count().cast(x.dtype()));
+        if has_headroom(x) {
+            return Ok(total / count);
+        }
+        // A sum may overflow where the mean does not. That of the shrunken values cannot, but it loses tiny ones.
+        let unit = MAX_ELEMENTS as f64;
+        let (finite, shrunken) = (total.abs().lt(f64::INFINITY), folding.sum(x * (1.0 / unit)));
+        Ok(finite.select(total, shrunken) / count * finite.select(1, unit))
+    })
 }
 
-fn variance<'t>(call: &Call<'t>, finish: fn(Expr<'t>) -> Expr<'t>) -> Result<Tensor<'t>> {
+/// `finish` is given the variance of `x` over some unit, and that unit.
+fn variance<'t>(call: &Call<'t>, finish: fn(Expr<'t>, Expr<'t>) -> Expr<'t>) -> Result<Tensor<'t>> {
     reduction(call, statistical, |folding, x| {
+        let scales = Scales::for_data(x);
+        // The difference of two halves cannot overflow.
+        let (x, unit) = if scales == Scales::None { (x, 1) } else { (x * 0.5, 2) };
         // `x - x` is 0, or NaN where one element alone is not finite.
-        let squares = folding.fold(&monoids::moments(x), &[x.like(1), x, x.apply(crate::Op::Sub, &[x])])[2];
+        let state = [vec![x.like(1), x], vec![x.apply(crate::Op::Sub, &[x]); scales.count()]].concat();
+        let squares = Squares::best(&folding.fold(&monoids::moments(x, scales), &state)[2..], None);
         let mut count = folding.count().cast(x.dtype());
         if let Some(ddof) = call.get("ddof").given() {
-            count = (count - ddof.single()?.numeric()?.x.cast(x.dtype())).max(0);
+            count = (count - ddof.single()?.numeric()?.x.convert(x.dtype())).max(0);
         }
-        Ok(finish(squares / count))
+        Ok(finish(squares.sum / count, squares.unit * unit))
     })
 }
 
 pub(crate) fn var<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    variance(call, |variance| variance)
+    variance(call, |variance, unit| variance * unit * unit)
 }
 
 pub(crate) fn std<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    variance(call, Expr::sqrt)
+    variance(call, |variance, unit| variance.sqrt() * unit)
 }
 
 pub(crate) fn norm<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    reduction(call, statistical, |folding, x| Ok(folding.sum(x * x).sqrt()))
+    reduction(call, statistical, |folding, x| {
+        let squares = Scales::for_data(x).sum(folding, x, None);
+        Ok(squares.sum.sqrt() * squares.unit)
+    })
 }
 
 pub(crate) fn any<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
@@ -104,13 +124,13 @@ pub(crate) fn count_nonzero<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 
 pub(crate) fn logsumexp<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     reduction(call, Tensor::floating, |folding, x| {
-        let state = folding.fold(&monoids::scaled_exponentials(x), &[x, x.like(1)]);
-        Ok(state[0] + state[1].log())
+        let state = folding.fold(&monoids::scaled_exponentials(x), &[x, x.like(0)]);
+        Ok(state[0] + state[1].log1p())
     })
 }
 
 pub(crate) fn reduce<'t>(call: &Call<'t>) -> Result<Value<'t>> {
-    let (parts, combiner) = monoids::custom(call)?;
+    let (parts, combiner) = closures::monoid(call)?;
     let folding = Folding::of_reduction(call, parts[0])?;
     let state = folding.fold(&combiner, &parts.iter().map(|part| part.x).collect::<Vec<_>>());
     Ok(Value::List(

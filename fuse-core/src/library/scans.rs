@@ -1,7 +1,7 @@
 //! Running reductions.
 
 use super::monoids::{self, End};
-use super::selection;
+use super::{closures, selection};
 use crate::Result;
 use crate::check::{Call, Tensor, Value};
 use crate::term::Combiner;
@@ -20,7 +20,7 @@ fn running<'t>(call: &Call<'t>, combiner: &Combiner<'t>, parts: &[Tensor<'t>]) -
     Ok(parts
         .iter()
         .zip(results)
-        .map(|(part, result)| part.with(if axis.is_some() { result } else { result.flatten() }))
+        .map(|(part, result)| part.with(if axis.is_some() { result } else { result.flatten() }).as_total())
         .collect())
 }
 
@@ -47,6 +47,6 @@ pub(crate) fn cummax<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 }
 
 pub(crate) fn scan<'t>(call: &Call<'t>) -> Result<Value<'t>> {
-    let (parts, combiner) = monoids::custom(call)?;
+    let (parts, combiner) = closures::monoid(call)?;
     Ok(Value::List(running(call, &combiner, &parts)?.into_iter().map(Value::Tensor).collect()))
 }

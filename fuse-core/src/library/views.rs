@@ -1,6 +1,6 @@
 //! Views and gathers: functions that choose elements and compute nothing.
 
-use crate::check::{Argument, Call, Tensor, check_size, common_dtype};
+use crate::check::{Argument, Call, Tensor, check_size, common_dtype, working_dtype};
 use crate::graph::Subscript;
 use crate::term::{AxisMap, Expr, Terms, broadcast_shapes, element_count};
 use crate::{DType, Error, ErrorKind, Result};
@@ -170,8 +170,9 @@ pub(crate) fn concatenate<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
         shape[axis] += own[axis];
         check_size(&shape)?;
     }
-    let arrays: Vec<_> = arrays.iter().map(|array| array.x.convert(dtype.wide())).collect();
-    Ok(Tensor { dtype, ..Tensor::new(join(call.terms, &arrays, axis, dtype.wide(), &shape)) })
+    let working = working_dtype(&arrays, dtype);
+    let arrays: Vec<_> = arrays.iter().map(|array| array.x.convert(working)).collect();
+    Ok(Tensor { dtype, ..Tensor::new(join(call.terms, &arrays, axis, working, &shape)) })
 }
 
 /// `arrays` end to end along `axis`. Each is read at a clamped position, and the last that has begun is chosen.

@@ -4,6 +4,7 @@
 //! graph. Nothing is a tree, so a long chain costs no stack.
 
 mod code;
+mod comments;
 mod custom;
 mod expand;
 mod grammar;
@@ -90,6 +91,7 @@ fn parse_source(text: &str, file: Option<(String, Vec<u32>)>) -> Result<Graph> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let source = Arc::new(Source { text, file });
     let parse = || {
+        comments::refuse_floor_division(&source)?;
         let parsed = tokens::lex(&source.text).and_then(|tokens| parse_stream(tokens, false));
         parsed.map(|parsed| parsed.graph).map_err(|Mistake { error, first, last }| {
             error.with_excerpt(source.excerpt(Extent { first, last }.place()))

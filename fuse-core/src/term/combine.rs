@@ -237,7 +237,7 @@ impl<'t> Combiner<'t> {
     }
 
     /// Steps are numbered by a walk from the results, so that they do not depend on what else was built.
-    fn monoid(&self) -> Monoid {
+    pub fn monoid(&self) -> Monoid {
         let mut steps = Vec::new();
         let mut ids = BTreeMap::new();
         let mut pending: Vec<_> = [&self.in_order[..], &self.combined, &self.identity].concat();

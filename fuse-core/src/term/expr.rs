@@ -4,7 +4,7 @@ use std::cell::Ref;
 use std::ops;
 
 use super::{Primitive, Term, TermId, Terms};
-use crate::host::HostStep;
+use crate::host::{Conversion, HostStep};
 use crate::{DType, Op, Scalar};
 
 /// A term. Operators broadcast, and give a scalar the dtype of the other operand.
@@ -86,30 +86,30 @@ impl<'t> Expr<'t> {
 
     /// The implicit conversion, in which an integer scalar must fit.
     pub fn convert(self, dtype: DType) -> Expr<'t> {
-        self.to(dtype, true)
+        self.to(dtype, Conversion::Implicit)
     }
 
     /// Rust's `as`.
     pub fn cast(self, dtype: DType) -> Expr<'t> {
-        self.to(dtype, false)
+        self.to(dtype, Conversion::Cast)
     }
 
-    fn to(self, dtype: DType, must_fit: bool) -> Expr<'t> {
+    fn to(self, dtype: DType, conversion: Conversion) -> Expr<'t> {
         let from = self.dtype();
         // Through `f64`, so that a value with more than 24 bits is rounded once.
         if dtype != dtype.wide() && from != dtype && (self.is_weak() || !from.is_float()) {
             let exact = if self.is_weak() || from.size() > 2 { DType::F64 } else { DType::F32 };
             if dtype != DType::BF16 || !from.is_integer() || from.size() < 8 || self.choices() > 1 {
-                return self.cast(exact).cast(dtype);
+                return self.to(exact, conversion).cast(dtype);
             }
             // Bits that `f64` cannot hold leave the last one that it can set.
-            let inexact = self.cast(exact).abs().ge(2f64.powi(53)) & (self & 0x7ff).ne(0);
+            let inexact = self.to(exact, conversion).abs().ge(2f64.powi(53)) & (self & 0x7ff).ne(0);
             return inexact.select(((self >> 11) | 1) << 11, self).cast(exact).cast(dtype);
         }
         match (self.primitive(), self.operands().as_slice()) {
-            (Primitive::Host(id), _) => self.terms.settle(id, dtype, must_fit),
+            (Primitive::Host(id), _) => self.terms.settle(id, dtype, conversion),
             (Primitive::Choice(_), [condition, yes, no]) => {
-                condition.select(yes.to(dtype, must_fit), no.to(dtype, must_fit))
+                condition.select(yes.to(dtype, conversion), no.to(dtype, conversion))
             }
             _ if from == dtype => self,
             (Primitive::Cast, &[narrow])
@@ -118,6 +118,16 @@ impl<'t> Expr<'t> {
                 narrow
             }
             _ => self.terms.push(Primitive::Cast, &[self], dtype, &self.shape()),
+        }
+    }
+
+    /// An untyped value with `f` applied to each of the scalars that it chooses among.
+    pub fn map_scalars(self, f: &dyn Fn(Expr<'t>) -> Expr<'t>) -> Expr<'t> {
+        match (self.primitive(), self.operands().as_slice()) {
+            (Primitive::Choice(_), [condition, yes, no]) => {
+                condition.select(yes.map_scalars(f), no.map_scalars(f))
+            }
+            _ => f(self),
         }
     }
 

@@ -3,7 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::{Expr, Primitive, Terms};
-use crate::host::{HostId, HostProgram, HostStep, does_not_fit};
+use crate::host::{Check, Computed, Conversion, HostId, HostProgram, HostStep};
 use crate::{DType, Error, ErrorKind, NodeId, Result, Scalar};
 
 /// The most changeable thing that a scalar depends on.
@@ -21,6 +21,8 @@ struct Facts {
     source: Source,
     /// A `bool` step that is true where an integer operation on the way had no result.
     fault: Option<HostId>,
+    /// Whether arithmetic on integers went into it, so that it may be [flawed](crate::host::Flaw).
+    from_integers: bool,
     pinned: bool,
 }
 
@@ -29,9 +31,10 @@ pub(crate) struct Scalars {
     /// A number from a shape is keyed on its node too, so that chance equalities do not change the kernel.
     steps: IndexMap<(HostStep, Option<NodeId>), Facts>,
     /// What each step gives for the inputs at hand.
-    values: Vec<Scalar>,
+    values: Vec<Computed>,
     uniforms: IndexSet<(HostId, DType)>,
-    ranges: IndexMap<(HostId, DType), NodeId>,
+    /// The conversions that some values fail, and where each is first made.
+    checks: IndexMap<(HostId, DType, Conversion), NodeId>,
     pinned: Vec<(usize, Scalar)>,
 }
 
@@ -39,17 +42,23 @@ impl Scalars {
     fn push(
         &mut self,
         key: (HostStep, Option<NodeId>),
-        value: Scalar,
+        value: Computed,
         source: Source,
         fault: Option<HostId>,
     ) -> HostId {
+        let from_integers = matches!((&key.0, value.value), (HostStep::Map(..), Scalar::Int(_)))
+            || key.0.operands().iter().any(|&id| self.steps[id].from_integers);
         let entry = self.steps.entry(key);
         let id = entry.index();
         entry.or_insert_with(|| {
             self.values.push(value);
-            Facts { source, fault, pinned: false }
+            Facts { source, fault, from_integers, pinned: false }
         });
         id
+    }
+
+    fn given(&mut self, key: (HostStep, Option<NodeId>), value: Scalar, source: Source) -> HostId {
+        self.push(key, Computed { value, flaw: None }, source, None)
     }
 
     fn compute(&mut self, step: HostStep, fault: Option<HostId>) -> HostId {
@@ -67,32 +76,43 @@ impl Scalars {
 
     /// A kernel argument that holds `value`, for the planner's own arithmetic.
     pub fn number(&mut self, value: i64, dtype: DType, origin: NodeId) -> usize {
-        let id = self.push((HostStep::Value(value.into()), Some(origin)), value.into(), Source::Shape, None);
+        let id = self.given((HostStep::Value(value.into()), Some(origin)), value.into(), Source::Shape);
         self.uniforms.insert_full((id, dtype)).0
     }
 
-    /// The steps that a call must still evaluate. A scalar that cannot fit is refused here.
+    fn pin(&mut self, id: HostId) {
+        let mut pending = vec![id];
+        while let Some(id) = pending.pop() {
+            if !std::mem::replace(&mut self.steps[id].pinned, true) {
+                let step = &self.steps.get_index(id).expect("steps are never removed").0.0;
+                pending.extend(step.operands());
+                if let HostStep::Input(position) = *step {
+                    self.pinned.push((position, self.values[id].value));
+                }
+            }
+        }
+    }
+
+    /// The steps that a call must still evaluate. A conversion that no call could make is refused here.
     pub fn finish(self, locate: impl Fn(Error) -> Error) -> Result<HostProgram> {
-        let mut ranges = Vec::new();
-        for (&(id, dtype), &origin) in &self.ranges {
-            let error = || locate(does_not_fit(dtype).at(origin));
-            if self.steps[id].source == Source::Input {
-                ranges.push((id, dtype, error()));
+        let mut checks = Vec::new();
+        for (&(step, dtype, conversion), &origin) in &self.checks {
+            if self.steps[step].source == Source::Input {
+                let place = locate(Error::new(ErrorKind::Type, "").at(origin));
+                checks.push(Check { step, dtype, conversion, place });
             } else {
-                crate::host::check_range(self.values[id], dtype, error)?;
+                self.values[step].check(dtype, conversion).map_err(|error| locate(error.at(origin)))?;
             }
         }
         let mut kept = vec![false; self.steps.len()];
-        self.uniforms
-            .iter()
-            .map(|uniform| uniform.0)
-            .chain(ranges.iter().map(|range| range.0))
-            .for_each(|id| kept[id] = true);
+        let used = self.uniforms.iter().map(|uniform| uniform.0).chain(checks.iter().map(|check| check.step));
+        used.for_each(|id| kept[id] = true);
+        let fixed = |Computed { value, flaw }| {
+            flaw.map_or(HostStep::Value(value), |flaw| HostStep::Flawed(value, flaw))
+        };
         let mut steps: Vec<HostStep> = (self.steps.into_iter().zip(self.values))
             .map(
-                |(((step, _), facts), value)| {
-                    if facts.source == Source::Input { step } else { HostStep::Value(value) }
-                },
+                |(((step, _), facts), value)| if facts.source == Source::Input { step } else { fixed(value) },
             )
             .collect();
         for id in (0..steps.len()).rev() {
@@ -107,15 +127,15 @@ impl Scalars {
         let mut keep = kept.into_iter();
         steps.retain(|_| keep.next() == Some(true));
         steps.iter_mut().flat_map(HostStep::operands_mut).for_each(|id| *id = new_ids[*id]);
-        ranges.iter_mut().for_each(|range| range.0 = new_ids[range.0]);
+        checks.iter_mut().for_each(|check| check.step = new_ids[check.step]);
         let uniforms = self.uniforms.into_iter().map(|(id, dtype)| (new_ids[id], dtype)).collect();
-        Ok(HostProgram { steps, uniforms, ranges, pinned: self.pinned })
+        Ok(HostProgram { steps, uniforms, checks, pinned: self.pinned })
     }
 }
 
 impl Terms {
     fn host_term(&self, id: HostId) -> Expr<'_> {
-        let dtype = self.scalars.borrow().values[id].default_dtype();
+        let dtype = self.scalars.borrow().values[id].value.default_dtype();
         self.push(Primitive::Host(id), &[], dtype, &[])
     }
 
@@ -127,13 +147,12 @@ impl Terms {
     pub fn number(&self, value: impl Into<Scalar>) -> Expr<'_> {
         let value = value.into();
         let key = (HostStep::Value(value), Some(self.origin.get()));
-        let id = self.scalars.borrow_mut().push(key, value, Source::Shape, None);
+        let id = self.scalars.borrow_mut().given(key, value, Source::Shape);
         self.host_term(id)
     }
 
     pub fn scalar_input(&self, position: usize, value: Scalar) -> Expr<'_> {
-        let id =
-            self.scalars.borrow_mut().push((HostStep::Input(position), None), value, Source::Input, None);
+        let id = self.scalars.borrow_mut().given((HostStep::Input(position), None), value, Source::Input);
         self.host_term(id)
     }
 
@@ -154,6 +173,19 @@ impl Terms {
         self.host_term(id)
     }
 
+    /// What a uniform holds for the inputs at hand.
+    pub fn uniform_value(&self, uniform: usize) -> Scalar {
+        let scalars = self.scalars.borrow();
+        let (id, dtype) = scalars.uniforms[uniform];
+        scalars.values[id].value.cast(dtype).value()
+    }
+
+    /// Makes the plan hold only for the inputs at hand that a uniform depends on.
+    pub fn pin_uniform(&self, uniform: usize) {
+        let id = self.scalars.borrow().uniforms[uniform].0;
+        self.scalars.borrow_mut().pin(id);
+    }
+
     /// `value`, with a fault wherever `bad` holds.
     pub(super) fn guard_scalar(&self, value: HostId, bad: HostId) -> Expr<'_> {
         let mut scalars = self.scalars.borrow_mut();
@@ -165,11 +197,11 @@ impl Terms {
     }
 
     /// The scalar as a constant or a uniform of `dtype`.
-    pub(super) fn settle(&self, id: HostId, dtype: DType, must_fit: bool) -> Expr<'_> {
+    pub(super) fn settle(&self, id: HostId, dtype: DType, conversion: Conversion) -> Expr<'_> {
         let mut scalars = self.scalars.borrow_mut();
-        let (facts, value) = (scalars.steps[id], scalars.values[id]);
-        if must_fit && dtype.is_integer() {
-            scalars.ranges.entry((id, dtype)).or_insert(self.origin.get());
+        let (facts, value) = (scalars.steps[id], scalars.values[id].value);
+        if facts.from_integers || conversion == Conversion::Implicit && dtype.is_integer() {
+            scalars.checks.entry((id, dtype, conversion)).or_insert(self.origin.get());
         }
         let primitive = match facts.source {
             Source::Literal => Primitive::Constant(value.cast(dtype)),
@@ -204,39 +236,42 @@ impl<'t> Expr<'t> {
         }
     }
 
+    /// A host float as an integer, cut towards zero.
+    pub fn host_integer(self) -> Expr<'t> {
+        self.terms.host(HostStep::Int(self.host().expect("it is a host value")))
+    }
+
+    /// A host value with the precision of the float `dtype`.
+    pub fn host_rounded(self, dtype: DType) -> Expr<'t> {
+        self.terms.host(HostStep::Round(self.host_as(dtype).host().expect("it is a host value"), dtype))
+    }
+
     /// Whether it is a scalar that is false at every call of this plan.
-    pub(super) fn is_never(self) -> bool {
+    pub fn is_never(self) -> bool {
         let scalars = self.terms.scalars.borrow();
-        self.host()
-            .is_some_and(|id| scalars.steps[id].source < Source::Input && scalars.values[id] == false.into())
+        self.host().is_some_and(|id| {
+            scalars.steps[id].source < Source::Input && scalars.values[id].value == false.into()
+        })
     }
 
     /// The value of a scalar, which the plan then holds for alone. `None` for an array.
     pub fn pin(self) -> Option<Result<Scalar>> {
-        let mut scalars = self.terms.scalars.borrow_mut();
         let (id, value) = match self.primitive() {
             Primitive::Constant(constant) => return Some(Ok(constant.value())),
-            Primitive::Host(id) => (id, scalars.values[id]),
+            Primitive::Host(id) => (id, self.terms.scalars.borrow().values[id].value),
             Primitive::Uniform(uniform) => {
-                let (id, dtype) = scalars.uniforms[uniform];
-                (id, scalars.values[id].cast(dtype).value())
+                (self.terms.scalars.borrow().uniforms[uniform].0, self.terms.uniform_value(uniform))
             }
             _ => return None,
         };
-        if scalars.steps[id].fault.is_some_and(|fault| scalars.values[fault] == true.into()) {
+        let mut scalars = self.terms.scalars.borrow_mut();
+        if scalars.steps[id].fault.is_some_and(|fault| scalars.values[fault].value == true.into()) {
             return Some(Err(no_result()));
         }
-        let mut pending = vec![id];
-        while let Some(id) = pending.pop() {
-            if !std::mem::replace(&mut scalars.steps[id].pinned, true) {
-                let step = scalars.steps.get_index(id).expect("steps are never removed").0.0.clone();
-                pending.extend(step.operands());
-                if let HostStep::Input(position) = step {
-                    let value = scalars.values[id];
-                    scalars.pinned.push((position, value));
-                }
-            }
-        }
-        Some(Ok(value))
+        scalars.pin(id);
+        // All of an untyped scalar's bits count here. A typed one was checked when it took its dtype.
+        let whole =
+            if self.is_weak() { scalars.values[id].check(DType::F64, Conversion::Cast) } else { Ok(()) };
+        Some(whole.map(|()| value))
     }
 }

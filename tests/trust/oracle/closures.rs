@@ -4,7 +4,7 @@ use gpu_fuse_core::graph::Node;
 use gpu_fuse_core::{Graph, NodeId};
 
 use super::cell::Cell::{self, Fault};
-use super::elementwise::{common_dtype, line_up};
+use super::elementwise::{common_dtype, line_up, meet};
 use super::reductions::Rows;
 use super::{Answer, Call, Item, Value, ensure};
 
@@ -44,10 +44,10 @@ fn apply(
     let room = if needed.iter().any(rounds) { 4.0 } else { 0.0 };
     let settle = |(result, state): (&Value, &Value)| {
         ensure(
-            common_dtype(&[state, result])?.wide() == state.working(),
+            common_dtype(&[state, result])?.wide() == state.dtype.wide(),
             "a closure keeps its state's dtype",
         )?;
-        let result = super::views::broadcast(&result.promoted(state.dtype)?, &state.shape)?;
+        let result = super::views::broadcast(&result.promoted(state.working())?, &state.shape)?;
         Ok(if room > 0.0 {
             result.map(state.dtype, |cell| cell.loosened(room, state.working()))
         } else {
@@ -61,11 +61,10 @@ fn apply(
 pub fn fold(call: &Call, graph: &Graph, results: NodeId, values: &[Item]) -> Answer<Vec<Value>> {
     let (mut parts, mut identity) = (Vec::new(), Vec::new());
     for (x, init) in call.item("x").items().iter().zip(call.item("init").items()) {
-        let x = x.strong()?;
-        let dtype = common_dtype(&[&x, init])?;
         ensure(init.shape.is_empty(), "an initial value has no axes")?;
-        parts.push(x.promoted(dtype)?);
-        identity.push(init.promoted(dtype)?.cells[0]);
+        let met = meet(&[&x.strong()?, init])?;
+        parts.push(met[0].clone());
+        identity.push(met[1].cells[0]);
     }
     let parts = line_up(&parts)?;
     let rows = if call.name == "scan" {
@@ -87,11 +86,7 @@ pub fn fold(call: &Call, graph: &Graph, results: NodeId, values: &[Item]) -> Ans
         let pairs: Vec<[usize; 2]> = rows.positions.iter().flat_map(places).collect();
         let states = [0, 1].map(|side| {
             let state = |(part, cells): (&Value, &Vec<Cell>)| {
-                Value::new(
-                    part.dtype,
-                    vec![pairs.len()],
-                    pairs.iter().map(|pair| cells[pair[side]]).collect(),
-                )
+                part.like(vec![pairs.len()], pairs.iter().map(|pair| cells[pair[side]]).collect())
             };
             parts.iter().zip(&running).map(state).collect()
         });
@@ -106,14 +101,14 @@ pub fn fold(call: &Call, graph: &Graph, results: NodeId, values: &[Item]) -> Ans
             let total = |row: &Vec<usize>| {
                 if rows.faulty { Fault } else { row.last().map_or(identity, |&last| cells[last]) }
             };
-            return Value::new(part.dtype, rows.shape.clone(), rows.positions.iter().map(total).collect());
+            return part.like(rows.shape.clone(), rows.positions.iter().map(total).collect()).total();
         }
         let mut shifted = cells.clone();
         for row in rows.positions.iter().filter(|_| exclusive) {
             let before = std::iter::once(identity).chain(row.iter().map(|&position| cells[position]));
             row.iter().zip(before).for_each(|(&position, cell)| shifted[position] = cell);
         }
-        Value { shape: rows.shape.clone(), cells: shifted.into(), ..part }
+        Value { shape: rows.shape.clone(), cells: shifted.into(), ..part }.total()
     };
     Ok(parts.into_iter().zip(running).zip(identity).map(finish).collect())
 }

@@ -5,7 +5,7 @@ use gpu_fuse_core::dtype::Kind;
 
 use super::cell::Cell::{self, Fault, Int, Unknown};
 use super::functions::{on_floats, on_integers, predicate};
-use super::{Answer, Oracle, Value, ensure, views};
+use super::{Answer, Oracle, Value, comparisons, ensure, views};
 
 /// The array API standard's promotion table, with an integer and a float giving the float.
 fn promote(a: DType, b: DType) -> Answer<DType> {
@@ -34,7 +34,7 @@ pub fn common_dtype(values: &[&Value]) -> Answer<DType> {
 impl Value {
     /// The type that its cells are computed in.
     pub fn working(&self) -> DType {
-        if self.weak && self.dtype.is_float() { DType::F64 } else { self.dtype.wide() }
+        if self.precise || self.weak && self.dtype.is_float() { DType::F64 } else { self.dtype.wide() }
     }
 
     /// The value after it has met an array of `dtype`. A narrow float is not rounded.
@@ -43,7 +43,7 @@ impl Value {
             let fits = |cell: &Cell| matches!(cell, Int(value) if (low..=high).contains(value));
             ensure(self.cells.iter().all(fits), "a scalar does not fit")?;
         }
-        let same = !self.weak && self.dtype.wide() == dtype.wide();
+        let same = !self.weak && !self.precise && self.dtype.wide() == dtype.wide();
         Ok(if same {
             Value { dtype, ..self.clone() }
         } else {
@@ -53,7 +53,7 @@ impl Value {
 
     /// A scalar as an array of its default dtype.
     pub fn strong(&self) -> Answer<Value> {
-        self.promoted(self.dtype)
+        if self.weak { self.promoted(self.dtype) } else { Ok(self.clone()) }
     }
 
     pub fn cast(&self, dtype: DType) -> Value {
@@ -71,13 +71,24 @@ impl Value {
 }
 
 /// The values in one dtype. Scalars that meet only scalars stay scalars.
-fn meet(values: &[&Value]) -> Answer<Vec<Value>> {
+pub fn meet(values: &[&Value]) -> Answer<Vec<Value>> {
     let dtype = common_dtype(values)?;
     if values.iter().all(|value| value.weak && value.shape.is_empty()) {
         let weak = |value: &&Value| {
             if dtype.is_float() { value.floating() } else { Value { dtype, ..(*value).clone() } }
         };
         return Ok(values.iter().map(weak).collect());
+    }
+    // Integers of 32 bits or more keep their precision until they meet an array of floats.
+    let arrays = || values.iter().filter(|value| !value.weak);
+    if dtype == DType::F32
+        && arrays().all(|value| value.precise || !value.dtype.is_float())
+        && arrays().any(|value| value.dtype.size() >= 4)
+    {
+        return Ok(values
+            .iter()
+            .map(|value| Value { dtype, precise: true, ..value.cast(DType::F64) })
+            .collect());
     }
     values.iter().map(|value| value.promoted(dtype)).collect()
 }
@@ -107,13 +118,21 @@ impl Oracle {
             cells.push(f(&operands));
         }
         let weak = values.iter().all(|value| value.weak);
-        Ok(Value { dtype, weak, cells: cells.into(), ..lined[0].clone() })
+        let precise = dtype.is_float() && values.iter().any(|value| value.precise);
+        let truncated = weak && dtype.is_integer() && values.iter().any(|value| value.truncated);
+        Ok(Value { dtype, weak, precise, truncated, cells: cells.into(), ..lined[0].clone() })
     }
 
     /// An operator or elementwise function. Negation is called `neg`.
     pub fn elementwise(&self, name: &str, operands: &[&Value]) -> Answer<Value> {
         let all_are =
             |test: fn(DType) -> bool| ensure(operands.iter().all(|x| test(x.dtype)), "an operand's dtype");
+        if let [a, b] = *operands
+            && let Some(meaning) = comparisons::of_mixed_types(name, a, b)
+        {
+            let weak = [a, b].iter().all(|x| x.weak && x.shape.is_empty());
+            return Ok(Value { weak, ..self.zip(&[a.clone(), b.clone()], DType::Bool, &meaning)? });
+        }
         let mut operands = match name {
             "&&" | "||" => {
                 all_are(|dtype| dtype == DType::Bool)?;
@@ -134,6 +153,7 @@ impl Oracle {
             on_integers(name, Some(operands[0].dtype).filter(|t| !operands[0].weak || *t == DType::Bool));
         let meaning = match (operands[0].dtype.kind(), on_integers) {
             (Kind::Float, _) | (_, None) => {
+                ensure(operands.iter().all(|x| !x.truncated), "a truncated quotient is used as a float")?;
                 operands = operands.iter().map(Value::floating).collect();
                 on_floats(name, operands[0].working()).ok_or(format!("`{name}` takes no floats"))?
             }
@@ -145,7 +165,23 @@ impl Oracle {
                 meaning
             }
         };
-        self.zip(&operands, if predicate(name).is_some() { DType::Bool } else { operands[0].dtype }, &meaning)
+        let dtype = if predicate(name).is_some() { DType::Bool } else { operands[0].dtype };
+        let mut result = self.zip(&operands, dtype, &meaning)?;
+        if let (true, [Int(a)], [Int(b)]) =
+            (result.weak, &operands[0].cells[..], &operands[operands.len() - 1].cells[..])
+        {
+            let (a, b) = (*a, *b);
+            result.truncated |= name == "/" && a.checked_rem(b).is_some_and(|rest| rest != 0);
+            let size = match name {
+                "*" => a as f64 * b as f64,
+                "pow" => (a as f64).powf(b.max(0) as f64),
+                "<<" | ">>" if !(0..128).contains(&b) => f64::INFINITY,
+                "<<" => a as f64 * 2f64.powi(b as i32),
+                _ => 0.0,
+            };
+            ensure(size.abs() < 2f64.powi(126), "scalars do not wrap")?;
+        }
+        Ok(result)
     }
 
     /// `if`: a fault in the branch not taken is no fault.

@@ -239,30 +239,7 @@ pub fn position_of_extreme(cells: &[Cell], greatest: bool) -> Cell {
     if rivalled { Unknown } else { Int(first as i128) }
 }
 
-/// The sum of squared distances from the mean.
-///
-/// An updating algorithm errs by the sum's error times `sqrt(squares × Σx²)` (Chan, Golub and LeVeque).
-/// The textbook formula, which errs by that times `Σx²`, does not pass.
-pub fn centred_squares(cells: &[Cell], dtype: DType) -> Cell {
-    let (format, count) = (Format::of(dtype), cells.len() as f64);
-    let Some(balls) = cells.iter().map(|cell| cell.ball()).collect::<Option<Vec<_>>>() else {
-        let infinite = cells.iter().any(|cell| matches!(cell, Float(value) if !value.is_finite()));
-        return spoiled(cells).unwrap_or(if infinite { Float(f64::NAN) } else { Unknown });
-    };
-    let mean = accurate_sum(balls.iter().map(|ball| ball.0)) / count;
-    let squares = accurate_sum(balls.iter().map(|ball| (ball.0 - mean).powi(2)));
-    let plain: f64 = balls.iter().map(|ball| ball.0 * ball.0).sum();
-    let moved = balls.iter().map(|ball| ball.1 * ball.1).sum::<f64>().sqrt();
-    let slack = moved + (sum_error(cells.len(), dtype) + 2.0 * format.epsilon()) * plain.sqrt();
-    let error = 2.0 * squares.sqrt() * slack + slack * slack + count * format.least_normal();
-    match cells.len() {
-        0 => Float(0.0),
-        _ if plain > format.greatest() / 8.0 => Unknown,
-        _ => Cell::between((squares - error).max(0.0), squares + error).cast(dtype),
-    }
-}
-
-fn accurate_sum(terms: impl Iterator<Item = f64>) -> f64 {
+pub fn accurate_sum(terms: impl Iterator<Item = f64>) -> f64 {
     let mut sum = Sum::new(DType::F64);
     terms.for_each(|term| sum.push(Float(term)));
     sum.sum + sum.lost

@@ -21,6 +21,7 @@ pub fn filter(call: &Call) -> Answer<Value> {
         Value {
             dtype: DType::I64,
             weak: false,
+            precise: false,
             cells: (0..mask.cells.len() as i128).map(Int).collect::<Vec<_>>().into(),
             ..mask.clone()
         }
@@ -29,7 +30,7 @@ pub fn filter(call: &Call) -> Answer<Value> {
     let kept = lined[0].cells.iter().zip(lined[1].integers()?).filter(|(_, keep)| *keep != 0);
     let cells: Vec<Cell> = kept.map(|(&cell, _)| cell).collect();
     let filter = Some(hash((call.name, std::rc::Rc::as_ptr(&mask.cells), &lined[0].shape, lined[0].filter)));
-    Ok(Value { filter, ..Value::new(lined[0].dtype, vec![cells.len()], cells) })
+    Ok(Value { filter, ..lined[0].like(vec![cells.len()], cells) })
 }
 
 /// The bin of each element by NumPy's rule, or -1: its edges are computed in `f64`, and rounded to the data's type.
@@ -78,5 +79,5 @@ pub fn tally(call: &Call) -> Answer<Value> {
     let mut sum = folds::of("+", lined[1].working());
     let cells = (0..count)
         .map(|bin| everywhere.unwrap_or_else(|| sum.over(members.get(&bin).map_or(&[], Vec::as_slice))));
-    Ok(Value::new(lined[1].dtype, vec![count as usize], cells.collect()))
+    Ok(lined[1].like(vec![count as usize], cells.collect()).total())
 }

@@ -6,12 +6,14 @@
 
 pub mod cell;
 mod closures;
+mod comparisons;
 mod elementwise;
 mod folds;
 pub mod functions;
 mod grouping;
 pub mod random;
 mod reductions;
+mod statistics;
 mod verdict;
 mod views;
 
@@ -45,13 +47,38 @@ pub struct Value {
     pub cells: Rc<Vec<Cell>>,
     /// Whether it is a scalar that has met no array. It is then an `i128` or an `f64`.
     pub weak: bool,
+    /// Whether it is an `f32` that holds `f64` values, because it comes from long integers and scalars alone.
+    pub precise: bool,
+    /// Whether it is an integer scalar that comes from a division with a remainder.
+    pub truncated: bool,
     /// For a filtered value, a number that it shares with those under the same mask.
     pub filter: Option<u64>,
 }
 
 impl Value {
     fn new(dtype: DType, shape: Vec<usize>, cells: Vec<Cell>) -> Value {
-        Value { dtype, shape, cells: cells.into(), weak: false, filter: None }
+        Value {
+            dtype,
+            shape,
+            cells: cells.into(),
+            weak: false,
+            precise: false,
+            truncated: false,
+            filter: None,
+        }
+    }
+
+    /// Other elements of this value's type.
+    fn like(&self, shape: Vec<usize>, cells: Vec<Cell>) -> Value {
+        Value { precise: self.precise, ..Value::new(self.dtype, shape, cells) }
+    }
+
+    /// As the result of a reduction or scan, for which 8 bits are too few.
+    fn total(self) -> Value {
+        Value {
+            dtype: if self.dtype.is_float() && self.dtype.size() == 1 { DType::F32 } else { self.dtype },
+            ..self
+        }
     }
 
     fn scalar(scalar: Scalar) -> Value {
@@ -216,6 +243,13 @@ impl Oracle {
         let singles = || operands.iter().map(|operand| operand.one()).collect::<Answer<Vec<_>>>();
         let tolerate_faults =
             || operands.iter().flat_map(|item| item.items()).for_each(|x| self.tolerate_faults(x));
+        let values_used = || operands.iter().flat_map(|item| item.items());
+        let is_truncated =
+            values_used().any(|x| x.truncated) && !matches!(graph.node(id), Node::Cast(_) | Node::Slice(_));
+        ensure(
+            !is_truncated || values_used().all(|x| !x.dtype.is_float()),
+            "a truncated quotient meets a float",
+        )?;
         let value = match graph.node(id) {
             Node::Absent => return Ok(Item::Absent),
             Node::List => return Ok(Item::List(singles()?.into_iter().cloned().collect())),

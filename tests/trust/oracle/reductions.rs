@@ -3,9 +3,9 @@
 use gpu_fuse_core::DType;
 use gpu_fuse_core::dtype::Kind;
 
-use super::cell::Cell::{self, Fault, Float, Int, Unknown};
-use super::folds::{self, Exponentials, centred_squares, position_of_extreme};
-use super::functions::on_floats;
+use super::cell::Cell::{self, Fault, Float, Unknown};
+use super::folds::{self, Exponentials, position_of_extreme};
+use super::statistics::Arithmetic;
 use super::{Answer, Call, Value, ensure};
 use crate::floats::Format;
 use crate::tensor::{dense_strides, offsets};
@@ -87,37 +87,6 @@ pub fn accumulated(x: &Value) -> Value {
     }
 }
 
-/// Float arithmetic on cells.
-struct Arithmetic {
-    dtype: DType,
-    meanings: [super::functions::Meaning; 6],
-}
-
-impl Arithmetic {
-    const NAMES: [&str; 6] = ["+", "-", "*", "/", "sqrt", "rsqrt"];
-
-    fn new(dtype: DType) -> Arithmetic {
-        Arithmetic { dtype, meanings: Arithmetic::NAMES.map(|name| on_floats(name, dtype).unwrap()) }
-    }
-
-    fn apply(&self, name: &str, operands: &[Cell]) -> Cell {
-        self.meanings[Arithmetic::NAMES.iter().position(|own| *own == name).unwrap()](operands)
-    }
-
-    fn mean(&self, row: &[Cell]) -> Cell {
-        let count = Int(row.len() as i128).cast(self.dtype);
-        self.apply("/", &[folds::of("+", self.dtype).over(row), count])
-    }
-
-    fn squares(&self, row: &[Cell]) -> Vec<Cell> {
-        let magnitude = |cell: Cell| match cell.ends() {
-            Some((low, high)) if low < 0.0 && high > 0.0 => Cell::between(0.0, high.max(-low)),
-            _ => cell,
-        };
-        row.iter().map(|&cell| self.apply("*", &[magnitude(cell); 2])).collect()
-    }
-}
-
 pub fn reduction(call: &Call) -> Answer<Value> {
     let (name, x) = (call.name, call.array("x")?);
     let x = match name {
@@ -149,12 +118,8 @@ pub fn reduction(call: &Call) -> Answer<Value> {
         _ if rows.faulty || (needs_elements && row.is_empty()) => Fault,
         "argmin" | "argmax" => position_of_extreme(row, name == "argmax"),
         "mean" => real.mean(row),
-        "norm" => real.apply("sqrt", &[fold.over(&real.squares(row))]),
-        "var" | "std" => {
-            let count = Int((row.len() as i128 - ddof).max(0)).cast(dtype);
-            let variance = real.apply("/", &[centred_squares(row, dtype), count]);
-            if name == "std" { real.apply("sqrt", &[variance]) } else { variance }
-        }
+        "norm" => real.norm(row),
+        "var" | "std" => real.variance(row, ddof, name == "std"),
         "logsumexp" => Exponentials::of(row, dtype).map_or_else(
             |cell| cell,
             |sum| Cell::near(sum.greatest + sum.rest, sum.error, dtype).loosened(1.0, dtype),
@@ -165,7 +130,11 @@ pub fn reduction(call: &Call) -> Answer<Value> {
     if rows.positions.is_empty() && needs_elements {
         call.oracle.may_fault.set(true);
     }
-    Ok(Value::new(if name.starts_with("arg") { DType::I64 } else { x.dtype }, rows.shape, cells))
+    Ok(if name.starts_with("arg") {
+        Value::new(DType::I64, rows.shape, cells)
+    } else {
+        x.like(rows.shape, cells).total()
+    })
 }
 
 fn softmax(row: &[Cell], logarithm: bool, dtype: DType) -> Vec<Cell> {
@@ -197,19 +166,11 @@ pub fn row_function(call: &Call) -> Answer<Value> {
     ensure(rank > 0, "a row function needs an axis")?;
     let eps = call.option("eps").map_or(Float(1e-5), |eps| eps.cells[0]).cast(dtype);
     let real = Arithmetic::new(dtype);
-    let scaled = |row: &[Cell]| {
-        let scale = real.apply("rsqrt", &[real.apply("+", &[real.mean(&real.squares(row)), eps])]);
-        row.iter().map(|&cell| real.apply("*", &[cell, scale])).collect()
-    };
     let mut cells = x.cells.to_vec();
     for positions in along(&x.shape, &call.axes("axis", rank)?.unwrap_or(vec![rank - 1])) {
         let row = gather(&x, &positions);
         let results: Vec<Cell> = match call.name {
-            "rms_norm" => scaled(&row),
-            "layer_norm" => {
-                let mean = real.mean(&row);
-                scaled(&row.iter().map(|&cell| real.apply("-", &[cell, mean])).collect::<Vec<_>>())
-            }
+            "rms_norm" | "layer_norm" => real.normalised(&row, eps, call.name == "layer_norm"),
             name => softmax(&row, name == "log_softmax", dtype),
         };
         positions.into_iter().zip(results).for_each(|(position, cell)| cells[position] = cell);
@@ -239,5 +200,5 @@ pub fn running(call: &Call) -> Answer<Value> {
             }
         }
     }
-    Ok(Value { cells: cells.into(), shape: rows.shape, ..x })
+    Ok(Value { cells: cells.into(), shape: rows.shape, ..x }.total())
 }

@@ -3,7 +3,7 @@
 use gpu_fuse_core::graph::Subscript;
 
 use super::cell::Cell::{self, Int};
-use super::elementwise::common_dtype;
+use super::elementwise::meet;
 use super::{Answer, Call, Item, Value, ensure};
 use crate::tensor::{dense_strides, offsets};
 
@@ -72,7 +72,7 @@ fn select(
             Err(cell) => cells.extend(std::iter::repeat_n(cell, inner)),
         }
     }
-    Ok(Value::new(x.dtype, shape, cells))
+    Ok(x.like(shape, cells))
 }
 
 /// An index, which may count from the end, as a place along an axis.
@@ -182,19 +182,19 @@ fn take_along_axis(x: &Value, index: &Value, axis: Option<usize>) -> Answer<Valu
         (Int(_), Err(cell)) => cell,
         _ => Cell::Fault,
     };
-    Ok(Value::new(x.dtype, shape, starts.cells.iter().zip(index.cells.iter()).map(take).collect()))
+    Ok(x.like(shape, starts.cells.iter().zip(index.cells.iter()).map(take).collect()))
 }
 
 pub fn concatenate(call: &Call) -> Answer<Value> {
     let arrays = call.item("arrays").items();
-    let (dtype, mut shape) = (common_dtype(&arrays.iter().collect::<Vec<_>>())?, arrays[0].shape.clone());
+    let mut shape = arrays[0].shape.clone();
     ensure(!shape.is_empty(), "only arrays with axes are joined")?;
     let axis = call.axis(shape.len())?.unwrap_or(0);
     let others =
         |shape: &[usize]| (shape.get(..axis).map(<[_]>::to_vec), shape.get(axis + 1..).map(<[_]>::to_vec));
     ensure(arrays.iter().all(|array| others(&array.shape) == others(&shape)), "the other extents agree")?;
-    let arrays =
-        arrays.iter().map(|array| array.promoted(dtype)?.unfiltered()).collect::<Answer<Vec<_>>>()?;
+    let arrays = meet(&arrays.iter().collect::<Vec<_>>())?;
+    let arrays = arrays.into_iter().map(Value::unfiltered).collect::<Answer<Vec<_>>>()?;
     shape[axis] = arrays.iter().map(|array| array.shape[axis]).sum();
     let mut cells = Vec::new();
     for slab in 0..shape[..axis].iter().product() {
@@ -203,5 +203,5 @@ pub fn concatenate(call: &Call) -> Answer<Value> {
             cells.extend_from_slice(&array.cells[slab * len..][..len]);
         }
     }
-    Ok(Value::new(dtype, shape, cells))
+    Ok(arrays[0].like(shape, cells))
 }

@@ -1,0 +1,109 @@
+//! Sums of squares that neither overflow nor underflow on the way to a result that is in range.
+//!
+//! As in Blue's algorithm for the Euclidean norm (1978), there are three sums: of the values as they
+//! are, scaled down and scaled up. Unlike his, each sum takes every value, so there is no test for each
+//! element, and the totals say which sum to trust. The scales are powers of two, so ordinary data gives
+//! the bits of the plain sum.
+
+use super::folding::Folding;
+use crate::DType;
+use crate::term::{Expr, Primitive};
+
+/// The scaled sums that are kept beside the plain one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scales {
+    None,
+    Down,
+    DownAndUp,
+}
+
+/// A sum of the squares of `scale` times each value.
+pub(super) struct Squares<'t> {
+    pub sum: Expr<'t>,
+    pub scale: Expr<'t>,
+    /// One over `scale`.
+    pub unit: Expr<'t>,
+}
+
+/// Whether `x` was widened from a dtype whose sums and squares stay far from both ends of its new range.
+pub(super) fn has_headroom(x: Expr<'_>) -> bool {
+    let mut source = x;
+    while matches!(source.primitive(), Primitive::View(_) | Primitive::Reshape | Primitive::Cast) {
+        source = source.operands()[0];
+        let is_narrow = match source.dtype() {
+            DType::F64 => return false,
+            DType::F32 | DType::BF16 => x.dtype() == DType::F64,
+            DType::I64 | DType::U64 => return x.dtype() == DType::F64,
+            _ => true,
+        };
+        if is_narrow {
+            return true;
+        }
+    }
+    false
+}
+
+/// The square root of the least normal value.
+fn root_of_least(dtype: DType) -> f64 {
+    2f64.powi(dtype.format().least_exponent / 2)
+}
+
+/// The power of two that makes the square of the least subnormal normal. It also leaves room for 2^44
+/// squares of the greatest value.
+fn step(dtype: DType) -> f64 {
+    2f64.powi(dtype.format().fraction_bits) / root_of_least(dtype)
+}
+
+impl Scales {
+    pub fn for_data(x: Expr<'_>) -> Scales {
+        if has_headroom(x) { Scales::None } else { Scales::DownAndUp }
+    }
+
+    /// How many sums there are.
+    pub fn count(self) -> usize {
+        self as usize + 1
+    }
+
+    /// `x` at each scale.
+    pub fn apply(self, x: Expr<'_>) -> Vec<Expr<'_>> {
+        let dtype = x.dtype();
+        // The addend is negligible wherever this sum is used. It keeps the squares of ordinary values
+        // from being subnormal, which is very slow on a CPU.
+        let down = || x.fma(x.like(1.0 / step(dtype)), x.like(root_of_least(dtype)));
+        match self {
+            Scales::None => vec![x],
+            Scales::Down => vec![x, down()],
+            Scales::DownAndUp => vec![x, down(), x * step(dtype)],
+        }
+    }
+
+    /// Each group's sum of the squares of `x`. There is room to add `addend` to it, at its scale.
+    pub fn sum<'t>(self, groups: &Folding<'t>, x: Expr<'t>, addend: Option<Expr<'t>>) -> Squares<'t> {
+        Squares::best(&self.apply(x).into_iter().map(|x| groups.sum(x * x)).collect::<Vec<_>>(), addend)
+    }
+}
+
+impl<'t> Squares<'t> {
+    /// Of `sums`, which are in the order of [`Scales::apply`], the one at the largest scale that has not overflowed.
+    pub fn best(sums: &[Expr<'t>], addend: Option<Expr<'t>>) -> Squares<'t> {
+        let (plain, step) = (sums[0], step(sums[0].dtype()));
+        let at = |sum, scale: f64| Squares { sum, scale: plain.like(scale), unit: plain.like(1.0 / scale) };
+        let mut best = at(plain, 1.0);
+        if let Some(&down) = sums.get(1) {
+            best = best.if_finite(plain, at(down, 1.0 / step));
+        }
+        if let Some(&up) = sums.get(2) {
+            best = at(up, step).if_finite(addend.map_or(up, |addend| up + addend.abs() * step * step), best);
+        }
+        best
+    }
+
+    fn if_finite(self, total: Expr<'t>, otherwise: Squares<'t>) -> Squares<'t> {
+        let finite = total.lt(f64::INFINITY);
+        Squares {
+            sum: finite.select(self.sum, otherwise.sum),
+            scale: finite.select(self.scale, otherwise.scale),
+            unit: finite.select(self.unit, otherwise.unit),
+        }
+    }
+}
