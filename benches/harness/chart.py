@@ -27,6 +27,7 @@ def draw(contests: list[Contest], device: str, path: Path) -> None:
         axes.xaxis.set_major_locator(FixedLocator([4.0**power for power in range(-8, 9)]))
         axes.xaxis.set_major_formatter(lambda ratio, _: f"{ratio:g}×" if ratio >= 1 else f"1/{1 / ratio:g}")
         axes.set_ylim(len(set(names)) - 0.3, -0.7)
+        axes.tick_params(axis="x", labelsize=8)
         axes.grid(color="0.9")
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_title(f"{measure.capitalize()}: {geometric_mean(values):.2f}× (geometric mean)", loc="left", size=11)

@@ -20,10 +20,10 @@ from pathlib import Path
 from workloads import WORKLOADS
 
 from . import lists, measure
-from .case import OURS, OUT_OF_TIME, UNWRITABLE, Case, Row
+from .case import NO_CONTENDER, OURS, OUT_OF_TIME, UNWRITABLE, Case, Row
 from .command import Cub, Fuse
 from .peers import PEERS
-from .results import Results, against
+from .results import Results, against, counts
 from .worker import NO_ANSWER, Worker
 from .workload import Workload
 
@@ -71,6 +71,7 @@ class Run:
     def __init__(self, cases: list[Case], settings: Settings) -> None:
         self.settings, self.started = settings, time.monotonic()
         self.settled: dict[Turn, Row] = {}
+        self.contested: set[Case] = set()
         self.input_counts: dict[Case, int] = {}
         self.pending: dict[str, list[Case]] = {peer: [] for peer in PEERS if peer in settings.peers}
         for case in cases:
@@ -124,6 +125,7 @@ class Run:
                 yield self.remarked(case.row(peer, row))
             for remaining in reversed(range(settings.rounds)):
                 yield from map(self.remarked, self.round(last=not remaining))
+            yield from self.stand_ins()
         finally:
             for worker in self.workers.values():
                 worker.stop()
@@ -131,7 +133,8 @@ class Run:
 
     @staticmethod
     def remarked(row: Row) -> Row:
-        return row | remarks(Case.of(row)) if row["peer"] == OURS else row
+        """A parser's error says best what the language lacks, so the row's own entries stay."""
+        return row | (remarks(Case.of(row)) | row) if row["peer"] == OURS else row
 
     def prepare(self) -> Iterator[Row]:
         """The untimed part. It gives a row for each peer that cannot take part, and one that describes the machine."""
@@ -184,7 +187,7 @@ class Run:
 
     def round(self, last: bool) -> Iterator[Row]:
         if self.listed:
-            self.note(f"timing {len(self.listed)} cases with the fuse command")
+            self.note(f"timing the fuse command on {len(self.listed)} of the cases")
             yield from self.in_time(OURS, self.listed, self.fuse.time(self.listed))
         if self.for_cub and self.seconds_left() > 0:
             self.note("timing cub")
@@ -193,10 +196,17 @@ class Run:
             yield from (case.row(CUB, {"skipped": OUT_OF_TIME}) for case in self.for_cub)
         for peer, pending in self.pending.items():
             if cases := [case for case in pending if (peer, case) not in self.settled]:
-                self.note(f"timing {len(cases)} cases in {peer}")
+                self.note(f"timing {peer} on {len(cases)} of the cases")
                 yield from self.in_time(peer, cases, (case.row(peer, self.time(peer, case)) for case in cases))
                 if last:
                     self.workers[peer].stop()
+
+    def stand_ins(self) -> Iterator[Row]:
+        """Where every contender has failed this time, the peers that were left out for being slower get their turn."""
+        for (peer, case), row in self.settled.items():
+            if row == {"skipped": NO_CONTENDER} and case not in self.contested and self.seconds_left() > 0:
+                self.workers.setdefault(peer, self.worker(peer))
+                yield case.row(peer, self.time(peer, case))
 
     def in_time(self, peer: str, cases: list[Case], rows: Generator[Row, None, None]) -> Iterator[Row]:
         """Takes a row for each case while there is time."""
@@ -212,6 +222,8 @@ class Run:
             row = self.workers[peer].ask(task, self.settings.patience)
         if self.settings.jobs and peer in ("compile", OURS):
             row.pop("first_ms", None)  # it came from the cache, so it is no compile time
+        if peer != OURS and counts(row):
+            self.contested.add(case)
         if "error" in row:
             self.note(f"{peer} failed on {case}: {row['error'].splitlines()[0]}")
         return row
