@@ -7,22 +7,16 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::error::{OrRaise, bad_argument};
-use crate::library::Library;
-use crate::streams;
+use crate::library::{Foreign, Library};
+use crate::streams::Place;
 
 pub type Few<T> = SmallVec<[T; 6]>;
 
-/// Another library's array.
-pub struct Foreign<'py> {
-    pub object: Bound<'py, PyAny>,
-    pub library: Bound<'py, Library>,
-}
-
 /// An argument as it was given.
-pub enum Given<'py> {
+pub enum Given<'a, 'py> {
     Scalar(Scalar),
     Own(Bound<'py, crate::array::Array>),
-    Foreign(Foreign<'py>),
+    Foreign(Foreign<'a, 'py>),
 }
 
 /// An argument that is ready for its call.
@@ -31,28 +25,27 @@ pub enum Ready {
     Array(Array),
 }
 
-impl Ready {
-    pub fn as_arg(&mut self) -> Arg<'_> {
-        match self {
-            Ready::Scalar(scalar) => (*scalar).into(),
-            Ready::Array(array) => array.into(),
-        }
-    }
+pub fn as_args(ready: &mut [Ready]) -> Few<Arg<'_>> {
+    let args = ready.iter_mut().map(|ready| match ready {
+        Ready::Scalar(scalar) => (*scalar).into(),
+        Ready::Array(array) => array.into(),
+    });
+    args.collect()
 }
 
-pub struct Arguments<'py> {
+pub struct Arguments<'a, 'py> {
     /// In the order of the program's inputs.
-    pub given: Few<Given<'py>>,
+    pub given: Few<Given<'a, 'py>>,
     /// The position among them of the first array that the caller wrote.
     first_array: Option<usize>,
 }
 
-impl<'py> Arguments<'py> {
+impl<'a, 'py> Arguments<'a, 'py> {
     pub fn new(
-        program: &Program,
+        program: &'a Program,
         positional: &Bound<'py, PyTuple>,
         named: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Arguments<'py>> {
+    ) -> PyResult<Arguments<'a, 'py>> {
         let inputs = program.inputs();
         if positional.len() > 1 || positional.len() == 1 && inputs.len() != 1 {
             let names: Vec<_> = inputs.iter().map(|name| format!("{name}=...")).collect();
@@ -66,6 +59,12 @@ impl<'py> Arguments<'py> {
         }
         let ordered = inputs.iter().zip(program.in_order(&written).or_raise()?);
         let given = ordered.map(|(name, value)| classify(name, value)).collect::<PyResult<Few<_>>>()?;
+        let mut is_transformed = None;
+        for given in &given {
+            if let Given::Foreign(foreign) = given {
+                foreign.check(&mut is_transformed)?;
+            }
+        }
         let first_array = written
             .iter()
             .filter_map(|(name, _)| inputs.iter().position(|input| input == name))
@@ -74,25 +73,20 @@ impl<'py> Arguments<'py> {
     }
 
     /// The array whose library gets the results.
-    pub fn leader(&self) -> Option<&Foreign<'py>> {
+    pub fn leader(&self) -> Option<&Foreign<'a, 'py>> {
         match &self.given[self.first_array?] {
             Given::Foreign(foreign) => Some(foreign),
             _ => None,
         }
     }
 
-    /// The device of the first array, if there is one.
-    pub fn device(&self) -> PyResult<Option<Device>> {
+    /// Where the first array is, if there is one.
+    pub fn place(&self) -> PyResult<Option<Place>> {
         Ok(match self.first_array.map(|position| &self.given[position]) {
-            Some(Given::Foreign(Foreign { object, library })) => Some(library.get().device(object)?),
-            Some(Given::Own(own)) => Some(own.get().0.device().clone()),
+            Some(Given::Foreign(foreign)) => Some(foreign.place()?),
+            Some(Given::Own(own)) => Some(own.get().device().clone().into()),
             _ => None,
         })
-    }
-
-    /// The device to run on.
-    pub fn device_or_automatic(&self) -> PyResult<Device> {
-        self.device()?.map_or_else(streams::automatic, Ok)
     }
 
     pub fn ready(&self, device: &Device) -> PyResult<Few<Ready>> {
@@ -100,14 +94,12 @@ impl<'py> Arguments<'py> {
         for given in &self.given {
             ready.push(match given {
                 Given::Scalar(scalar) => Ready::Scalar(*scalar),
-                Given::Foreign(Foreign { object, library }) => {
-                    Ready::Array(library.get().import(object, device)?)
-                }
-                Given::Own(own) => Ready::Array(match &own.get().0 {
+                Given::Foreign(foreign) => Ready::Array(foreign.import(device)?),
+                Given::Own(own) => Ready::Array(match own.get().array().or_raise()? {
                     array if array.device().to_dlpack() == device.to_dlpack() => {
                         array.to_device(device).or_raise()?
                     }
-                    elsewhere => elsewhere.clone(),
+                    elsewhere => elsewhere,
                 }),
             });
         }
@@ -115,7 +107,7 @@ impl<'py> Arguments<'py> {
     }
 }
 
-fn classify<'py>(name: &str, value: Bound<'py, PyAny>) -> PyResult<Given<'py>> {
+fn classify<'a, 'py>(name: &'a str, value: Bound<'py, PyAny>) -> PyResult<Given<'a, 'py>> {
     if value.is_instance_of::<PyFloat>()
         || value.is_instance_of::<PyInt>()
         || value.is_instance_of::<PyBool>()
@@ -126,8 +118,7 @@ fn classify<'py>(name: &str, value: Bound<'py, PyAny>) -> PyResult<Given<'py>> {
         return Ok(Given::Own(own.clone()));
     }
     let Some(library) = Library::of(&value)? else { return scalar(name, &value).map(Given::Scalar) };
-    library.get().torch.iter().try_for_each(|torch| torch.check(name, &value))?;
-    Ok(Given::Foreign(Foreign { object: value, library }))
+    Ok(Given::Foreign(Foreign { name, object: value, library }))
 }
 
 /// Python's own numbers come first, since asking for another kind of number costs an exception.

@@ -7,6 +7,7 @@ mod array;
 mod error;
 mod library;
 mod program;
+mod results;
 mod streams;
 mod torch;
 

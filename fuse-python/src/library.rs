@@ -1,18 +1,24 @@
-//! Taking arrays from the library that owns them, and giving it results.
+//! Taking arrays from the library that owns them, and giving it results. `_protocol.py` is the other half.
 
-use dlpark::ffi::DLDevice;
+use std::any::Any;
+
+use dlpark::ffi::{DLDevice, DLTensor};
 use dlpark::python::consumer::exchange::ExchangeApi;
 use dlpark::python::{ImportedDlpack, dlpack_device, from_dlpack};
 use dlpark::{DlpackFlags, Managed, ManagedTensorBase};
 use gpu_fuse::{Array, Device};
+use pyo3::exceptions::PyException;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 
 use crate::error::OrRaise;
-use crate::streams;
-use crate::torch::Torch;
+use crate::streams::{self, Place};
+use crate::torch::{self, Torch};
+
+/// The `stream` of `__dlpack__` that asks the producer to order nothing.
+const NO_SYNC: isize = -1;
 
 /// DLPack's table of C functions, which saves the microseconds of calling `__dlpack__`.
 struct Table(ExchangeApi);
@@ -22,11 +28,21 @@ unsafe impl Send for Table {}
 // SAFETY: as above.
 unsafe impl Sync for Table {}
 
+/// The attributes of `_protocol.Library`, which describes them.
+#[derive(FromPyObject)]
+pub struct Traits {
+    is_writable: bool,
+    is_suspect: bool,
+    pub lacks_small_floats: bool,
+    pub allocates: bool,
+}
+
 /// How to deal with one type of array.
 #[pyclass(frozen)]
 pub struct Library {
-    /// From `_libraries.py`.
-    methods: Py<PyAny>,
+    /// A `_protocol.Library`.
+    pub methods: Py<PyAny>,
+    pub traits: Traits,
     table: Option<Table>,
     pub torch: Option<Torch>,
 }
@@ -48,7 +64,8 @@ impl Library {
             let torch =
                 methods.is_instance(&module.getattr("Torch")?)?.then(|| Torch::new(py)).transpose()?;
             let table = ExchangeApi::from_object(value.as_borrowed())?.map(Table);
-            Some(Bound::new(py, Library { methods: methods.unbind(), table, torch })?)
+            let (traits, methods) = (methods.extract()?, methods.unbind());
+            Some(Bound::new(py, Library { methods, traits, table, torch })?)
         };
         by_type.set_item(value.get_type(), &library)?;
         Ok(library)
@@ -63,77 +80,150 @@ impl Library {
         self.methods.bind(py).call_method1(intern!(py, "stream"), (ordinal,))?.extract()
     }
 
-    /// Where `array` is, on the library's current stream if it has one.
-    pub fn device(&self, array: &Bound<'_, PyAny>) -> PyResult<Device> {
-        let ordinal = |device: DLDevice| Device::ordinal_of_dlpack(device).or_raise();
-        let (ordinal, stream) = match self.torch_table() {
-            Some(table) => table.with_tensor_view_no_sync(array.as_borrowed(), |tensor, handle| {
-                ordinal(tensor.device).map(|ordinal| (ordinal, Some((handle as usize, None))))
-            })??,
-            None => match ordinal(dlpack_device(array.as_borrowed())?)? {
-                Some(gpu) => (Some(gpu), self.stream(array.py(), gpu)?.map(|(at, owner)| (at, Some(owner)))),
-                None => (None, None),
-            },
-        };
-        let (handle, owner) = stream.unzip();
-        // SAFETY: a stream comes with its owner, or is PyTorch's, which destroys none.
-        let open = |ordinal| unsafe { streams::device(ordinal, handle, owner.flatten().as_ref()) };
-        ordinal.map_or_else(|| Ok(Device::cpu()), open)
+    /// Gives the GPU memory that the library's allocator holds in reserve back to the driver.
+    pub fn release_cache(&self) -> PyResult<()> {
+        Python::attach(|py| self.methods.call_method0(py, "release_cache").map(drop))
+    }
+}
+
+/// An argument that is another library's array.
+pub struct Foreign<'a, 'py> {
+    pub name: &'a str,
+    pub object: Bound<'py, PyAny>,
+    pub library: Bound<'py, Library>,
+}
+
+impl<'py> Foreign<'_, 'py> {
+    /// Refuses an array that means more than its memory says. `is_transformed` remembers
+    /// [`Torch::is_transformed`] for the other arguments of the call.
+    pub fn check(&self, is_transformed: &mut Option<bool>) -> PyResult<()> {
+        let (py, library) = (self.object.py(), self.library.get());
+        let mut is_suspect = library.traits.is_suspect;
+        if let Some(torch) = &library.torch {
+            let known = is_transformed.map_or_else(|| torch.is_transformed(py), Ok)?;
+            is_suspect |= *is_transformed.insert(known);
+        }
+        if is_suspect {
+            let fault =
+                library.methods.bind(py).call_method1(intern!(py, "fault"), (self.name, &self.object))?;
+            if !fault.is_none() {
+                return Err(PyErr::from_value(fault));
+            }
+        }
+        library.torch.iter().try_for_each(|torch| torch.check(self.name, &self.object))
     }
 
-    /// `array`, ready for a call on `device`. The caller keeps the Python object until the call is queued.
-    pub fn import(&self, array: &Bound<'_, PyAny>, device: &Device) -> PyResult<Array> {
-        let py = array.py();
-        if let Some(table) = self.torch_table() {
-            let viewed = table.with_tensor_view_no_sync(array.as_borrowed(), |tensor, handle| {
-                // SAFETY: PyTorch describes its tensor truly, and uses and frees it in the order of this stream.
-                let view = || unsafe { Array::from_dl_tensor(device, tensor, Box::new(()), false) };
+    /// `failure` as an error of ours that names this argument, with a remedy.
+    #[cold]
+    fn explain(&self, failure: PyErr) -> PyErr {
+        let py = self.object.py();
+        if !failure.is_instance_of::<PyException>(py) {
+            return failure;
+        }
+        let arguments = (self.name, &self.object, failure.value(py));
+        let explained = self.library.get().methods.bind(py).call_method1("explain", arguments);
+        let explained = explained.map_or_else(|error| error, PyErr::from_value);
+        explained.set_cause(py, Some(failure));
+        explained
+    }
+
+    /// Where the array is, on the library's current stream if it has one.
+    pub fn place(&self) -> PyResult<Place> {
+        let (py, library) = (self.object.py(), self.library.get());
+        let ordinal = |device: DLDevice| Device::ordinal_of_dlpack(device).or_raise();
+        let located = || match library.torch_table() {
+            Some(table) => table.with_tensor_view_no_sync(self.object.as_borrowed(), |tensor, handle| {
+                Ok((ordinal(tensor.device)?, Some(handle as usize)))
+            })?,
+            None => Ok((ordinal(dlpack_device(self.object.as_borrowed())?)?, None)),
+        };
+        let (Some(gpu), handle) = located().map_err(|failure| self.explain(failure))? else {
+            return Ok(Place::from(Device::cpu()));
+        };
+        let current = || library.stream(py, gpu);
+        let handle = if handle.is_some() { handle } else { current()?.map(|(handle, _)| handle) };
+        // SAFETY: it is the library's current stream, and the library says what keeps it alive.
+        unsafe { streams::place(py, gpu, handle, || Ok(current()?.map(|(_, owner)| owner))) }
+    }
+
+    /// The array, ready for a call on `device`. The caller keeps the Python object until the call is queued.
+    pub fn import(&self, device: &Device) -> PyResult<Array> {
+        self.try_import(device).map_err(|failure| self.explain(failure))
+    }
+
+    fn try_import(&self, device: &Device) -> PyResult<Array> {
+        let (py, array, library) = (self.object.py(), self.object.as_borrowed(), self.library.get());
+        if let Some(table) = library.torch_table() {
+            let viewed = table.with_tensor_view_no_sync(array, |tensor, handle| {
+                // SAFETY: PyTorch uses and frees its tensor in the order of this stream.
+                let view = || unsafe { self.view(device, tensor, Box::new(()), false) };
                 streams::is_on(device, handle as usize).then(view)
             })?;
             if let Some(viewed) = viewed {
-                return viewed.or_raise();
+                return viewed;
             }
-        } else if let Some(Table(table)) = &self.table {
-            let (tensor, handle) = table.import_managed_no_sync(array.as_borrowed())?.into_parts();
+        } else if let Some(Table(table)) = &library.table {
+            let (tensor, handle) = table.import_managed_no_sync(array)?.into_parts();
             if streams::is_on(device, handle as usize) {
-                return take(device, tensor, true);
+                return self.take(device, tensor, true);
             }
         }
         let (mut stream, mut in_order) = (None, true);
         // An array that is elsewhere is asked for no stream, so that the error is ours and names both places.
         if let Some(gpu) = device.gpu_info()
-            && Device::ordinal_of_dlpack(dlpack_device(array.as_borrowed())?) == Ok(Some(gpu.ordinal))
+            && Device::ordinal_of_dlpack(dlpack_device(array)?) == Ok(Some(gpu.ordinal))
         {
-            stream = streams::dlpack_number(device);
-            in_order = self.stream(py, gpu.ordinal)?.is_some_and(|(at, _)| streams::is_on(device, at));
+            in_order = library.stream(py, gpu.ordinal)?.is_some_and(|(at, _)| streams::is_on(device, at));
+            stream = if in_order {
+                Some(NO_SYNC)
+            } else {
+                streams::dlpack_number(device).map(|number| number as isize)
+            };
         }
-        let capsule = self.methods.bind(py).call_method1(intern!(py, "export"), (array, stream))?;
+        let capsule = library.methods.bind(py).call_method1(intern!(py, "export"), (array, stream))?;
         match from_dlpack(capsule.as_borrowed(), None, None)? {
-            ImportedDlpack::Legacy(tensor) => take(device, tensor, in_order),
-            ImportedDlpack::Versioned(tensor) => take(device, tensor, in_order),
+            ImportedDlpack::Legacy(tensor) => self.take(device, tensor, in_order),
+            ImportedDlpack::Versioned(tensor) => self.take(device, tensor, in_order),
         }
     }
 
-    /// A result as the library's own type of array.
-    pub fn adopt<'py>(&self, result: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let py = result.py();
-        self.methods.bind(py).call_method1(intern!(py, "adopt"), (result,))
-    }
-}
-
-/// Unless the producer works `in_order` with the device, dropping the array waits for the call.
-fn take<M: ManagedTensorBase + 'static>(
-    device: &Device,
-    tensor: Managed<M>,
-    in_order: bool,
-) -> PyResult<Array> {
-    // SAFETY: a producer describes its tensor truly, and has made it ready for this stream.
-    unsafe {
-        let is_versioned = (*tensor.as_ptr()).version().is_some();
-        if !(in_order && is_versioned) {
-            return Array::from_dlpack(device, tensor).or_raise();
+    /// Unless the producer works `in_order` with the device, dropping the array waits for the call.
+    fn take<M: ManagedTensorBase + 'static>(
+        &self,
+        device: &Device,
+        tensor: Managed<M>,
+        in_order: bool,
+    ) -> PyResult<Array> {
+        // SAFETY: a producer describes its tensor truly, and has made it ready for this stream. The
+        // header lives as long as the owner.
+        unsafe {
+            let read_only = match (*tensor.as_ptr()).version() {
+                Some(_) => tensor.flags().contains(DlpackFlags::READ_ONLY),
+                None => !self.library.get().traits.is_writable,
+            };
+            let header = *tensor.tensor();
+            let owner: Box<dyn Any + Send + Sync> = match in_order {
+                true => Box::new(tensor),
+                false => Box::new(Array::from_dlpack(device, tensor).or_raise()?),
+            };
+            self.view(device, &header, owner, read_only)
         }
-        let (view, read_only) = (*tensor.tensor(), tensor.flags().contains(DlpackFlags::READ_ONLY));
-        Array::from_dl_tensor(device, &view, Box::new(tensor), read_only).or_raise()
+    }
+
+    /// # Safety
+    /// `tensor` is what the library says of this array, and its memory stays in order with `device` while `owner` lives.
+    unsafe fn view(
+        &self,
+        device: &Device,
+        tensor: &DLTensor,
+        owner: Box<dyn Any + Send + Sync>,
+        read_only: bool,
+    ) -> PyResult<Array> {
+        // SAFETY: the caller's promise. A tensor with no memory is dropped below, before anything reads it.
+        let array = unsafe { Array::from_dl_tensor(device, tensor, owner, read_only) }.or_raise()?;
+        if self.library.get().torch.is_some() {
+            torch::require_memory(&self.object, tensor, &array)?;
+        }
+        Ok(array)
     }
 }

@@ -1,12 +1,16 @@
 //! Programs, and calling them.
 
-use gpu_fuse::{Arch, Arg, Device, InputSpec, Outline};
-use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use std::sync::Arc;
 
-use crate::arguments::{Arguments, Few, Foreign, Given, Ready};
-use crate::array::Array;
+use gpu_fuse::{Arch, Arg, Device, InputSpec};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple, PyType};
+
+use crate::arguments::{Arguments, Given, as_args};
 use crate::error::OrRaise;
+use crate::library::Foreign;
+use crate::results::{Call, with_room};
+use crate::streams;
 
 /// A parsed program. Call it with its inputs by name; it compiles a kernel for each new class of dtypes and shapes.
 ///
@@ -14,6 +18,8 @@ use crate::error::OrRaise;
 #[pyclass(frozen, module = "gpu_fuse")]
 pub struct Program {
     program: gpu_fuse::Program,
+    /// As it was written, so that the errors of an unpickled copy point at the same text.
+    text: Arc<str>,
     defers_faults: bool,
 }
 
@@ -25,7 +31,7 @@ pub struct Program {
 #[pyo3(signature = (text, /, *, defer_faults = false))]
 pub fn compile(py: Python<'_>, text: &str, defer_faults: bool) -> PyResult<Program> {
     let program = py.detach(|| gpu_fuse::Program::parse(text)).or_raise()?;
-    Ok(Program { program, defers_faults: defer_faults })
+    Ok(Program { program, text: text.into(), defers_faults: defer_faults })
 }
 
 #[pymethods]
@@ -44,15 +50,18 @@ impl Program {
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = args.py();
         let arguments = Arguments::new(&self.program, args, kwargs)?;
-        let device = arguments.device_or_automatic()?;
-        let mut ready = arguments.ready(&device)?;
-        let outline = py.detach(|| self.program.outline(&device, &as_args(&mut ready))).or_raise()?;
-        for &(position, _) in self.program.graph().assignments() {
-            if let Given::Foreign(Foreign { object, library }) = &arguments.given[position] {
+        let place = arguments.place()?.map_or_else(|| streams::automatic(py), Ok)?;
+        let (program, device, leader) = (&self.program, &place.device, arguments.leader());
+        let (mut ready, library) = (arguments.ready(device)?, leader.map(|leader| leader.library.get()));
+        let outline = || with_room(device, library, || program.outline(device, &as_args(&mut ready)));
+        let outline = &py.detach(outline).or_raise()?;
+        for &(position, _) in program.graph().assignments() {
+            if let Given::Foreign(Foreign { object, library, .. }) = &arguments.given[position] {
                 library.get().torch.iter().try_for_each(|torch| torch.note_assigned(object))?;
             }
         }
-        let mut results = self.run(py, arguments.leader(), &device, &outline, ready)?;
+        let waits = outline.may_fault_later() && !self.defers_faults && !device.is_captured().or_raise()?;
+        let mut results = Call { py, program, device, outline, leader, waits }.run(ready)?;
         match results.len() {
             0 => Ok(py.None().into_bound(py)),
             1 => Ok(results.remove(0)),
@@ -91,7 +100,28 @@ impl Program {
 
     /// The same program, run as one kernel for each operation.
     fn unfused(&self) -> Program {
-        Program { program: self.program.unfused(), ..*self }
+        Program { program: self.program.unfused(), text: self.text.clone(), ..*self }
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<impl IntoPyObject<'py> + use<'py>> {
+        let state = (self.text.to_string(), self.defers_faults, self.program.is_fused());
+        Ok((py.get_type::<Program>().getattr("_unpickle")?, state))
+    }
+
+    #[classmethod]
+    fn _unpickle(
+        class: &Bound<'_, PyType>,
+        text: &str,
+        defer_faults: bool,
+        is_fused: bool,
+    ) -> PyResult<Program> {
+        compile(class.py(), text, defer_faults).map(|fused| if is_fused { fused } else { fused.unfused() })
+    }
+
+    /// A program never changes, so it is its own copy, and keeps its kernels.
+    #[pyo3(signature = (_memo, /))]
+    fn __deepcopy__<'py>(this: Bound<'py, Self>, _memo: &Bound<'py, PyAny>) -> Bound<'py, Self> {
+        this
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
@@ -100,48 +130,7 @@ impl Program {
     }
 }
 
-fn as_args(ready: &mut [Ready]) -> Few<Arg<'_>> {
-    ready.iter_mut().map(Ready::as_arg).collect()
-}
-
 impl Program {
-    /// The arguments are dropped without the interpreter's lock, since that may wait for the GPU.
-    fn run<'py>(
-        &self,
-        py: Python<'py>,
-        leader: Option<&Foreign<'py>>,
-        device: &Device,
-        outline: &Outline,
-        mut ready: Few<Ready>,
-    ) -> PyResult<Few<Bound<'py, PyAny>>> {
-        let waits = outline.may_fault_later() && !self.defers_faults && !device.is_captured().or_raise()?;
-        let finish = || if waits { device.synchronize() } else { Ok(()) };
-        if let Some(Foreign { object, library }) = leader.filter(|_| !outline.is_filtered())
-            && let Some(torch) = &library.get().torch
-        {
-            let (mut results, mut targets) = (Few::new(), Few::new());
-            for (dtype, shape) in outline.outputs() {
-                let tensor = torch.empty(object, dtype, shape)?;
-                targets.push(library.get().import(&tensor, device)?);
-                results.push(tensor);
-            }
-            let call = move || {
-                self.program.call_into(&as_args(&mut ready), &mut targets.iter_mut().collect::<Few<_>>())?;
-                finish()
-            };
-            return py.detach(call).map(|()| results).or_raise();
-        }
-        let outputs = py.detach(move || {
-            let outputs = self.program.call_on(device, &as_args(&mut ready))?;
-            finish().map(|()| outputs)
-        });
-        let adopt = |output| {
-            let result = Bound::new(py, Array(output))?.into_any();
-            leader.map_or(Ok(result.clone()), |leader| leader.library.get().adopt(result))
-        };
-        outputs.or_raise()?.into_iter().map(adopt).collect()
-    }
-
     fn specs(
         &self,
         py: Python<'_>,
@@ -149,8 +138,9 @@ impl Program {
         inputs: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<(Vec<InputSpec>, Arch)> {
         let arguments = Arguments::new(&self.program, &PyTuple::empty(py), inputs)?;
-        let device = arguments.device()?.unwrap_or_else(Device::cpu);
+        let place = arguments.place()?.unwrap_or_else(|| Device::cpu().into());
+        let device = &place.device;
         let arch = arch.map_or(Ok(device.arch().unwrap_or_default()), str::parse).or_raise()?;
-        Ok((as_args(&mut arguments.ready(&device)?).iter().map(Arg::spec).collect(), arch))
+        Ok((as_args(&mut arguments.ready(device)?).iter().map(Arg::spec).collect(), arch))
     }
 }

@@ -1,45 +1,57 @@
-//! What PyTorch's tensors have beyond their memory: autograd, lazy negation and an allocator.
+//! What every call on PyTorch's tensors needs: autograd, lazy negation, tracing and the allocator.
 //!
-//! PyTorch allocates the results, so that `record_stream`, its graph pools and its memory statistics all cover them.
+//! These tests take tens of nanoseconds each. Where one finds something, `_torch.py` looks closer.
 
-use gpu_fuse::DType;
+use dlpark::ffi::DLTensor;
+use gpu_fuse::{Array, DType, Device};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::error::bad_argument;
+use crate::results::dtype_name;
+
+/// No tensor starts this many bytes into its storage, so a higher address cannot be a bare offset.
+const LEAST_SURE_ADDRESS: usize = 1 << 40;
 
 pub struct Torch {
     module: Py<PyModule>,
+    forward_ad: Py<PyModule>,
+    /// Functions that give something true while operations are being traced or intercepted.
+    mode_tests: Vec<Py<PyAny>>,
     /// It takes half as long as `torch.empty`.
     empty_strided: Py<PyAny>,
-    /// In the order of `DType::ALL`.
-    dtypes: Vec<Py<PyAny>>,
-}
-
-fn name(dtype: DType) -> String {
-    let bits = 8 * dtype.size();
-    match dtype {
-        DType::Bool => "bool".into(),
-        DType::BF16 => "bfloat16".into(),
-        DType::F8E4M3 => "float8_e4m3fn".into(),
-        DType::F8E5M2 => "float8_e5m2".into(),
-        DType::F16 | DType::F32 | DType::F64 => format!("float{bits}"),
-        DType::I8 | DType::I16 | DType::I32 | DType::I64 => format!("int{bits}"),
-        DType::U8 | DType::U16 | DType::U32 | DType::U64 => format!("uint{bits}"),
-    }
+    /// Its keyword arguments, for each device and dtype met so far.
+    options: Py<PyDict>,
 }
 
 impl Torch {
     pub fn new(py: Python<'_>) -> PyResult<Torch> {
-        let module = py.import("torch")?;
-        let dtypes = DType::ALL.iter().map(|&dtype| Ok(module.getattr(name(dtype))?.unbind()));
-        let (dtypes, empty_strided) =
-            (dtypes.collect::<PyResult<_>>()?, module.getattr("empty_strided")?.unbind());
-        Ok(Torch { module: module.unbind(), empty_strided, dtypes })
+        let (module, state) = (py.import("torch")?, py.import("torch._C")?);
+        let mode_tests = ["_is_tracing", "_len_torch_dispatch_stack", "_is_torch_function_mode_enabled"];
+        Ok(Torch {
+            forward_ad: py.import("torch.autograd.forward_ad")?.unbind(),
+            mode_tests: mode_tests
+                .iter()
+                .map(|&name| Ok(state.getattr(name)?.unbind()))
+                .collect::<PyResult<_>>()?,
+            empty_strided: module.getattr("empty_strided")?.unbind(),
+            options: PyDict::new(py).unbind(),
+            module: module.unbind(),
+        })
     }
 
-    /// Refuses a tensor that means more than its memory says.
+    /// Whether a tracer, a mode or forward-mode differentiation is on, so that a plain tensor may mean more.
+    pub fn is_transformed(&self, py: Python<'_>) -> PyResult<bool> {
+        for test in &self.mode_tests {
+            if test.bind(py).call0()?.is_truthy()? {
+                return Ok(true);
+            }
+        }
+        Ok(self.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?.extract::<i64>()? >= 0)
+    }
+
+    /// Refuses a tensor that needs a gradient, or whose memory holds the negatives of its values.
     pub fn check(&self, name: &str, tensor: &Bound<'_, PyAny>) -> PyResult<()> {
         let py = tensor.py();
         if tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
@@ -65,19 +77,43 @@ impl Torch {
         graph.call_method1(intern!(py, "increment_version"), (tensor,)).map(drop)
     }
 
-    /// A new contiguous tensor on the device of `beside`.
+    /// A new contiguous tensor on `device`, where `beside` is.
     pub fn empty<'py>(
         &self,
         beside: &Bound<'py, PyAny>,
+        device: &Device,
         dtype: DType,
         shape: &[usize],
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = beside.py();
-        let options = PyDict::new(py);
-        options.set_item(intern!(py, "dtype"), &self.dtypes[dtype as usize])?;
-        options.set_item(intern!(py, "device"), beside.getattr(intern!(py, "device"))?)?;
+        let key = device.gpu_info().map_or(0, |gpu| gpu.ordinal + 1) * DType::ALL.len() + dtype as usize;
+        let options = match self.options.bind(py).get_item(key)? {
+            Some(options) => options.cast_into::<PyDict>()?,
+            None => {
+                let options = PyDict::new(py);
+                options.set_item("dtype", self.module.bind(py).getattr(dtype_name(dtype))?)?;
+                options.set_item("device", beside.getattr("device")?)?;
+                self.options.bind(py).set_item(key, &options)?;
+                options
+            }
+        };
         let stride = |axis: usize| shape[axis + 1..].iter().map(|&extent| extent.max(1)).product::<usize>();
         let layout = (PyTuple::new(py, shape)?, PyTuple::new(py, (0..shape.len()).map(stride))?);
-        self.empty_strided.bind(py).call(layout, Some(&options))
+        // A mode is given the very dictionary, and may change it.
+        self.empty_strided.bind(py).call(layout, Some(&options.copy()?))
     }
+}
+
+/// Refuses a view of a storage that has no memory, such as one that FSDP has freed. PyTorch exports
+/// that with its offset for an address. `array` is `tensor`, as `header` describes it.
+pub fn require_memory(tensor: &Bound<'_, PyAny>, header: &DLTensor, array: &Array) -> PyResult<()> {
+    let address = header.data as usize + header.byte_offset as usize;
+    if address >= LEAST_SURE_ADDRESS || array.is_empty() {
+        return Ok(());
+    }
+    let offset: usize = tensor.call_method0(intern!(tensor.py(), "storage_offset"))?.extract()?;
+    if address == offset * array.dtype().size() {
+        return Err(bad_argument("its storage has no memory".into(), "pass a tensor that holds its values"));
+    }
+    Ok(())
 }

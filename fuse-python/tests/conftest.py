@@ -1,3 +1,4 @@
+import importlib
 import os
 
 import pytest
@@ -6,9 +7,24 @@ import pytest
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
+def need(module):
+    """A library that CI installs. Elsewhere, a test that lacks it is skipped."""
+    return importlib.import_module(module) if os.environ.get("CI") == "true" else pytest.importorskip(module)
+
+
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    return need("torch")
+
+
+@pytest.fixture
+def jax():
+    return need("jax")
+
+
+@pytest.fixture
+def pillow():
+    return need("PIL.Image")
 
 
 @pytest.fixture
@@ -17,6 +33,11 @@ def gpu(torch):
     if not torch.cuda.is_available():
         pytest.skip("it needs a GPU")
     return torch
+
+
+@pytest.fixture
+def cupy(gpu):
+    return need("cupy")
 
 
 @pytest.fixture(params=["cpu", "cuda"])

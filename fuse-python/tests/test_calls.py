@@ -111,8 +111,18 @@ MISTAKES = [
     ("x", {"x": [1, 2]}, gpu_fuse.ArgumentError, "`x` is a list"),
     ("x", {"x": np.complex64(1j)}, gpu_fuse.ArgumentError, "`x` is a complex64"),
     ("x", {"x": 2**64}, gpu_fuse.ArgumentError, "64 bits"),
-    ("x", {"x": BASE.astype(np.complex64)}, gpu_fuse.DTypeError, "complex numbers"),
-    ("x", {"x": np.zeros(9, np.uint8)[1:].view(np.float32)}, gpu_fuse.ArgumentError, "not aligned"),
+    ("x", {"x": BASE.astype(np.complex64)}, gpu_fuse.DTypeError, "`x` holds complex numbers"),
+    ("x", {"x": Producer(BASE.astype(np.complex64))}, gpu_fuse.DTypeError, "`x` cannot be used: arrays cannot hold"),
+    ("x", {"x": Producer(BASE.astype(">f4"))}, gpu_fuse.ArgumentError, "`x` is a Producer that does not export"),
+    ("x", {"x": np.zeros(2, "M8[s]")}, gpu_fuse.DTypeError, "`x` holds datetime64[s]"),
+    ("x", {"x": np.zeros(2, object)}, gpu_fuse.DTypeError, "`x` holds object"),
+    ("x + y", {"y": BASE, "x": BASE.astype(">f4")}, gpu_fuse.ArgumentError, "`x` is byte-swapped"),
+    ("x", {"x": np.zeros(3, "u1, f4")["f1"]}, gpu_fuse.ArgumentError, "pass `x.copy()`"),
+    ("mean(x)", {"x": np.ma.masked_equal([1, 3, -9999], -9999)}, gpu_fuse.ArgumentError, "`x` has masked elements"),
+    ("y + x", {"y": BASE, "x": np.ma.masked}, gpu_fuse.ArgumentError, "`.filled(value)`"),
+    ("(x, x as bf16)", {"x": BASE}, gpu_fuse.DTypeError, "output 1 is bf16, and `x` makes it a NumPy array"),
+    ("x as f8e5m2", {"x": BASE}, gpu_fuse.DTypeError, "write `as f32`"),
+    ("x", {"x": np.zeros(9, np.uint8)[1:].view(np.float32)}, gpu_fuse.ArgumentError, "`x` is not aligned"),
     ("x", {"x": np.zeros([1] * 9)}, gpu_fuse.LimitError, "rank 9"),
     ("x << 1", {"x": BASE}, gpu_fuse.DTypeError, "x << 1"),
     ("x - max(x, axis = -1)", {"x": BASE}, gpu_fuse.ShapeError, "keepdims = true"),
@@ -128,6 +138,17 @@ def test_a_mistake_is_an_exception_that_names_the_cause(text, inputs, exception,
     with pytest.raises(exception) as raised:
         compile(text)(**inputs)
     assert words in str(raised.value)
+
+
+def test_a_masked_array_with_nothing_masked_is_its_data():
+    assert compile("mean(x)")(np.ma.masked_equal([1, 3], -9999)) == 2
+
+
+def test_a_call_whose_result_is_refused_assigns_nothing():
+    y = BASE.copy()
+    with pytest.raises(gpu_fuse.DTypeError):
+        compile("y += 1; y as bf16")(y)
+    np.testing.assert_array_equal(y, BASE)
 
 
 def test_several_inputs_go_by_name():

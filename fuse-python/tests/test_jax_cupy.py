@@ -10,16 +10,6 @@ from gpu_fuse import compile
 N = 1 << 20
 
 
-@pytest.fixture
-def jax():
-    return pytest.importorskip("jax")
-
-
-@pytest.fixture
-def cupy(gpu):
-    return pytest.importorskip("cupy")
-
-
 def delay(gpu, stream):
     """Holds up a CuPy stream for about 25 ms, so that work which is out of order overtakes it."""
     with gpu.cuda.stream(gpu.cuda.ExternalStream(stream.ptr)):
@@ -37,6 +27,47 @@ def test_jax_arrays_go_in_and_come_back_but_are_never_assigned(jax):
     )
     with pytest.raises(gpu_fuse.ArgumentError, match="read-only"):
         compile("x += 1;")(x)
+
+
+@pytest.mark.parametrize(
+    ("text", "wide"),
+    [
+        ("(x as i64) * 4", 2**32),
+        ("(x as i64) * -4", -(2**32)),
+        ("(x as u64) * 4", 2**32),
+        ("x as f64 + 1", 2**30 + 1),
+        ("x as f64 * 1e200", 2**30 * 1e200),
+    ],
+)
+def test_jax_without_x64_never_narrows_to_another_value(jax, text, wide):
+    x = jax.device_put(np.int32([2**30]))
+    with pytest.raises(gpu_fuse.DataError, match="(?s)output 1 .* `x` .*jax_enable_x64"):
+        compile(f"(x, {text})")(x)
+    with jax.enable_x64():
+        assert compile(text)(x).tolist() == [wide]
+
+
+def test_jax_without_x64_gets_wide_results_that_fit(jax):
+    x = jax.device_put(np.float32([0.1, np.inf, np.nan]))
+    position, wide, none = compile("(argmax(x[..2]), x as f64, flatnonzero(x < 0))")(x)
+    assert (position.dtype, position.item(), none.dtype, none.shape) == (np.int32, 1, np.int32, (0,))
+    np.testing.assert_array_equal(np.asarray(wide), np.asarray(x), strict=True)
+
+
+@pytest.mark.parametrize("transform", ["jit", "vmap", "jacfwd"])
+def test_a_jax_transform_takes_a_program_only_as_a_callback(jax, transform):
+    double, x = compile("x * 2"), jax.device_put(np.ones(2, np.float32))
+    with pytest.raises(gpu_fuse.ArgumentError, match="(?s)^`x` is being traced.*pure_callback"):
+        getattr(jax, transform)(lambda x: double(x))(x)
+    assert jax.jit(lambda x: jax.pure_callback(double, x, x))(x).tolist() == [2, 2]
+
+
+def test_a_jax_array_that_cannot_be_exported_is_named(jax):
+    x = jax.device_put(np.ones(2, np.float32))
+    x.delete()
+    for odd in (x, jax.random.key(0)):
+        with pytest.raises(gpu_fuse.ArgumentError, match="^`x` is a "):
+            compile("x")(odd)
 
 
 def test_memory_that_jax_has_yet_to_write_or_read_is_left_alone(jax):
@@ -79,6 +110,31 @@ def test_a_call_is_in_order_with_cupys_stream_which_may_be_dropped(gpu, cupy):
             assert np.unique(results[-1].get()).tolist() == [step + 1]
     del stream, results
     gc.collect()
+    gpu_fuse.synchronize()
+
+
+def test_cupys_external_stream_may_be_destroyed(cupy):
+    x, runtime = cupy.asarray(np.arange(4)), cupy.cuda.runtime
+    for handle in [runtime.streamCreate() for _ in range(8)]:
+        with cupy.cuda.ExternalStream(handle):
+            assert compile("filter(x, x > 1)")(x).tolist() == [2, 3]
+        runtime.streamDestroy(handle)
+    gpu_fuse.synchronize()
+
+
+@pytest.mark.parametrize("per_thread", [True, False])
+def test_calls_replay_in_cupys_graph(cupy, per_thread):
+    program, x = compile("count += 1; x / sum(x)"), cupy.asarray(np.ones(N, np.float32))
+    count = cupy.zeros((), cupy.int32)
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream.ptds if per_thread else cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        shares = program(x=x, count=count)
+        graph = stream.end_capture()
+        for _ in range(3):
+            graph.launch(stream)
+        assert (count.item(), shares[-1].item()) == (3, 1 / N)
+        assert (program(x=x, count=count)[0].item(), count.item()) == (1 / N, 4)
     gpu_fuse.synchronize()
 
 

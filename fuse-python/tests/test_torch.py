@@ -15,6 +15,8 @@ DELAY = 50_000_000
 
 @pytest.mark.parametrize("name", ["bool", "int8", "uint16", "int64", "float8_e4m3fn", "float8_e5m2", "bfloat16"])
 def test_a_dtype_goes_in_and_comes_back(torch, device, name):
+    if "float8" in name and torch.__version__ < "2.9":
+        pytest.skip("PyTorch exports 8-bit floats from 2.9 on")
     x = torch.arange(12).reshape(3, 4).to(getattr(torch, name)).to(device)
     result = compile("transpose(x)")(x[1:, 1:])
     assert (type(result), result.dtype, result.device) == (torch.Tensor, x.dtype, x.device)
@@ -55,12 +57,13 @@ def test_inference_mode(torch, device):
         assert compile("x += 1; sum(x)")(x).item() == 6
 
 
-def test_a_tensor_that_is_not_its_memory_is_refused(torch):
-    with pytest.raises(gpu_fuse.ArgumentError, match="resolve_neg"):
-        compile("x")(torch.tensor([1j]).conj().imag)
-    for tensor in (torch.eye(2).to_sparse(), torch.ones(2, device="meta")):
-        with pytest.raises((RuntimeError, BufferError)):
-            compile("x")(tensor)
+def test_a_tensor_from_before_dlpack_had_versions_is_writable(torch, device, monkeypatch):
+    monkeypatch.delattr(torch.Tensor, "__dlpack_c_exchange_api__", raising=False)
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", lambda self, stream=None: torch.utils.dlpack.to_dlpack(self))
+    # How a type exports is looked up once, so this one is new. It and its results export as in PyTorch 2.8.
+    x = torch.ones(3, device=device).as_subclass(type("Old", (torch.Tensor,), {}))
+    assert compile("x += 1; sum(x)")(x).item() == 6
+    assert x.tolist() == [2, 2, 2]
 
 
 def test_the_first_array_decides_the_type_of_the_results(torch):
@@ -111,11 +114,31 @@ def test_a_call_does_not_wait_for_the_gpu(gpu):
     assert not gpu.cuda.current_stream().query()
 
 
-def test_results_are_pytorchs_own_memory(gpu):
-    x = gpu.ones(1 << 20, device="cuda")
-    before = gpu.cuda.memory_allocated()
-    result = compile("x + 1")(x)
-    assert gpu.cuda.memory_allocated() - before == result.nbytes
+def test_an_external_stream_may_be_destroyed(gpu, cupy):
+    take, x = compile("take(x, i)", defer_faults=True), gpu.arange(4.0, device="cuda")
+    good, bad, own = gpu.tensor([3], device="cuda"), gpu.tensor([4], device="cuda"), compile("arange(3)")()
+    gpu.cuda.synchronize()
+    handles = [cupy.cuda.runtime.streamCreateWithFlags(cupy.cuda.runtime.streamNonBlocking) for _ in range(8)]
+    for handle in handles:
+        with gpu.cuda.stream(gpu.cuda.ExternalStream(handle)):
+            assert take(x=x, i=good).item() == gpu.from_dlpack(own).sum().item() == 3
+            gpu.cuda._sleep(DELAY)
+            take(x=x, i=bad if handle == handles[-1] else good)
+        cupy.cuda.runtime.streamDestroy(handle)
+    with pytest.raises(gpu_fuse.DataError, match="out of range"):
+        gpu_fuse.synchronize()
+    gpu_fuse.synchronize()
+    assert int(compile("x += 1; sum(x)")(own)) == 6
+
+
+def test_a_filter_is_refused_in_a_cuda_graph_and_leaves_it_usable(gpu):
+    x, graph = gpu.ones(4, device="cuda"), gpu.cuda.CUDAGraph()
+    with gpu.cuda.graph(graph):
+        with pytest.raises(gpu_fuse.ArgumentError, match="length of a filter's result inside a capture"):
+            compile("filter(x, x > 0)")(x)
+        total = compile("sum(x)")(x)
+    graph.replay()
+    assert total.item() == 4
 
 
 @pytest.mark.parametrize("warm", [True, False])

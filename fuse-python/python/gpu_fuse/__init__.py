@@ -5,6 +5,9 @@
 6.0
 """
 
+# The native module looks these up in the middle of calls. A child that was forked while another thread was
+# importing one would wait for that import for ever.
+from . import _libraries, _nvrtc  # noqa: F401
 from ._errors import (
     ArgumentError,
     DataError,
