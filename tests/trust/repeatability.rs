@@ -1,12 +1,13 @@
-//! Promise 3: the same bits on every run, for any order of blocks, and for a row in any batch.
+//! Promise 3: the same bits on every run, for any order of blocks, on any GPU, and for a row in any batch.
 
 use fastrand::Rng;
-use gpu_fuse::Program;
-use gpu_fuse_codegen::Arch;
+use gpu_fuse::{ArraySpec, InputSpec, Program};
+use gpu_fuse_codegen::{Arch, Gpu, generate};
 use gpu_fuse_core::DType;
 
 use crate::backend::{Backend, Uploaded, download};
 use crate::case::{Case, Input, random_tensor};
+use crate::corpus;
 use crate::emulator::{self, Machine};
 use crate::tensor::{Strided, Tensor, dense_strides};
 use crate::tools::{check_each, device, on_gpu};
@@ -47,6 +48,53 @@ fn any_order_and_number_of_resident_blocks_gives_the_same_bits() {
                 .map(|machine| Backend::Emulated(machine).run(&case).map_err(|failure| failure.to_string())),
         )
     });
+}
+
+/// Programs that a cluster of blocks runs, where the GPU has one large enough.
+pub const CLUSTERED: &[&str] = &[
+    "softmax(x) @ x=f32[2,131072]",
+    "softmax(x) @ x=bf16[3,50257]",
+    "(layer_norm(x) * w, mean(x, axis = 1)) @ x=f32[3,20000] w=f32[20000]",
+    "sum(softmax(x) * y, axis = 1) @ x=f64[2,17000] y=f64[2,17000]",
+    "x -= mean(x); x * x @ x=f32[40001]",
+    "let s = x + transpose(y); s / sum(s) + y[0, 0] * (x - mean(transpose(y))) @ x=f32[150,200] y=f32[200,150]",
+    "x * w / std(x, axis = [2, 3], keepdims = true) @ x=f32[2,2,130,132] w=f32[132]",
+    "x * argmax(x, axis = 1, keepdims = true) as f32 @ x=f32[2,33000]",
+    "let (a, b) = reduce((1.0 + x * 1e-4, y), (1.0, 0.0), |(a, b), (c, d)| (a * c, b * c + d)); x * b + a @ x=f32[20000] y=f32[20000]",
+];
+
+#[test]
+fn a_gpu_without_clusters_gives_the_same_bits() {
+    if !emulator::available() {
+        return;
+    }
+    check_each(CLUSTERED, |line| {
+        assert!(corpus::generate(line, Arch(90)).kernels[0].cluster > 1, "no cluster runs {line}");
+        let case = Case::parse(line);
+        let run =
+            |machine| Backend::Emulated(machine).run(&case).map_err(|failure| format!("{line}\n{failure}"));
+        all_equal(
+            line,
+            [(90, 0), (80, 1)].into_iter().map(|(arch, seed)| run(Machine::new(Arch(arch), seed))),
+        )
+    });
+    let case = Case::parse(CLUSTERED[1]);
+    let unfused =
+        |arch| Backend::Emulated(Machine { fuse: false, ..Machine::new(arch, 2) }).run(&case).unwrap();
+    assert!(unfused(Arch(90)) == unfused(Arch(80)));
+}
+
+#[test]
+fn no_kernel_has_a_larger_cluster_than_the_gpu() {
+    let program = Program::parse("softmax(x)").unwrap();
+    for (len, largest_cluster, cluster) in [(131_072, 8, 8), (131_072, 4, 1), (32_768, 4, 4), (32_768, 2, 1)]
+    {
+        let mut gpu = Gpu::from(Arch(90));
+        gpu.largest_cluster = largest_cluster;
+        let x = InputSpec::Array(ArraySpec::contiguous(DType::F32, &[64, len]));
+        let kernels = generate(program.graph(), &[x], gpu, true).unwrap().kernels;
+        assert_eq!(Vec::from_iter(kernels.iter().map(|kernel| kernel.cluster)), [cluster]);
+    }
 }
 
 #[test]

@@ -3,7 +3,6 @@
 use super::stage::StageWriter;
 use super::text::{bound, counter, product, subscript, sum};
 use crate::demand::run_dimension;
-use crate::policy::SECTOR_BYTES;
 use crate::{Patch, Schedule, Scope};
 
 impl StageWriter<'_, '_> {
@@ -128,7 +127,8 @@ impl StageWriter<'_, '_> {
         let access =
             stores.filter_map(|step| step.action.access()).next().expect("only a stage that stores rotates");
         let (kind, lanes) = (self.position_type(), self.schedule.lanes);
-        let per_sector = SECTOR_BYTES / self.kernel.plan.buffers[access.buffer].dtype.size();
+        let per_sector =
+            self.kernel.policy.gpu.sector_bytes / self.kernel.plan.buffers[access.buffer].dtype.size();
         let position = self.position(Some(access.buffer), &access.position, "r", "0");
         self.text.line("int stand_in;");
         let end = self.text.open("");

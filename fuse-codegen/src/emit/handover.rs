@@ -8,9 +8,10 @@ use gpu_fuse_core::plan::{Access, Action, BufferId, Step};
 
 use super::text::Text;
 use super::{Header, KernelWriter, stage, tally, written};
+use crate::Schedule;
 use crate::phases::is_preloaded;
+use crate::policy::Policy;
 use crate::schedule::blocks;
-use crate::{Schedule, policy};
 
 /// The order in which a kernel's pieces of work start.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,17 +27,17 @@ pub(super) enum Order {
 }
 
 impl Order {
-    pub fn of(plan: &Plan, schedules: &[Schedule]) -> Order {
+    pub fn of(policy: Policy<'_>, plan: &Plan, schedules: &[Schedule]) -> Order {
         let stage = |schedule: &Schedule| &plan.stages[schedule.stage];
         if schedules.iter().any(|schedule| schedule.parts > 1 && stage(schedule).scans()) {
-            return policy::streaming_blocks(schedules).map_or(Order::Tickets, Order::Stream);
+            return policy.streaming_blocks(schedules).map_or(Order::Tickets, Order::Stream);
         }
         let waits = |schedule: &Schedule| schedules.len() > 1 && !stage(schedule).needs.is_empty();
         match schedules.iter().position(waits) {
             None => Order::Spread(schedules.len()),
-            Some(_) if policy::fits_one_block(schedules) => Order::Spread(0),
-            Some(first) if policy::fits_one_block(&schedules[first..]) => Order::Spread(first),
-            Some(first) if policy::suits_crew(&schedules[..first], &schedules[first..]) => Order::Crew(first),
+            Some(_) if policy.fits_one_block(schedules) => Order::Spread(0),
+            Some(first) if policy.fits_one_block(&schedules[first..]) => Order::Spread(first),
+            Some(first) if policy.suits_crew(&schedules[..first], &schedules[first..]) => Order::Crew(first),
             Some(_) => Order::Tickets,
         }
     }
@@ -53,7 +54,12 @@ pub(super) enum Point {
 
 impl Point {
     /// The last point before the stage does anything that another could affect, or be affected by.
-    fn latest(plan: &Plan, schedule: &Schedule, writers: &BTreeSet<(BufferId, usize)>) -> Option<Point> {
+    fn latest(
+        policy: Policy<'_>,
+        plan: &Plan,
+        schedule: &Schedule,
+        writers: &BTreeSet<(BufferId, usize)>,
+    ) -> Option<Point> {
         let stage = &plan.stages[schedule.stage];
         let is_settled = |step: &Step| {
             let Action::Load(Access { buffer, .. }) = step.action else { return true };
@@ -65,7 +71,7 @@ impl Point {
             _ if step.action.is_effect() => !step.per_item && schedule.turns == 1,
             _ => is_settled(step),
         };
-        if tally::adds_only_on_flush(plan, schedule) && stage.steps.iter().all(is_private) {
+        if tally::adds_only_on_flush(policy, plan, schedule) && stage.steps.iter().all(is_private) {
             return Some(Point::AfterSweeps);
         }
         let mut loads =
@@ -277,7 +283,7 @@ impl KernelWriter<'_> {
             schedules.iter().enumerate().filter(|(_, schedule)| !needs(schedule).is_empty())
         {
             let own = needs(schedule).iter().map(|need| waits[need].clone());
-            if let Some(point) = Point::latest(plan, schedule, &writers) {
+            if let Some(point) = Point::latest(self.policy, plan, schedule, &writers) {
                 self.errands.insert((schedule.stage, point), own.collect());
                 continue;
             }

@@ -8,7 +8,7 @@ use super::Header;
 use super::stage::StageWriter;
 use super::text::counter;
 use crate::Schedule;
-use crate::policy::{MOST_EXCHANGE_BYTES, SHARED_BYTES, tally_copies};
+use crate::policy::Policy;
 
 struct Tally {
     buffer: BufferId,
@@ -21,7 +21,7 @@ struct Tally {
 }
 
 /// The tallies of a stage whose team takes `exchange_bytes` for each half of its exchange.
-fn tallies(plan: &Plan, schedule: &Schedule, exchange_bytes: usize) -> Vec<Tally> {
+fn tallies(policy: Policy<'_>, plan: &Plan, schedule: &Schedule, exchange_bytes: usize) -> Vec<Tally> {
     let steps = &plan.stages[schedule.stage].steps;
     let points = schedule.span * schedule.teams() * schedule.rows * schedule.turns;
     let mut wide: IndexMap<BufferId, bool> = IndexMap::new();
@@ -31,7 +31,7 @@ fn tallies(plan: &Plan, schedule: &Schedule, exchange_bytes: usize) -> Vec<Tally
             *wide.entry(access.buffer).or_default() |= !adds_one || u32::try_from(points).is_err();
         }
     }
-    let budget = SHARED_BYTES.saturating_sub(2 * exchange_bytes) / wide.len().max(1);
+    let budget = policy.shared_bytes().saturating_sub(2 * exchange_bytes) / wide.len().max(1);
     let tally = |(buffer, wide): (BufferId, bool)| {
         let (len, slot_bytes) = (plan.buffers[buffer].len, if wide { 8 } else { 4 });
         let own_slots = len.max(256).next_power_of_two().min((budget / slot_bytes).max(1));
@@ -43,15 +43,15 @@ fn tallies(plan: &Plan, schedule: &Schedule, exchange_bytes: usize) -> Vec<Tally
             slots,
             wide,
             shares_slots,
-            copies: tally_copies(plan, schedule, room, points / slots),
+            copies: policy.tally_copies(plan, schedule, room, points / slots),
         }
     };
     wide.into_iter().map(tally).collect()
 }
 
 /// Whether the stage adds to some array, and touches none of those before it flushes.
-pub(super) fn adds_only_on_flush(plan: &Plan, schedule: &Schedule) -> bool {
-    let tallies = tallies(plan, schedule, MOST_EXCHANGE_BYTES);
+pub(super) fn adds_only_on_flush(policy: Policy<'_>, plan: &Plan, schedule: &Schedule) -> bool {
+    let tallies = tallies(policy, plan, schedule, policy.tuning.max_exchange_bytes);
     !tallies.is_empty() && tallies.iter().all(|tally| !tally.shares_slots)
 }
 
@@ -70,7 +70,7 @@ impl StageWriter<'_, '_> {
     }
 
     fn tallies(&self) -> Vec<Tally> {
-        tallies(self.kernel.plan, self.schedule, self.exchange_bytes())
+        tallies(self.kernel.policy, self.kernel.plan, self.schedule, self.exchange_bytes())
     }
 
     /// The tallies, as members of the stage's shared memory.

@@ -1,13 +1,21 @@
 //! What a thread can afford: vectors, code, registers and shared memory.
 
+use std::iter::successors;
+
 use gpu_fuse_core::ArraySpec;
 
-use super::table::*;
+use super::{Context, full_vector};
 use crate::Schedule;
 use crate::demand::{Demand, Stream};
 
+/// The greatest power of two up to `n`, or 1.
 pub fn floor_power(n: usize) -> usize {
     1 << n.max(1).ilog2()
+}
+
+/// `most`, its half and so on, down to `least`.
+pub fn halves(most: usize, least: usize) -> impl Iterator<Item = usize> {
+    successors(Some(most), |count| Some(count / 2)).take_while(move |&count| count >= least)
 }
 
 /// The span that cuts `len` items into about `parts` parts, each a multiple of `granule`.
@@ -15,94 +23,108 @@ pub fn span_for(len: usize, parts: usize, granule: usize) -> usize {
     len.div_ceil(parts.max(1)).next_multiple_of(granule)
 }
 
-/// The vectors that a thread sets aside to hold `rounds` of them. Few counts are told apart, because each is another kernel.
-pub fn held_vectors(rounds: usize) -> usize {
-    if rounds > 4 { rounds.next_multiple_of(4) } else { rounds }
-}
-
-/// How many times a thread can repeat the work on `items` items within `tiles` tiles' worth of code, up to `wanted`.
-pub fn within_work(demand: &Demand<'_>, items: usize, wanted: usize, tiles: usize) -> usize {
-    floor_power(wanted.min(tiles * TILE_WORK / (demand.work * items).max(1)))
-}
-
-/// How many times a thread can repeat both the work and the loads for `items` items, up to `wanted`.
-pub fn affordable(demand: &Demand<'_>, items: usize, wanted: usize) -> usize {
-    within_work(demand, items, wanted.min(TILE_REGISTERS / demand.load_registers(items).max(1)), 1)
-}
-
-/// The most blocks for a stage whose blocks cost more than their start.
-pub fn most_costly_blocks(demand: &Demand<'_>) -> usize {
-    if demand.adds { MOST_TALLIES } else { MOST_TICKETS }
-}
-
-/// The items in the widest access to the stage's widest stream.
-pub fn widest_vector(demand: &Demand<'_>) -> usize {
-    ArraySpec::ALIGNMENT / demand.element_size()
-}
-
-/// Whether `vector` items never cross from one run of the axis to the next, and each of `streams` can move them whole.
-pub fn moves_whole<'s>(
-    demand: &Demand<'_>,
-    vector: usize,
-    mut streams: impl Iterator<Item = &'s Stream<'s>>,
-) -> bool {
-    let axis = &demand.stage.axis;
-    let last = (demand.stage.rows.len() + axis.len()).saturating_sub(1);
-    (axis.len() == 1 || axis.last().is_some_and(|run| run % vector == 0))
-        && streams.all(|stream| stream.item_stride == 0 || demand.is_aligned(stream, last, vector))
-}
-
-/// The vector for a stage whose order is free. Stores must be whole, since no cache merges them.
-pub fn free_vector(demand: &Demand<'_>) -> usize {
-    let near = demand.main_streams().all(|stream| stream.item_stride.abs() <= NEAR_STRIDE);
-    // Few of a stencil's loads are aligned, and a wide vector spreads each over more cache lines.
-    let most = if demand.is_stencil() {
-        STENCIL_VECTOR_BYTES / demand.element_size()
-    } else {
-        widest_vector(demand)
-    };
-    let widest = within_work(demand, 1, if near { most } else { 1 }, 2);
-    let suits = |&vector: &usize| {
-        vector <= widest && moves_whole(demand, vector, demand.streams.iter().filter(|stream| stream.stores))
-    };
-    [16, 8, 4, 2].into_iter().find(suits).unwrap_or(1)
-}
-
-/// How many neighbouring rows the streams that are dense across rows can move in one access.
-pub fn row_vector(demand: &Demand<'_>) -> usize {
-    let dense: Vec<_> = demand.streams.iter().filter(|stream| stream.row_stride == 1).collect();
-    // Rows that are gathered together share the work on their index.
-    let gathered = if demand.gathers_columns() { 4 } else { 1 };
-    let most = if dense.is_empty() { gathered } else { 8 };
-    let Some((extent, slower)) = demand.stage.rows.split_last() else { return 1 };
-    let whole = |stream: &Stream<'_>, rows: usize| {
-        rows * stream.size <= ArraySpec::ALIGNMENT && demand.is_aligned(stream, slower.len(), rows)
-    };
-    [8, 4, 2]
-        .into_iter()
-        .find(|&rows| rows <= most && extent % rows == 0 && dense.iter().all(|stream| whole(stream, rows)))
-        .unwrap_or(1)
-}
-
-/// At most, the shared memory for the largest exchange among the block's warps.
+/// At most, the bytes of shared memory for the largest exchange among the block's warps.
 pub fn exchange_bytes(demand: &Demand<'_>, schedule: &Schedule) -> usize {
     schedule.exchanged_states(demand.scans || !demand.commutes) * demand.state_bytes
 }
 
-/// Shrinks a schedule whose states would crowd shared memory.
-pub fn fit_exchange(demand: &Demand<'_>, schedule: &mut Schedule) {
-    let crowded = |schedule: &Schedule| exchange_bytes(demand, schedule) > EXCHANGE_BYTES;
-    while crowded(schedule)
-        && (demand.scans || !demand.commutes)
-        && schedule.unroll > 1
-        && !schedule.keeps_row
-    {
-        schedule.unroll = floor_power(schedule.unroll - 1);
-        if demand.scans && schedule.span < demand.len {
-            schedule.span = schedule.tile();
-        }
+impl Context<'_> {
+    /// The vectors that a thread sets aside to hold `rounds` of them.
+    pub fn held_vectors(&self, rounds: usize) -> usize {
+        let step = self.tuning.held_vectors_step;
+        if rounds > step { rounds.next_multiple_of(step) } else { rounds }
     }
-    while crowded(schedule) && schedule.spacing > 1 {
-        schedule.spacing /= 2;
+
+    /// How many times, up to `wanted`, a thread can repeat the work on `items` items within `instructions`.
+    pub fn repeats_within(&self, instructions: usize, items: usize, wanted: usize) -> usize {
+        floor_power(wanted.min(instructions / (self.demand.work * items).max(1)))
+    }
+
+    /// The same within a tile's usual code.
+    pub fn repeats_in_tile(&self, items: usize, wanted: usize) -> usize {
+        self.repeats_within(self.tuning.tile_instructions, items, wanted)
+    }
+
+    /// The same within a long tile's code.
+    pub fn repeats_in_long_tile(&self, items: usize, wanted: usize) -> usize {
+        self.repeats_within(self.tuning.long_tile_instructions, items, wanted)
+    }
+
+    /// How many times a thread's registers can hold the loads for `items` items.
+    pub fn loads_in_flight(&self, items: usize) -> usize {
+        self.tuning.tile_load_registers / self.demand.load_registers(items).max(1)
+    }
+
+    /// How many times, up to `wanted`, a thread can repeat both the work and the loads for `items` items.
+    pub fn affordable(&self, items: usize, wanted: usize) -> usize {
+        self.repeats_in_tile(items, wanted.min(self.loads_in_flight(items)))
+    }
+
+    /// The most blocks for a stage whose blocks each take a ticket or flush a histogram.
+    pub fn most_costly_blocks(&self) -> usize {
+        let grid = &self.tuning.grid;
+        if self.demand.adds { grid.max_flushing_blocks } else { grid.max_ticket_blocks }
+    }
+
+    /// The items in the widest access to the stage's widest stream.
+    pub fn widest_vector(&self) -> usize {
+        full_vector(self.demand.element_size())
+    }
+
+    /// Whether neighbouring items of every main stream lie so near that the L1 cache merges their loads.
+    pub fn items_are_near(&self) -> bool {
+        let near = self.tuning.near_stride as u64;
+        self.demand.main_streams().all(|stream| stream.item_stride.unsigned_abs() <= near)
+    }
+
+    /// Whether `vector` items never cross from one run of the axis to the next, and each of `streams` can move them whole.
+    pub fn moves_whole<'s>(&self, vector: usize, mut streams: impl Iterator<Item = &'s Stream<'s>>) -> bool {
+        let (demand, axis) = (self.demand, &self.demand.stage.axis);
+        let last = (demand.stage.rows.len() + axis.len()).saturating_sub(1);
+        (axis.len() == 1 || axis.last().is_some_and(|run| run % vector == 0))
+            && streams.all(|stream| stream.item_stride == 0 || demand.is_aligned(stream, last, vector))
+    }
+
+    /// The vector for a stage whose order is free. Stores must be whole, since no cache merges them.
+    pub fn free_vector(&self) -> usize {
+        let demand = self.demand;
+        let most = match self.items_are_near() {
+            false => 1,
+            true if demand.is_stencil() => self.tuning.patches.stencil_vector_bytes / demand.element_size(),
+            true => self.widest_vector(),
+        };
+        let stores = || demand.streams.iter().filter(|stream| stream.stores);
+        let mut vectors = halves(self.repeats_in_long_tile(1, most), 2);
+        vectors.find(|&vector| self.moves_whole(vector, stores())).unwrap_or(1)
+    }
+
+    /// How many neighbouring rows the streams that are dense across rows can move in one access.
+    pub fn row_vector(&self) -> usize {
+        let &Context { tuning, demand, .. } = self;
+        let dense: Vec<_> = demand.streams.iter().filter(|stream| stream.row_stride == 1).collect();
+        let gathered = if demand.gathers_columns() { tuning.gathered_rows } else { 1 };
+        let most = if dense.is_empty() { gathered } else { tuning.max_rows_per_thread };
+        let Some((extent, slower)) = demand.stage.rows.split_last() else { return 1 };
+        let whole = |stream: &Stream<'_>, rows: usize| {
+            rows * stream.size <= ArraySpec::ALIGNMENT && demand.is_aligned(stream, slower.len(), rows)
+        };
+        let suits = |&rows: &usize| extent % rows == 0 && dense.iter().all(|stream| whole(stream, rows));
+        halves(most, 2).find(suits).unwrap_or(1)
+    }
+
+    /// Shrinks a schedule whose states would crowd shared memory.
+    pub fn fit_exchange(&self, schedule: &mut Schedule) {
+        let demand = self.demand;
+        let crowded = |schedule: &Schedule| exchange_bytes(demand, schedule) > self.tuning.exchange_bytes;
+        let can_shorten = (demand.scans || !demand.commutes) && !schedule.keeps_row;
+        while can_shorten && crowded(schedule) && schedule.unroll > 1 {
+            schedule.unroll = floor_power(schedule.unroll - 1);
+            if demand.scans && schedule.span < demand.len {
+                schedule.span = schedule.tile();
+            }
+        }
+        while crowded(schedule) && schedule.spacing > 1 {
+            schedule.spacing /= 2;
+        }
     }
 }

@@ -1,139 +1,145 @@
-//! Stages whose rows lie side by side in memory: neighbouring threads take neighbouring rows.
+//! Stages whose rows lie side by side in memory, as an array's columns do: neighbouring threads take neighbouring rows.
 
-use super::Context;
-use super::budget::{affordable, floor_power, held_vectors, row_vector, span_for, within_work};
-use super::table::*;
+use super::budget::{floor_power, span_for};
+use super::gpu::{REGISTER_BYTES, WARP};
+use super::{Context, LONGEST_CHAIN};
 use crate::Schedule;
-use crate::demand::Demand;
 
-pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
-    let large = demand.points() >= LARGE && demand.rows >= 32;
-    let misaligned = large && row_vector(demand) == 1;
+pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
+    let (demand, strips) = (context.demand, &context.tuning.strips);
+    let large = context.is_large() && demand.rows >= strips.min_columns;
+    let misaligned = large && context.row_vector() == 1;
     let flat = demand.is_flat();
     if base.keeps_row {
-        held(demand, context, Schedule { fetches_lines: misaligned, ..base })
-    } else if large && flat && demand.scans && demand.len >= 4 * MOST_HELD_ITEMS {
-        scanned_strips(demand, context, Schedule { fetches_lines: misaligned, ..base })
-    } else if misaligned && flat && !demand.scans && demand.len >= SHORTEST_STRIP {
-        folded_strips(demand, base)
+        held(context, Schedule { fetches_lines: misaligned, ..base })
+    } else if large && flat && demand.scans && demand.len >= strips.scan_min_len {
+        scanned_strips(context, Schedule { fetches_lines: misaligned, ..base })
+    } else if misaligned && flat && !demand.scans && demand.len >= strips.fold_min_len {
+        folded_strips(context, base)
     } else {
-        streamed(demand, teams(demand, context, base))
+        streamed(context, teams(context, base))
     }
 }
 
 /// Columns that stay in registers. Where they start anywhere, wide blocks leave fewer sectors for others to finish.
-/// Where a block would be under two sectors wide, a thread takes two columns.
-fn held(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
-    let lanes = demand.len.div_ceil(MOST_HELD_ITEMS).next_power_of_two();
-    let wanted = if base.fetches_lines && context.alone { WIDE_THREADS } else { base.threads };
-    let threads = wanted.max(COLUMN_SPACING * lanes);
-    let unroll = held_vectors(demand.len.div_ceil(lanes));
-    let spacing = (threads / lanes).min(32);
-    let thin = spacing * demand.element_size() < 2 * SECTOR_BYTES && demand.points() >= LARGE;
-    let has_room = demand.load_registers(1) == 1 && !demand.scans && threads == THREADS;
-    let rows = if thin && has_room { within_work(demand, unroll, row_vector(demand).min(2), 4) } else { 1 };
+/// Where a block would be thin, a thread takes two columns.
+fn held(context: &Context<'_>, base: Schedule) -> Schedule {
+    let &Context { gpu, tuning, demand, .. } = context;
+    let lanes = demand.len.div_ceil(tuning.held_items).next_power_of_two();
+    let wanted = if base.fetches_lines && context.alone { tuning.wide_block_threads } else { base.threads };
+    let threads = wanted.max(tuning.columns.min_spacing * lanes);
+    let unroll = context.held_vectors(demand.len.div_ceil(lanes));
+    let spacing = (threads / lanes).min(WARP);
+    let thin = spacing * demand.element_size() < tuning.columns.thin_sectors * gpu.sector_bytes;
+    let has_room = demand.load_registers(1) == 1 && !demand.scans && threads == tuning.block_threads;
+    let rows = match thin && has_room && context.is_large() {
+        true => context.repeats_within(tuning.longest_tile_instructions, unroll, context.row_vector().min(2)),
+        false => 1,
+    };
     Schedule { threads, lanes, spacing, unroll, rows, adjacent_rows: rows > 1, ..base }
 }
 
-/// A large scan. With columns to spare, a block takes a strip from top to bottom, and looks back at nothing.
-fn scanned_strips(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
-    let threads = context.threads.unwrap_or(WIDE_THREADS);
-    let spacing = if demand.rows < THREADS { 16 } else { 32 };
-    let vector = affordable(demand, 1, STRIP_VECTOR);
-    let for_accuracy = if demand.exact { 1 } else { demand.len.div_ceil(2 * vector * LONGEST_CHAIN) };
-    let wanted = (ONE_WAVE * threads).div_ceil(demand.rows).max(for_accuracy).next_power_of_two().max(2);
-    let looks_back = wanted > MOST_STRIP_LANES;
-    let lanes = if looks_back { threads / spacing } else { wanted };
-    let unroll = affordable(demand, vector, if looks_back { (32 / lanes).max(2) } else { 2 });
-    let span = if looks_back { lanes * vector * unroll } else { demand.len };
-    Schedule { threads, lanes, spacing, vector, unroll, span, ..base }
+/// A large scan. With columns to spare, a block takes a strip from top to bottom, and needs no look-back.
+fn scanned_strips(context: &Context<'_>, base: Schedule) -> Schedule {
+    let &Context { tuning, demand, .. } = context;
+    let (strips, threads) = (&tuning.strips, context.threads.unwrap_or(tuning.wide_block_threads));
+    let spacing = if demand.rows < strips.scan_full_width_min_columns { WARP / 2 } else { WARP };
+    let vector = context.affordable(1, strips.vector);
+    let for_one_chain =
+        if demand.exact { 1 } else { demand.len.div_ceil(strips.unroll * vector * LONGEST_CHAIN) };
+    let for_one_wave = (tuning.wave_blocks * threads).div_ceil(demand.rows);
+    let wanted = for_one_wave.max(for_one_chain).next_power_of_two().max(strips.scan_min_lanes);
+    if wanted <= strips.scan_max_lanes {
+        let unroll = context.affordable(vector, strips.unroll);
+        return Schedule { threads, lanes: wanted, spacing, vector, unroll, ..base };
+    }
+    let lanes = threads / spacing;
+    let unroll = context.affordable(vector, (strips.look_back_vectors / lanes).max(strips.unroll));
+    Schedule { threads, lanes, spacing, vector, unroll, span: lanes * vector * unroll, ..base }
 }
 
-/// A large fold of columns that start anywhere, in strips a line wide. Few strips are best in few
-/// blocks, which keep in step and so find the lines that they share in the cache.
-fn folded_strips(demand: &Demand<'_>, base: Schedule) -> Schedule {
-    let spacing = (LINE_BYTES / demand.element_size()).min(32);
-    let (lanes, vector) = (base.threads / spacing, affordable(demand, 1, STRIP_VECTOR));
-    // A warp of narrow elements is less than a line wide.
-    let rows = within_work(demand, vector, if demand.element_size() < 4 { 2 } else { 1 }, 2);
-    let strips = demand.rows.div_ceil(spacing * rows);
-    let few = FEW_STRIPS.into_iter().find(|&(most, _)| strips <= most);
-    let (wanted, blocks) = few.map_or((1, FULL_GRID), |(_, unroll)| (unroll, 2 * ONE_WAVE));
-    let by_registers = TILE_REGISTERS / demand.load_registers(rows * vector).max(1);
-    let unroll = within_work(demand, rows * vector, if rows > 1 { 2 } else { wanted }.min(by_registers), 2);
-    let span = span_for(demand.len, blocks / strips, lanes * vector * unroll);
+/// A large fold of columns that start anywhere, in strips a cache line wide.
+fn folded_strips(context: &Context<'_>, base: Schedule) -> Schedule {
+    let &Context { gpu, tuning, demand, .. } = context;
+    let spacing = (gpu.line_bytes / demand.element_size()).min(WARP);
+    let (lanes, vector) = (base.threads / spacing, context.affordable(1, tuning.strips.vector));
+    // A warp of narrow elements is less than a line wide, so each thread takes two columns.
+    let rows =
+        context.repeats_in_long_tile(vector, if demand.element_size() < REGISTER_BYTES { 2 } else { 1 });
+    let (strips, count) = (&tuning.strips, demand.rows.div_ceil(spacing * rows));
+    let blocks = if count <= strips.few { strips.few_blocks } else { tuning.full_grid_blocks };
+    let wanted = match rows {
+        1 if count <= strips.very_few => strips.very_few_unroll,
+        1 if count > strips.few => 1,
+        _ => strips.unroll,
+    };
+    let unroll =
+        context.repeats_in_long_tile(rows * vector, wanted.min(context.loads_in_flight(rows * vector)));
+    let span = span_for(demand.len, blocks / count, lanes * vector * unroll);
     Schedule { lanes, spacing, vector, unroll, rows, span, fetches_lines: true, ..base }
 }
 
 /// Gives the teams of `schedule` their vectors and parts.
-fn streamed(demand: &Demand<'_>, mut schedule: Schedule) -> Schedule {
-    let points = demand.points();
-    let blocks = COLUMN_BLOCKS[usize::from(points >= LARGE)];
+fn streamed(context: &Context<'_>, mut schedule: Schedule) -> Schedule {
+    let &Context { tuning, demand, .. } = context;
+    let (columns, large) = (&tuning.columns, context.is_large());
+    let blocks = if large { columns.large_blocks } else { tuning.wave_blocks };
     let wanted_parts = blocks / demand.rows.div_ceil(schedule.teams() * schedule.rows);
     if demand.scans && schedule.lanes > 1 {
-        // A scan pays for each vector, however its items are loaded.
-        if schedule.unroll >= 8 && demand.is_flat() {
-            (schedule.vector, schedule.unroll) = (8, schedule.unroll / 8);
+        if schedule.unroll >= columns.scan_vector && demand.is_flat() {
+            (schedule.vector, schedule.unroll) = (columns.scan_vector, schedule.unroll / columns.scan_vector);
         }
-        if wanted_parts > 2 {
+        if wanted_parts > columns.scan_look_back_above_parts {
             schedule.span = schedule.tile();
         }
-    } else if !demand.scans && points > SMALL {
-        let near = demand.main_streams().all(|stream| stream.item_stride.abs() <= NEAR_STRIDE);
-        if (near || points >= LARGE) && schedule.unroll >= 4 && demand.is_flat() {
-            // A large state combines more cheaply within a vector, where much of it is constant.
+    } else if !demand.scans && !context.is_small() {
+        if (context.items_are_near() || large) && schedule.unroll >= columns.fold_vector && demand.is_flat() {
+            let outweighs_items =
+                demand.state_bytes > tuning.small_state_bytes && demand.element_size() < REGISTER_BYTES;
             let vector =
-                if demand.state_bytes > SMALL_STATE_BYTES && demand.element_size() <= 2 && points >= LARGE {
-                    8
-                } else {
-                    4
-                };
+                if outweighs_items && large { columns.large_state_vector } else { columns.fold_vector };
             (schedule.vector, schedule.unroll) = (vector, schedule.unroll.div_ceil(vector));
         }
-        // Twice the parts are quicker than two chains, but each lane of their finisher makes a chain of them.
-        let unchained = demand.len.div_ceil(schedule.lanes * schedule.vector * LONGEST_CHAIN);
-        let most = (2 * wanted_parts).min(schedule.lanes * LONGEST_CHAIN);
-        let parts = if !demand.exact && (wanted_parts..=most).contains(&unchained) {
-            unchained
-        } else {
-            wanted_parts
-        };
-        schedule.span = span_for(demand.len, parts, schedule.tile());
+        // More parts are quicker than a second chain, but each lane of the block that gathers them makes a chain too.
+        let for_one_chain = demand.len.div_ceil(schedule.lanes * schedule.vector * LONGEST_CHAIN);
+        let most = (columns.max_part_growth * wanted_parts).min(schedule.lanes * LONGEST_CHAIN);
+        let grows = !demand.exact && (wanted_parts..=most).contains(&for_one_chain);
+        schedule.span =
+            span_for(demand.len, if grows { for_one_chain } else { wanted_parts }, schedule.tile());
     }
     schedule
 }
 
-fn teams(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
-    let small = context.alone && demand.points() <= SMALL;
-    let single = demand.scans || small;
-    let by_state = floor_power(TILE_REGISTERS * 2 / demand.state_bytes.max(1));
-    let rows = within_work(demand, 1, if single { 1 } else { row_vector(demand).min(by_state) }, 1);
-    let plenty = demand.rows >= COLUMN_SPACING * FULL_GRID * rows;
-    let narrow_loads = rows > 1 && rows * demand.element_size() <= 4 && demand.points() >= LARGE;
-    let widest = if narrow_loads {
-        32
-    } else if plenty || !demand.scans && demand.rows >= THREADS {
-        (32 / rows).max(COLUMN_SPACING)
+/// How many columns a thread takes, how many threads lie side by side, and how many share each column.
+fn teams(context: &Context<'_>, base: Schedule) -> Schedule {
+    let &Context { tuning, demand, .. } = context;
+    let (columns, small) = (&tuning.columns, context.alone && context.is_small());
+    let by_state = floor_power(columns.state_bytes_per_thread / demand.state_bytes.max(1));
+    let rows = if demand.scans || small {
+        1
     } else {
-        COLUMN_SPACING
+        context.repeats_in_tile(1, context.row_vector().min(by_state))
     };
-    let spacing = demand.rows.div_ceil(rows).next_power_of_two().min(if plenty { 32 } else { widest });
+    let narrow = rows > 1 && rows * demand.element_size() <= REGISTER_BYTES && context.is_large();
+    let widest = if narrow || demand.rows >= columns.plenty * rows {
+        WARP
+    } else if !demand.scans && demand.rows >= columns.wide_min_columns {
+        (WARP / rows).max(columns.min_spacing)
+    } else {
+        columns.min_spacing
+    };
+    let spacing = demand.rows.div_ceil(rows).next_power_of_two().min(widest);
     let loads = match rows > 1 || small && !demand.scans {
-        _ if narrow_loads => 8,
-        true => 4,
-        false => ITEMS_PER_THREAD,
+        _ if narrow => columns.narrow_loads,
+        true => columns.loads,
+        false => tuning.items_per_thread,
     };
-    let unroll = affordable(demand, rows, loads).min(demand.len.next_power_of_two());
-    // With rows to spare, a thread needs no help with its own, unless that is long.
-    let longest = if demand.scans { LONGEST_CHAIN } else { 4 * LONGEST_CHAIN };
-    let wanted = (FULL_GRID * THREADS * rows).div_ceil(demand.rows).max(demand.len.div_ceil(longest));
-    let lanes = (base.threads / spacing).min(wanted.min(demand.len.div_ceil(unroll)).next_power_of_two());
-    Schedule {
-        lanes,
-        spacing: if lanes == 1 { 1 } else { spacing },
-        unroll,
-        rows,
-        adjacent_rows: rows > 1,
-        ..base
-    }
+    let unroll = context.affordable(rows, loads).min(demand.len.next_power_of_two());
+    // With columns to spare, a thread needs no help with its own, unless that is long.
+    let longest = LONGEST_CHAIN * if demand.scans { 1 } else { columns.chains_per_thread };
+    let for_full_grid = (tuning.full_grid_blocks * tuning.block_threads * rows).div_ceil(demand.rows);
+    let wanted = for_full_grid.max(demand.len.div_ceil(longest)).min(demand.len.div_ceil(unroll));
+    let lanes = (base.threads / spacing).min(wanted.next_power_of_two());
+    let spacing = if lanes == 1 { 1 } else { spacing };
+    Schedule { lanes, spacing, unroll, rows, adjacent_rows: rows > 1, ..base }
 }

@@ -1,103 +1,120 @@
 //! Stages with no fold or scan.
 
 use super::Context;
-use super::budget::{
-    affordable, floor_power, free_vector, most_costly_blocks, moves_whole, row_vector, span_for,
-    widest_vector, within_work,
-};
-use super::table::*;
+use super::budget::{floor_power, span_for};
+use super::gpu::{REGISTER_BYTES, WARP};
 use crate::Schedule;
-use crate::demand::{Demand, Stream, is_transposed};
+use crate::demand::{Stream, is_transposed};
+
+/// A launch has fewer than 2^31 blocks.
+const MOST_BLOCKS: usize = 1 << 30;
+/// A block's items must be few enough for its 32-bit histogram to count.
+const MOST_COUNTED_ITEMS: usize = 1 << 31;
 
 /// A block takes a tile of the flattened axis. Only a stencil has rows, which are its planes.
-pub fn flat(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
-    let points = demand.points();
-    let small = points <= if context.alone { SMALL } else { THREADS };
-    let wanted = if demand.adds {
-        WIDE_THREADS
-    } else if small {
-        THREADS / 2
-    } else {
-        THREADS
-    };
-    let threads = context.threads.unwrap_or(wanted);
+pub fn flat(context: &Context<'_>, base: Schedule) -> Schedule {
+    let &Context { tuning, demand, .. } = context;
+    let maps = &tuning.maps;
+    let small = if context.alone { context.is_small() } else { demand.points() <= tuning.block_threads };
+    let threads = context.threads.unwrap_or(match small {
+        _ if demand.adds => tuning.wide_block_threads,
+        true => maps.small_stage_threads,
+        false => tuning.block_threads,
+    });
+    // Such blocks each take a ticket or flush a histogram.
     let costly = !context.alone || demand.adds;
     let mut schedule = Schedule { threads, lanes: threads, ..base };
     if !small {
-        let mut bytes = MAP_BYTES[if context.alone && points < LARGE { 0 } else { 1 + usize::from(costly) }];
-        if !context.alone && !demand.adds && (CREW_MAP.0..LARGE).contains(&points) {
-            bytes = bytes.max(CREW_MAP.1 * demand.element_size().min(4));
-        }
-        schedule.vector = free_vector(demand);
-        let wanted = (bytes / (schedule.vector * demand.element_size())).min(8 << usize::from(costly));
-        let main_loads = demand.main_streams().filter(|stream| !stream.stores).count();
-        schedule.unroll = if costly && main_loads == 1 {
-            // The other loads are small enough to hit the cache, so they need not be in flight together.
-            within_work(demand, schedule.vector, wanted, 1)
-        } else {
-            affordable(demand, schedule.vector, wanted)
-        };
-        if demand.adds {
-            schedule.unroll = schedule.unroll.min(floor_power(demand.len / (threads * schedule.vector)));
-        }
+        schedule.vector = context.free_vector();
+        schedule.unroll = unroll(context, &schedule, costly);
     }
     if !small && demand.rows > 1 {
-        let planes = STENCIL_PLANES[usize::from(points >= LARGE)].min(demand.rows);
-        (schedule.rows, schedule.unroll) = (within_work(demand, schedule.vector, planes, 1), 1);
+        let planes = if context.is_large() { maps.large_stencil_planes } else { maps.medium_stencil_planes };
+        (schedule.rows, schedule.unroll) =
+            (context.repeats_in_tile(schedule.vector, planes.min(demand.rows)), 1);
     }
-    // A ticket is worth it for a full tile. Lesser ones share theirs, as do those that load a table again and again.
+    // A full tile repays a ticket. Lesser tiles share one, as do those that load a table again and again.
     let items = schedule.unroll * schedule.vector;
-    let full = (items >= ITEMS_PER_THREAD || items * demand.element_size() >= MAP_BYTES[2])
+    let full = (items >= tuning.items_per_thread || items * demand.element_size() >= maps.costly_bytes)
         && demand.streams.iter().all(|stream| stream.spans_stage || stream.item_stride == 0);
-    let most_blocks = match (costly, full) {
-        (false, _) => 1 << 30,
-        (true, true) => most_costly_blocks(demand).max(demand.len >> 31),
-        (true, false) => MOST_TALLIES.max(demand.len >> 31),
-    };
+    let most_costly = if full { context.most_costly_blocks() } else { tuning.grid.max_flushing_blocks };
+    let most_blocks = if costly { most_costly.max(demand.len / MOST_COUNTED_ITEMS) } else { MOST_BLOCKS };
     schedule.span = span_for(demand.len, most_blocks, schedule.tile());
     schedule
 }
 
-/// Layouts disagree, so a block takes a patch that is some sectors wide both ways. A small or narrow
-/// one is loaded as it lies. Otherwise, what runs across the rows is turned round in shared memory.
-pub fn transposing(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
-    let patch = Schedule { lanes: TRANSPOSE_LANES, spacing: TRANSPOSE_SPACING, ..base };
-    let schedule = if demand.points() <= SMALL {
-        patch
+/// How many vectors a thread of a medium or large map takes.
+fn unroll(context: &Context<'_>, &Schedule { threads, vector, .. }: &Schedule, costly: bool) -> usize {
+    let (demand, maps, size) = (context.demand, &context.tuning.maps, context.demand.element_size());
+    let mut bytes = match context.is_large() {
+        false if context.alone => maps.medium_bytes,
+        _ if costly => maps.costly_bytes,
+        _ => maps.large_bytes,
+    };
+    if !context.alone && !demand.adds && !context.is_large() && demand.points() >= maps.persistent_min_points
+    {
+        bytes = bytes.max(maps.persistent_items * size.min(REGISTER_BYTES));
+    }
+    let wanted = (bytes / (vector * size)).min(if costly { maps.costly_max_unroll } else { maps.max_unroll });
+    let unroll = if costly && demand.main_streams().filter(|stream| !stream.stores).count() == 1 {
+        // The other loads are small enough to hit the cache, so they need not be in flight together.
+        context.repeats_in_tile(vector, wanted)
     } else {
-        let direct = Schedule { unroll: affordable(demand, 2, 4), rows: affordable(demand, 4, 4), ..patch };
-        staged(demand, context, base).unwrap_or(direct)
+        context.affordable(vector, wanted)
+    };
+    if demand.adds { unroll.min(floor_power(demand.len / (threads * vector))) } else { unroll }
+}
+
+/// Layouts disagree, so a block takes a tile that is some sectors wide both ways. A small or narrow
+/// one is loaded as it lies. Otherwise, what runs across the rows is transposed in shared memory.
+pub fn transposing(context: &Context<'_>, base: Schedule) -> Schedule {
+    let transposes = &context.tuning.transposes;
+    let small = Schedule { lanes: transposes.direct_lanes, spacing: transposes.direct_spacing, ..base };
+    let schedule = if context.is_small() {
+        small
+    } else {
+        let side = transposes.direct_side;
+        let unroll = context.affordable(transposes.direct_items_costed, side);
+        staged(context, base).unwrap_or(Schedule { unroll, rows: context.affordable(side, side), ..small })
     };
     Schedule { span: schedule.tile(), ..schedule }
 }
 
-fn staged(demand: &Demand<'_>, context: Context, base: Schedule) -> Option<Schedule> {
+/// The schedule that transposes in shared memory, if the stage fills at least half its tile each way.
+fn staged(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
+    let &Context { gpu, tuning, demand, .. } = context;
+    let transposes = &tuning.transposes;
     let (across, along): (Vec<&Stream<'_>>, Vec<_>) =
         demand.streams.iter().partition(|stream| is_transposed(demand.stage, stream.access));
     let forwards = across.iter().all(|stream| !stream.stores && stream.row_stride == 1);
-    let widest = widest_vector(demand).min(8);
+    let widest = context.widest_vector().min(transposes.staged_max_vector);
     let stores = along.into_iter().filter(|stream| stream.stores);
     let vector =
-        if demand.len.is_multiple_of(widest) && moves_whole(demand, widest, stores) { widest } else { 1 };
-    // Rows that start anywhere share sectors with other patches, so theirs are small and soon finished.
-    // Short ones are best taken whole.
+        if demand.len.is_multiple_of(widest) && context.moves_whole(widest, stores) { widest } else { 1 };
     let (bytes, size) = (across.iter().map(|stream| stream.size).sum::<usize>(), demand.element_size());
     let (threads, side, most_rows) = match vector {
-        1 if demand.len > STAGED_SIDE => {
-            let whole = bytes <= 4 && demand.len <= 32 * within_work(demand, 1, 8, 1);
-            let usual = (2 * LINE_BYTES / size).clamp(STAGED_SIDE, 2 * STAGED_SIDE);
-            let side = if whole { demand.len.next_power_of_two() } else { usual };
-            let threads = context.threads.unwrap_or(WIDE_THREADS);
-            (threads, side, threads / if side * size > 4 * LINE_BYTES { 32 } else { 16 })
+        // The rows start anywhere in a sector.
+        1 if demand.len > transposes.staged_side => {
+            let longest_whole = WARP * context.repeats_in_tile(1, transposes.unaligned_whole_items);
+            let side = match bytes <= REGISTER_BYTES && demand.len <= longest_whole {
+                true => demand.len.next_power_of_two(),
+                false => (transposes.unaligned_lines * gpu.line_bytes / size)
+                    .clamp(transposes.staged_side, transposes.unaligned_max_side),
+            };
+            let threads = context.threads.unwrap_or(tuning.wide_block_threads);
+            let is_long = side * size > transposes.unaligned_long_lines * gpu.line_bytes;
+            (threads, side, threads / if is_long { WARP } else { transposes.unaligned_threads_per_row })
         }
-        _ => (base.threads, STAGED_SIDE, STAGED_SIDE),
+        _ => (base.threads, transposes.staged_side, transposes.staged_side),
     };
-    let lanes = (side / vector).clamp(8, 32);
-    let rows = floor_power(SHARED_BYTES / 2 / (bytes * side)).min(most_rows) * lanes / threads;
-    let rows = rows.min(within_work(demand, side / lanes, rows, 2));
+    let lanes = (side / vector).clamp(transposes.staged_min_lanes, WARP);
+    // The tile takes at most half of the shared memory.
+    let rows = floor_power(context.shared_bytes() / 2 / (bytes * side)).min(most_rows) * lanes / threads;
+    let rows = rows.min(context.repeats_in_long_tile(side / lanes, rows));
     let block_rows = rows * threads / lanes;
-    let fills = 2 * demand.len >= side && 2 * demand.rows >= block_rows && block_rows >= STAGED_SIDE / 4;
-    let together = row_vector(demand).min(block_rows * side / threads).max(1);
+    let fills =
+        2 * demand.len >= side && 2 * demand.rows >= block_rows && block_rows >= transposes.staged_min_rows;
+    let together = context.row_vector().min(block_rows * side / threads).max(1);
     (forwards && fills && demand.is_flat() && !demand.adds).then_some(Schedule {
         threads,
         lanes,

@@ -1,107 +1,155 @@
-//! The tuning policy: a [`Schedule`] for each class of stage.
+//! The policy: a [`Schedule`] for each stage, from a [`Gpu`]'s limits and a `Tuning`'s figures.
 //!
 //! For a fold over the last axis, the vector, lanes and span fix the order of combination, so they
 //! come from the row's length and the program alone. All else may follow the batch and the layout.
 
 mod budget;
+mod clusters;
 mod columns;
+mod gpu;
+mod grid;
 mod maps;
 mod occupancy;
 mod pairs;
 mod patches;
 mod rows;
 mod scans;
-mod table;
 mod tiles;
+mod tuning;
 
+pub use gpu::Gpu;
+use gpu::REGISTER_BYTES;
+use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW};
 use gpu_fuse_core::{ArraySpec, InputSpec, Plan};
-pub(crate) use occupancy::resident_blocks;
-pub use table::LONGEST_CHAIN;
-use table::*;
-pub(crate) use table::{MOST_EXCHANGE_BYTES, SECTOR_BYTES, SHARED_BYTES};
+pub(crate) use tuning::Tuning;
 
 use crate::demand::Demand;
-use crate::schedule::blocks;
-use crate::{Arch, Patch, Schedule, Scope};
+use crate::{Patch, Schedule, Scope};
+
+/// The most vectors that a thread adds in turn. The documented bound on a sum's error rests on it.
+pub const LONGEST_CHAIN: usize = 64;
+/// Up to this many items the planner may unroll a fold into one balanced tree, so a schedule must make the same tree.
+const SHORT_ROW: usize = 16;
+/// Up to this many items, a fold over pairs is one balanced tree, as it is where the planner unrolls a short one.
+const SHORT_PAIRWISE_ROW: usize = 128;
 
 /// The lengths at which a schedule may change, for tests to try on either side.
 pub fn thresholds() -> Vec<usize> {
-    let powers = (1..=LARGE.ilog2() + 2).map(|power| 1 << power);
-    let lanes = (4..=MOST_LANES.ilog2()).map(|power| ITEMS_PER_LANE << power);
-    let lanes = lanes.chain([*FEW_LANES_ROWS.end()]);
-    powers.chain(lanes).chain((3..8).map(|blocks| blocks * LONGEST_BLOCK_ROW)).collect()
+    let tuning = &Tuning::H100;
+    let powers = (1..=tuning.large_points.ilog2() + 2).map(|power| 1 << power);
+    let teams = tuning.rows.min_lanes.ilog2()..=(LONGEST_BLOCK_ROW / tuning.held_items).ilog2();
+    let lanes = teams.map(|power| tuning.rows.items_per_lane << power).chain([tuning.rows.few_lanes_max_len]);
+    let parts = (3..LONGEST_HELD_ROW / LONGEST_BLOCK_ROW).map(|blocks| blocks * LONGEST_BLOCK_ROW);
+    powers.chain(lanes).chain(parts).collect()
 }
 
-/// The longest rows that `arch` may hold on chip, to be tried in turn until the plan [`can_run`].
-pub(crate) fn longest_rows(arch: Arch) -> impl Iterator<Item = usize> {
-    [LONGEST_HELD_ROW, LONGEST_BLOCK_ROW, LONGEST_WARP_ROW]
-        .into_iter()
-        .skip(usize::from(!arch.has_clusters()))
-}
-
-/// Whether one kernel can follow `schedules`.
-pub(crate) fn can_run(plan: &Plan, schedules: &[Schedule]) -> bool {
-    schedules.iter().all(|schedule| {
-        let demand = Demand::of(plan, &plan.stages[schedule.stage]);
-        // A cluster's blocks are fixed by their numbers, so they cannot take tickets, as scans and other stages need.
-        let takes_tickets = demand.scans || schedules.len() > 1;
-        !(schedule.scope() == Scope::Cluster && takes_tickets)
-            && budget::exchange_bytes(&demand, schedule) <= MOST_EXCHANGE_BYTES
-    })
-}
-
-/// Schedules for `stages`, which share one kernel and so one size of block.
-///
-/// `held_lengths` are those of the rows that a rejected plan held on chip. Whether it is rejected
-/// may depend on the batch, so such rows keep the order of held ones.
-pub(crate) fn schedule(
-    plan: &Plan,
-    stages: &[usize],
-    inputs: &[InputSpec],
-    held_lengths: &[usize],
-) -> Vec<Schedule> {
-    let demands: Vec<_> = stages.iter().map(|&stage| Demand::of(plan, &plan.stages[stage])).collect();
-    let (alone, full_vector) = (stages.len() == 1, full_vector(inputs));
-    let choose = |threads| {
-        stages.iter().zip(&demands).map(move |(&stage, demand)| {
-            choose(
-                stage,
-                demand,
-                Context { threads, alone, full_vector, was_held: held_lengths.contains(&demand.len) },
-            )
-        })
-    };
-    let threads = choose(None).map(|schedule| schedule.threads).max();
-    let schedules: Vec<_> = choose(threads).collect();
-    // Stages that wait for each other are quickest in one block, even a large one.
-    let in_one_block = |schedules: &Vec<Schedule>| schedules.iter().all(|schedule| schedule.blocks() == 1);
-    let could_widen = !alone && threads < Some(WIDE_THREADS) && !in_one_block(&schedules);
-    could_widen.then(|| choose(Some(WIDE_THREADS)).collect()).filter(in_one_block).unwrap_or(schedules)
-}
-
+/// All that the policy reads beside the plan.
 #[derive(Clone, Copy)]
-struct Context {
+pub(crate) struct Policy<'a> {
+    pub gpu: &'a Gpu,
+    pub tuning: &'a Tuning,
+}
+
+impl Policy<'_> {
+    /// The longest rows that a plan may hold on chip, to be tried in turn until it [`can_run`](Self::can_run).
+    /// They ignore the GPU, so that every GPU starts from the same plan and adds in the same order.
+    pub fn longest_rows(self) -> [usize; 3] {
+        [LONGEST_HELD_ROW, LONGEST_BLOCK_ROW, self.tuning.rows.warp_held_max_len]
+    }
+
+    /// The bytes of shared memory that a stage may use.
+    pub fn shared_bytes(self) -> usize {
+        self.gpu.shared_bytes_per_block - self.tuning.reserved_shared_bytes
+    }
+
+    /// Whether one kernel can follow `schedules`.
+    pub fn can_run(self, plan: &Plan, schedules: &[Schedule]) -> bool {
+        schedules.iter().all(|schedule| {
+            let demand = Demand::of(plan, &plan.stages[schedule.stage]);
+            // A cluster's blocks are fixed by their numbers, so they cannot take tickets, as scans and other stages need.
+            let takes_tickets = demand.scans || schedules.len() > 1;
+            !(schedule.scope() == Scope::Cluster && takes_tickets)
+                && budget::exchange_bytes(&demand, schedule) <= self.tuning.max_exchange_bytes
+        })
+    }
+
+    /// Schedules for `stages`, which share one kernel and so one size of block.
+    ///
+    /// `held_lengths` are those of the rows that a rejected plan held on chip. Whether it is rejected
+    /// may depend on the batch, so such rows keep the order of held ones.
+    pub fn schedule(
+        self,
+        plan: &Plan,
+        stages: &[usize],
+        inputs: &[InputSpec],
+        held_lengths: &[usize],
+    ) -> Vec<Schedule> {
+        let Policy { gpu, tuning } = self;
+        let demands: Vec<_> = stages.iter().map(|&stage| Demand::of(plan, &plan.stages[stage])).collect();
+        let (alone, main_size) = (stages.len() == 1, main_element_size(inputs));
+        let choose = |threads| {
+            stages.iter().zip(&demands).map(move |(&stage, demand)| {
+                let was_held = held_lengths.contains(&demand.len);
+                choose(&Context { gpu, tuning, demand, threads, alone, main_size, was_held }, stage)
+            })
+        };
+        let threads = choose(None).map(|schedule| schedule.threads).max();
+        let schedules: Vec<_> = choose(threads).collect();
+        // Stages that wait for each other are quickest in one block, even a large one.
+        let in_one_block = |schedules: &Vec<Schedule>| schedules.iter().all(|each| each.blocks() == 1);
+        let wide = Some(tuning.wide_block_threads);
+        let could_widen = !alone && threads < wide && !in_one_block(&schedules);
+        could_widen.then(|| choose(wide).collect()).filter(in_one_block).unwrap_or(schedules)
+    }
+}
+
+/// All that one stage's schedule depends on.
+struct Context<'a> {
+    gpu: &'a Gpu,
+    tuning: &'a Tuning,
+    demand: &'a Demand<'a>,
     /// The size of the kernel's blocks, once every stage has said what it would like.
     threads: Option<usize>,
     /// Whether the stage has the kernel to itself, so that a block costs no ticket.
     alone: bool,
-    full_vector: usize,
+    /// The bytes of an element of the program's main input. Unlike the stage's streams, it does not follow the batch.
+    main_size: usize,
     /// Whether its rows must fold in the order of held ones.
     was_held: bool,
 }
 
-/// The items in a 16-byte access to the program's main input: of those of the highest rank, the widest float.
-fn full_vector(inputs: &[InputSpec]) -> usize {
+impl Context<'_> {
+    fn is_small(&self) -> bool {
+        self.demand.points() <= self.tuning.small_points
+    }
+
+    fn is_large(&self) -> bool {
+        self.demand.points() >= self.tuning.large_points
+    }
+
+    fn shared_bytes(&self) -> usize {
+        Policy { gpu: self.gpu, tuning: self.tuning }.shared_bytes()
+    }
+}
+
+/// The main input is the widest float among the arrays of the highest rank.
+fn main_element_size(inputs: &[InputSpec]) -> usize {
     let arrays =
         inputs.iter().filter_map(|input| if let InputSpec::Array(spec) = input { Some(spec) } else { None });
     let main = arrays.map(|spec| (spec.shape.len(), spec.dtype.is_float(), spec.dtype.size())).max();
-    ArraySpec::ALIGNMENT / main.map_or(4, |(.., size)| size)
+    main.map_or(REGISTER_BYTES, |(.., size)| size)
 }
 
-fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
+/// The items of `size` bytes in the widest access that a thread can make.
+fn full_vector(size: usize) -> usize {
+    ArraySpec::ALIGNMENT / size
+}
+
+fn choose(context: &Context<'_>, stage: usize) -> Schedule {
+    let &Context { tuning, demand, .. } = context;
     let base = Schedule {
         stage,
-        threads: context.threads.unwrap_or(THREADS),
+        threads: context.threads.unwrap_or(tuning.block_threads),
         lanes: 1,
         spacing: 1,
         vector: 1,
@@ -120,7 +168,7 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
         siblings: 1,
         sure_vectors: 0,
         has_tail: false,
-        prefetch: if demand.across { GROUP_PREFETCH } else { 0 },
+        prefetch: if demand.across { tuning.rows.group_prefetch_rows } else { 0 },
         keeps_row: demand.stage.sweeps() > 1 || demand.across,
         staged_rows: None,
         gathered_parts: 1,
@@ -132,51 +180,23 @@ fn choose(stage: usize, demand: &Demand<'_>, context: Context) -> Schedule {
     };
     let (combines, streams) = (demand.folds || demand.scans || demand.across, !base.keeps_row);
     let promised = demand.stage.fixed_order && demand.folds && !demand.exact;
-    let columns_fit = !demand.across && (streams || demand.len <= LONGEST_BLOCK_ROW / COLUMN_SPACING);
+    let columns_fit =
+        !demand.across && (streams || demand.len <= LONGEST_BLOCK_ROW / tuning.columns.min_spacing);
     let mut schedule = if !combines && (demand.stage.rows.is_empty() || demand.is_stencil()) {
-        maps::flat(demand, context, base)
+        maps::flat(context, base)
     } else if !combines && demand.has_transposed_stream() {
-        maps::transposing(demand, context, base)
+        maps::transposing(context, base)
     } else if demand.lies_in_columns() && !promised && columns_fit {
-        columns::schedule(demand, context, base)
-    } else if streams && demand.scans && demand.len > LONGEST_BLOCK_ROW / 2 {
-        scans::schedule(demand, context, base)
+        columns::schedule(context, base)
+    } else if streams && demand.scans && demand.len > tuning.scans.look_back_above_len {
+        scans::schedule(context, base)
     } else if streams && demand.stage.pairwise && !demand.scans && !context.was_held && !demand.stage.one_tree
     {
-        pairs::schedule(demand, context, base)
+        pairs::schedule(context, base)
     } else {
-        rows::schedule(demand, context, base)
+        rows::schedule(context, base)
     };
-    budget::fit_exchange(demand, &mut schedule);
-    tiles::lay_out(demand, context, &mut schedule);
+    context.fit_exchange(&mut schedule);
+    tiles::lay_out(context, &mut schedule);
     schedule
-}
-
-/// Whether stages that wait for each other are so small that one block is quicker than tickets.
-pub(crate) fn fits_one_block(schedules: &[Schedule]) -> bool {
-    blocks(schedules) <= schedules.len() + 1
-}
-
-/// Whether the blocks of the `early` stages should go on to the `later` ones. That spares all a wait for their
-/// tickets, which would also deal the early pieces unevenly among multiprocessors.
-pub(crate) fn suits_crew(early: &[Schedule], later: &[Schedule]) -> bool {
-    let (early, later) = (blocks(early), blocks(later));
-    early + later > ONE_WAVE && early.max(later) <= MOST_CREW && later <= 2 * early
-}
-
-/// For a kernel that is one long scan, the few blocks that should take its tiles one after another.
-/// That takes registers, which only a scan that parks its values has to spare.
-pub(crate) fn streaming_blocks(schedules: &[Schedule]) -> Option<usize> {
-    let [schedule] = schedules else { return None };
-    (schedule.parks && schedule.blocks() > FULL_GRID).then_some(FULL_GRID)
-}
-
-/// How many copies of each count a block keeps, if it has `room` for so many and makes `additions` to each count.
-pub(crate) fn tally_copies(plan: &Plan, schedule: &Schedule, room: usize, additions: usize) -> usize {
-    let copies = budget::floor_power(room.min(TALLY_COPIES));
-    if copies == 1 || additions < ADDITIONS_PER_COPY * copies {
-        return 1;
-    }
-    let streams = Demand::of(plan, &plan.stages[schedule.stage]).streams;
-    if streams.iter().map(|stream| stream.size).sum::<usize>() <= NARROW_ITEM_BYTES { copies } else { 1 }
 }

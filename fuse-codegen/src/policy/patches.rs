@@ -1,91 +1,103 @@
-//! Tiles of an axis that has several dimensions.
+//! Tiles of an axis that has several dimensions. A *run* is one stretch of the last, such as a line of an image.
 
-use super::budget;
-use super::table::*;
-use crate::demand::Demand;
+use super::Context;
+use super::budget::{halves, span_for};
+use super::gpu::WARP;
 use crate::{Patch, Schedule};
 
-/// Lets a tile find its coordinates once, rather than for each vector, where little of it would be padding.
-pub fn pad_runs(demand: &Demand<'_>, schedule: &mut Schedule) {
+/// Padding must not take a 32-bit position past 2^31.
+const LONGEST_PADDED_ROW: usize = 1 << 30;
+
+/// One way to tile the runs.
+struct Shape {
+    patch: Patch,
+    unroll: usize,
+    tile_runs: usize,
+}
+
+/// Pads each run to whole tiles, where that adds little. A tile then finds its coordinates once, not for each vector.
+pub fn pad_runs(context: &Context<'_>, schedule: &mut Schedule) {
+    let demand = context.demand;
     let [.., runs, run] = demand.stage.axis[..] else { return };
-    let padded = |unroll: usize, tile_runs| {
-        run.next_multiple_of(unroll * schedule.lanes / tile_runs * schedule.vector)
+    let padded = |shape: &Shape| {
+        run.next_multiple_of(shape.unroll * schedule.lanes / shape.tile_runs * schedule.vector)
     };
-    let room = schedule.wide_positions || demand.len < 1 << 30;
+    let room = schedule.wide_positions || demand.len < LONGEST_PADDED_ROW;
     let mut shapes =
-        patches_down(demand, schedule, runs).into_iter().chain(patches_along(demand, schedule, runs));
-    let Some((patch, unroll, tile_runs)) =
-        shapes.find(|&(_, unroll, tile_runs)| room && pads_little(run, padded(unroll, tile_runs)))
-    else {
-        return;
-    };
+        shapes_down(context, schedule, runs).into_iter().chain(shapes_along(context, schedule, runs));
+    let Some(shape) = shapes.find(|shape| room && pads_little(context, run, padded(shape))) else { return };
     let (parts, one_tile) = (demand.len.div_ceil(schedule.span), !schedule.loops());
-    *schedule = Schedule {
-        padded_run: Some(padded(unroll, tile_runs)),
-        patch,
-        unroll,
-        tile_runs,
-        ..schedule.clone()
-    };
+    let Shape { patch, unroll, tile_runs } = shape;
+    *schedule = Schedule { padded_run: Some(padded(&shape)), patch, unroll, tile_runs, ..schedule.clone() };
     schedule.span = if one_tile && parts > 1 {
         schedule.tile()
     } else {
-        budget::span_for(schedule.padded_len(demand.stage), parts, schedule.tile())
+        span_for(schedule.padded_len(demand.stage), parts, schedule.tile())
     };
 }
 
-/// A tile's patch, unrolling and runs.
-type Shape = (Patch, usize, usize);
-
-fn pads_little(len: usize, padded: usize) -> bool {
-    4 * len >= 3 * padded
+fn pads_little(context: &Context<'_>, len: usize, padded: usize) -> bool {
+    len as u128 * 100 >= padded as u128 * context.tuning.patches.min_fill_percent as u128
 }
 
-fn suits_patches(demand: &Demand<'_>, schedule: &Schedule) -> bool {
-    demand.commutes && schedule.lanes >= THREADS
+fn suits_patches(context: &Context<'_>, schedule: &Schedule) -> bool {
+    context.demand.commutes && schedule.lanes >= context.tuning.block_threads
 }
 
-/// The shapes to try in turn, where the runs share what they load: records, or a stencil's many neighbours.
-fn patches_down(demand: &Demand<'_>, schedule: &Schedule, runs: usize) -> Vec<Shape> {
-    // A thread's next tile may start above where this one ends.
-    if !suits_patches(demand, schedule) || demand.appends || demand.loop_bytes > 0 {
+/// The shapes to try in turn in which a thread takes a column of runs, because they share what they load: as the
+/// fields of records do, or a stencil's many neighbours.
+fn shapes_down(context: &Context<'_>, schedule: &Schedule, runs: usize) -> Vec<Shape> {
+    let &Context { tuning, demand, .. } = context;
+    let down = |unroll, tile_runs| Shape { patch: Patch::Down, unroll, tile_runs };
+    // A thread's next tile may start above where this one ends, which would take its items out of order.
+    if !suits_patches(context, schedule) || demand.appends || demand.loop_bytes > 0 {
         return Vec::new();
     }
     if demand.splits_records() && !demand.folds {
-        let affordable = budget::within_work(demand, schedule.vector * runs, 2, 4) > 1;
-        return affordable.then_some((Patch::Down, runs, runs)).into_iter().collect();
+        // The code must have room for a record twice over.
+        let fits = context.repeats_within(tuning.longest_tile_instructions, schedule.vector * runs, 2) > 1;
+        return Vec::from_iter(fits.then(|| down(runs, runs)));
     }
+    let patches = &tuning.patches;
+    let items = match demand.points() {
+        points if points > tuning.large_points => patches.column_large_items,
+        points if points > patches.column_longer_above_points => patches.column_longer_items,
+        points if points > tuning.small_points => patches.column_medium_items,
+        _ => 0,
+    };
+    let vectors = items.div_ceil(schedule.vector).min(patches.stencil_max_unroll);
+    let unroll = context.repeats_in_long_tile(schedule.vector, vectors);
     let is_flat_stencil = demand.is_stencil() && !demand.is_transposed_along_axis() && schedule.rows == 1;
-    let items =
-        DOWN_ITEMS.into_iter().rfind(|&(points, _)| demand.points() > points).map_or(0, |(_, items)| items);
-    let unroll = budget::within_work(demand, schedule.vector, items.div_ceil(schedule.vector).min(8), 2);
-    let gains = is_flat_stencil && demand.streams.len() >= FEWEST_DOWN_STREAMS && unroll > 1;
-    let shapes = DOWN_LANES.into_iter().map(|along| (Patch::Down, unroll, schedule.lanes / along * unroll));
-    shapes.filter(|&(.., tile_runs)| gains && pads_little(runs, runs.next_multiple_of(tile_runs))).collect()
+    let gains = is_flat_stencil && demand.streams.len() >= patches.column_min_accesses && unroll > 1;
+    let shapes =
+        halves(patches.column_max_lanes, WARP).map(|along| down(unroll, schedule.lanes / along * unroll));
+    shapes
+        .filter(|shape| gains && pads_little(context, runs, runs.next_multiple_of(shape.tile_runs)))
+        .collect()
 }
 
-fn patches_along(demand: &Demand<'_>, schedule: &Schedule, runs: usize) -> [Shape; 3] {
-    let (wanted, large) = (schedule.unroll, demand.points() >= LARGE);
+/// The shapes to try in turn in which a thread's vectors are on one run. Each is half as long as the one before.
+fn shapes_along(context: &Context<'_>, schedule: &Schedule, runs: usize) -> Vec<Shape> {
+    let &Context { tuning, demand, .. } = context;
+    let (patches, large, vector) = (&tuning.patches, context.is_large(), schedule.vector);
     let transposed = demand.is_transposed_along_axis();
-    if !suits_patches(demand, schedule) || !transposed && !demand.is_stencil() {
-        return [1, 2, 2].map(|share| (Patch::Along, wanted.div_ceil(share), 1));
-    }
-    let affordable = |vectors| budget::within_work(demand, schedule.vector, vectors, 1);
     let (patch, wanted, tile_runs) = match transposed {
-        true if large && runs >= PATCH_RUNS[1] => {
-            (Patch::Alternating, affordable(ITEMS_PER_THREAD / schedule.vector), PATCH_RUNS[1])
+        _ if !suits_patches(context, schedule) || !transposed && !demand.is_stencil() => {
+            (Patch::Along, schedule.unroll, 1)
         }
-        true => (Patch::Alternating, wanted, PATCH_RUNS[0]),
+        true if large && runs >= patches.transposed_runs => {
+            let unroll = context.repeats_in_tile(vector, tuning.items_per_thread / vector);
+            (Patch::Alternating, unroll, patches.transposed_runs)
+        }
+        true => (Patch::Alternating, schedule.unroll, patches.runs),
         false if schedule.rows == 1 => {
-            // Most of its loads hit the cache, so they need not all be in flight together.
-            let vectors = STENCIL_BYTES[usize::from(large)] / demand.element_size() / schedule.vector;
-            (
-                Patch::Along,
-                affordable(vectors.min(8).min(STENCIL_LOADS / demand.streams.len())),
-                PATCH_RUNS[0],
-            )
+            let bytes = if large { patches.large_stencil_bytes } else { patches.medium_stencil_bytes };
+            let most = patches.stencil_max_unroll.min(patches.stencil_max_accesses / demand.streams.len());
+            let vectors = (bytes / demand.element_size() / vector).min(most);
+            (Patch::Along, context.repeats_in_tile(vector, vectors), patches.runs)
         }
-        false => (Patch::Along, wanted, PATCH_RUNS[0]),
+        false => (Patch::Along, schedule.unroll, patches.runs),
     };
-    [1, 2, 4].map(|share| (patch, wanted.div_ceil(share), tile_runs))
+    let halvings = if tile_runs == 1 { patches.single_run_halvings } else { patches.halvings };
+    (0..=halvings).map(|halving| Shape { patch, unroll: wanted.div_ceil(1 << halving), tile_runs }).collect()
 }

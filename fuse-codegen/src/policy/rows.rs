@@ -1,163 +1,194 @@
 //! Stages whose rows run along memory: a team's lanes take neighbouring vectors.
+//!
+//! The vector, the lanes and the span fix the order of a fold's additions, so [`order`] takes them from the
+//! row's length alone. The rest of the schedule follows the batch: how many vectors a lane loads at once, how
+//! many rows a thread takes, and the size of a block. A row is *held* if it stays in registers between sweeps.
 
-use super::budget::{
-    affordable, floor_power, free_vector, held_vectors, row_vector, span_for, widest_vector, within_work,
-};
-use super::table::*;
-use super::{Context, pairs};
+use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW};
+
+use super::budget::{floor_power, span_for};
+use super::gpu::{PORTABLE_CLUSTER, REGISTER_BYTES, WARP};
+use super::{Context, LONGEST_CHAIN, SHORT_ROW, full_vector, pairs};
 use crate::Schedule;
 use crate::demand::Demand;
 
-/// The vector, from the row's length. Rows that it does not divide start at every alignment. That
-/// costs a short vector's load little, but a row that is held or stored is then best taken an element a lane.
-fn vector(demand: &Demand<'_>, context: Context, held: bool) -> usize {
-    if !demand.is_flat() {
-        return free_vector(demand);
-    }
-    let full = if demand.stage.fixed_order { context.full_vector } else { widest_vector(demand) };
-    let ragged = demand.len >= SHORTEST_RAGGED_ROW && !held && !demand.stores_items();
-    match demand.len {
-        len if len > LONGEST_HELD_ROW || len.is_multiple_of(full) => full,
-        len if ragged || len.is_multiple_of(full.min(4)) => full.min(4),
-        _ => 1,
-    }
+/// The three figures of a [`Schedule`] that fix the order of a fold's additions.
+pub struct Order {
+    pub vector: usize,
+    pub lanes: usize,
+    pub span: usize,
 }
 
-/// The lanes and the span, from the row's length.
-fn order(len: usize, vector: usize, held: bool) -> (usize, usize) {
-    let vectors = len.div_ceil(vector);
-    if len <= SHORT_ROW {
-        return (vectors.next_power_of_two(), len);
+pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
+    let &Context { tuning, demand, .. } = context;
+    let (held, Order { vector, lanes, span }) = (is_held(demand), order_for_batch(context));
+    let (whole_rows, unroll) = (span == demand.len, unroll(context, vector, span.div_ceil(lanes * vector)));
+    let wanted_threads = match held {
+        _ if context.is_small() => tuning.rows.small_stage_threads,
+        true if span < demand.len => lanes,
+        true if lanes > WARP => tuning.rows.holding_threads,
+        _ => tuning.block_threads,
+    };
+    let spacing =
+        if demand.scans || demand.across || span < demand.len { 1 } else { pairs::spacing(context, lanes) };
+    let useful_threads = wanted_threads.min((lanes * demand.rows).next_power_of_two());
+    let threads = context.threads.unwrap_or(useful_threads.max(lanes * spacing).max(WARP));
+    let mut schedule = Schedule { threads, lanes, spacing, vector, unroll, span, ..base };
+    let lies_across = demand.lies_in_columns() || demand.has_transposed_stream();
+    if lies_across && !held && !demand.across && demand.commutes {
+        // Neighbouring threads take neighbouring rows, which coalesces their loads and keeps the order.
+        schedule.spacing = if lanes == 1 { 1 } else { schedule.teams().min(WARP) };
+        schedule.rows = context.row_vector().min(context.affordable(vector, tuning.max_rows_per_thread));
+        schedule.adjacent_rows = schedule.rows > 1;
+        schedule.unroll = context.affordable(vector * schedule.rows, unroll);
+    } else if context.is_large() && !demand.across && whole_rows {
+        schedule.rows = rows_per_thread(context, &schedule).min(floor_power(demand.rows));
     }
-    if len <= LONGEST_BLOCK_ROW {
-        let lanes =
-            len.div_ceil(ITEMS_PER_LANE).next_power_of_two().max(FEWEST_LANES.min(floor_power(vectors)));
-        return (lanes.min(if held { MOST_LANES } else { THREADS }), len);
-    }
-    if held {
-        let lanes = len.div_ceil(8 * CLUSTER_ITEMS).next_power_of_two().max(CLUSTER_LANES);
-        return (lanes, span_for(len, len.div_ceil(lanes * CLUSTER_ITEMS).next_power_of_two(), vector));
-    }
-    let shortest = SHORTEST_PART[usize::from(len > 4 * LONGEST_BLOCK_ROW)];
-    let for_speed = (len / shortest).min(ONE_WAVE).max(len / (2 * shortest)).min(FULL_GRID);
-    let parts = for_speed.max(vectors / (THREADS * LONGEST_CHAIN)).min(MOST_PARTS);
-    (THREADS, span_for(len, parts, 4 * THREADS * vector))
-}
-
-/// The vector, the lanes and the span. They depart from [`order`] only where that changes no promised bit.
-fn teams(demand: &Demand<'_>, context: Context) -> (usize, usize, usize) {
-    let (len, points, flat) = (demand.len, demand.points(), demand.is_flat());
-    let held = is_held(demand) || context.was_held && demand.stage.fixed_order;
-    if demand.stage.one_tree {
-        // With one vector each, the lanes' trees join into one.
-        let vector = len.div_ceil(32).next_power_of_two().clamp(4, SHORT_ROW);
-        return (vector, len.div_ceil(vector).next_power_of_two(), len);
-    }
-    let vector = vector(demand, context, held);
-    let (lanes, span) = order(len, vector, held);
-    let lanes = if vector == 1 { lanes_for_singles(demand, context, held).unwrap_or(lanes) } else { lanes };
-    let any_order = demand.exact || !demand.stage.fixed_order && !demand.scans;
-    let streams = !is_held(demand) && !demand.across;
-    let short_and_many = len <= SHORT_ROW && flat && points > SMALL && !demand.scans;
-    if short_and_many && (demand.lies_in_columns() || vector < 4 && !demand.stores_items()) {
-        // The cache can serve a thread its own short row, and the tree is the same.
-        (len.next_power_of_two(), 1, len)
-    } else if any_order && streams && !held && len > LONGEST_BLOCK_ROW && points <= 4 * LONGEST_BLOCK_ROW {
-        // There are too few rows to keep the GPU busy.
-        (vector, lanes, SHORTEST_PART[1])
-    } else if demand.exact && streams && span == len && demand.rows >= 16 * FULL_GRID {
-        // With rows to spare, a warp needs no barrier.
-        (vector, lanes.min(32), span)
-    } else if any_order && demand.rows == 1 && span == len {
-        // No other row needs the rest of the block.
-        let most = context.threads.unwrap_or(if context.alone { WIDE_THREADS } else { THREADS });
-        (vector, lanes.max(len.div_ceil(vector).next_power_of_two().min(most)), span)
-    } else if !flat && !held && len > 4 * LONGEST_BLOCK_ROW {
-        // With short parts, what runs together lies together, even as blocks drift apart.
-        let parts = (MOST_PARTS / 2 / demand.rows).max(len / (THREADS * vector * LONGEST_CHAIN));
-        (vector, lanes, span_for(len, parts.min(MOST_PARTS), SHORTEST_PART[1]).min(len))
-    } else {
-        (vector, lanes, span)
-    }
-}
-
-/// Where a row that goes an element a lane is better off with fewer lanes than [`order`] gives it.
-fn lanes_for_singles(demand: &Demand<'_>, context: Context, held: bool) -> Option<usize> {
-    if held {
-        // Narrow elements arrive too fast for a large team to fold them.
-        let gains = context.full_vector > 4 && !demand.scans && FULL_LANES_ROWS.contains(&demand.len);
-        gains.then(|| demand.len.div_ceil(MOST_HELD_ITEMS).next_power_of_two())
-    } else {
-        // They leave less of their last round empty.
-        (FEW_LANES_ROWS.contains(&demand.len) && !demand.stores_items()).then_some(FEWEST_LANES / 2)
-    }
+    schedule.rotates = context.is_large() && gains_by_rotating(context, &schedule);
+    schedule
 }
 
 fn is_held(demand: &Demand<'_>) -> bool {
     demand.stage.sweeps() > 1 || demand.scans
 }
 
-/// How many of its `rounds` vectors a lane takes at once.
-fn unroll(demand: &Demand<'_>, vector: usize, rounds: usize) -> usize {
-    let points = demand.points();
-    // A second trip to memory would be much of a small or medium stage's time.
-    let medium = points < LARGE && demand.len > LONGEST_BLOCK_ROW && !demand.stores_items();
-    match rounds {
-        _ if is_held(demand) || demand.across => held_vectors(rounds),
-        8.. if medium && (rounds > 8 || demand.work > 4) => within_work(demand, vector, 8, 2),
-        ..=4 if points <= SMALL && vector > 1 => within_work(demand, vector, rounds.next_power_of_two(), 2),
-        2.. if demand.adds => affordable(demand, vector, rounds.min(4)).max(2),
-        _ => {
-            let narrow = vector * demand.element_size() <= 8 && demand.len <= LONGEST_BLOCK_ROW;
-            let most = if vector == 1 { ITEMS_PER_THREAD } else { 4 << usize::from(narrow) };
-            affordable(demand, vector, rounds.next_power_of_two().min(most))
-        }
-    }
-}
-
-pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
-    let (len, points, held) = (demand.len, demand.points(), is_held(demand));
-    let (vector, lanes, span) = teams(demand, context);
-    let unroll = unroll(demand, vector, span.div_ceil(lanes * vector));
-    let wanted_threads = match points {
-        _ if points <= SMALL => THREADS / 4,
-        _ if held && span < len => lanes,
-        _ if held && lanes > 32 => HOLDING_THREADS,
-        _ => THREADS,
+/// The order that a row of this length has in any batch.
+fn order(context: &Context<'_>, held: bool) -> Order {
+    let (tuning, rows, len) = (context.tuning, &context.tuning.rows, context.demand.len);
+    let vector = vector(context, held);
+    let (vectors, threads) = (len.div_ceil(vector), tuning.block_threads);
+    let (lanes, span) = if len <= SHORT_ROW {
+        (vectors.next_power_of_two(), len)
+    } else if len <= LONGEST_BLOCK_ROW {
+        let wanted = len.div_ceil(rows.items_per_lane).next_power_of_two();
+        let most = if held { LONGEST_BLOCK_ROW / tuning.held_items } else { threads };
+        (wanted.max(rows.min_lanes.min(floor_power(vectors))).min(most), len)
+    } else if held {
+        // Each block of a cluster holds one part.
+        let items = rows.cluster_items_per_lane;
+        let lanes = len.div_ceil(PORTABLE_CLUSTER * items).next_power_of_two().max(rows.cluster_min_lanes);
+        (lanes, span_for(len, len.div_ceil(lanes * items).next_power_of_two(), vector))
+    } else {
+        let least = if len > rows.long_len { rows.min_long_part_items } else { rows.min_part_items };
+        let for_speed = (len / least).min(tuning.wave_blocks).max(len / (rows.part_growth * least));
+        let for_one_chain = vectors / (threads * LONGEST_CHAIN);
+        let parts = for_speed.min(tuning.full_grid_blocks).max(for_one_chain).min(rows.max_parts);
+        (threads, span_for(len, parts, rows.part_step_vectors * threads * vector))
     };
-    let spacing =
-        if demand.scans || demand.across || span < len { 1 } else { pairs::spacing(demand, context, lanes) };
-    let threads = context.threads.unwrap_or(
-        wanted_threads.min((lanes * demand.rows).next_power_of_two()).max(lanes * spacing).max(32),
-    );
-    let mut schedule = Schedule { threads, lanes, spacing, vector, unroll, span, ..base };
-    if (demand.lies_in_columns() || demand.has_transposed_stream())
-        && !held
-        && !demand.across
-        && demand.commutes
-    {
-        schedule.spacing = if lanes == 1 { 1 } else { schedule.teams().min(32) };
-        schedule.rows = row_vector(demand).min(affordable(demand, vector, 8));
-        (schedule.adjacent_rows, schedule.unroll) =
-            (schedule.rows > 1, affordable(demand, vector * schedule.rows, unroll));
-    } else if points >= LARGE && !demand.across && span == len {
-        let items = unroll * vector;
-        let shares_loads = !held && demand.streams.iter().any(|stream| stream.row_stride == 0);
-        let rows = if shares_loads {
-            within_work(demand, items, 4, 2)
-        } else {
-            let few_lanes = vector == 1 && lanes < FEWEST_LANES && len > SHORT_ROW;
-            let wanted = ITEMS_PER_THREAD >> usize::from(few_lanes);
-            affordable(demand, items, (wanted / items).min(8))
-        };
-        schedule.rows = rows.min(floor_power(demand.rows));
-    }
-    schedule.rotates = points >= LARGE && gains_by_rotating(demand, &schedule);
-    schedule
+    let lanes = if vector == 1 { lanes_for_singles(context, held).unwrap_or(lanes) } else { lanes };
+    Order { vector, lanes, span }
 }
 
-/// Whether the team stores single elements of rows that start anywhere, and may hold its items in any lanes.
-fn gains_by_rotating(demand: &Demand<'_>, schedule: &Schedule) -> bool {
+/// The items of a vector. Rows that it does not divide start at every alignment. That costs a short
+/// vector's load little, but a row that is held or stored is then best taken one element at a time.
+fn vector(context: &Context<'_>, held: bool) -> usize {
+    let (demand, rows) = (context.demand, &context.tuning.rows);
+    if !demand.is_flat() {
+        return context.free_vector();
+    }
+    let full =
+        if demand.stage.fixed_order { full_vector(context.main_size) } else { context.widest_vector() };
+    let short = full.min(rows.short_vector);
+    let may_be_ragged = demand.len >= rows.min_ragged_len && !held && !demand.stores_items();
+    match demand.len {
+        len if len > LONGEST_HELD_ROW || len.is_multiple_of(full) => full,
+        len if may_be_ragged || len.is_multiple_of(short) => short,
+        _ => 1,
+    }
+}
+
+/// The lanes of a row that goes one element at a time, where it is better off with fewer than usual.
+fn lanes_for_singles(context: &Context<'_>, held: bool) -> Option<usize> {
+    let (demand, rows) = (context.demand, &context.tuning.rows);
+    if held {
+        let is_long = (rows.full_lanes_above_len + 1..=LONGEST_BLOCK_ROW).contains(&demand.len);
+        let gains = is_long && context.main_size < REGISTER_BYTES && !demand.scans;
+        gains.then(|| demand.len.div_ceil(context.tuning.held_items).next_power_of_two())
+    } else {
+        let is_short = (SHORT_ROW + 1..=rows.few_lanes_max_len).contains(&demand.len);
+        (is_short && !demand.stores_items()).then_some(rows.few_lanes)
+    }
+}
+
+/// The order for this batch. It departs from [`order`] only where that changes no promised bit.
+fn order_for_batch(context: &Context<'_>) -> Order {
+    let &Context { tuning, demand, .. } = context;
+    let (rows, len, flat) = (&tuning.rows, demand.len, demand.is_flat());
+    if demand.stage.one_tree {
+        // Each lane has one vector, so the lanes' trees join into one balanced tree.
+        let vector = len.div_ceil(WARP).next_power_of_two().clamp(rows.short_vector, SHORT_ROW);
+        return Order { vector, lanes: len.div_ceil(vector).next_power_of_two(), span: len };
+    }
+    let held = is_held(demand) || context.was_held && demand.stage.fixed_order;
+    let usual @ Order { vector, lanes, span } = order(context, held);
+    let any_order = demand.exact || !demand.stage.fixed_order && !demand.scans;
+    let streams = !is_held(demand) && !demand.across;
+    let short_and_many = len <= SHORT_ROW && flat && !context.is_small() && !demand.scans;
+    let long_and_few = len > LONGEST_BLOCK_ROW && demand.points() <= rows.few_rows_max_points;
+    if short_and_many && (demand.lies_in_columns() || vector < rows.short_vector && !demand.stores_items()) {
+        // The L1 cache can serve each thread a short row of its own, and the tree is the same.
+        Order { vector: len.next_power_of_two(), lanes: 1, span: len }
+    } else if any_order && streams && !held && long_and_few {
+        Order { span: rows.min_long_part_items, ..usual }
+    } else if demand.exact && streams && span == len && demand.rows >= rows.warp_team_min_rows {
+        Order { lanes: lanes.min(WARP), ..usual }
+    } else if any_order && demand.rows == 1 && span == len {
+        // No other row needs the rest of the block.
+        let block = if context.alone { tuning.wide_block_threads } else { tuning.block_threads };
+        let useful = len.div_ceil(vector).next_power_of_two().min(context.threads.unwrap_or(block));
+        Order { lanes: lanes.max(useful), ..usual }
+    } else if !flat && !held && len > rows.long_len {
+        let for_one_chain = len / (tuning.block_threads * vector * LONGEST_CHAIN);
+        let parts = (rows.strided_blocks / demand.rows).max(for_one_chain).min(rows.max_parts);
+        Order { span: span_for(len, parts, rows.min_long_part_items).min(len), ..usual }
+    } else {
+        usual
+    }
+}
+
+/// How many of the `rounds` vectors that a lane has in its part it loads at once.
+fn unroll(context: &Context<'_>, vector: usize, rounds: usize) -> usize {
+    let &Context { tuning, demand, .. } = context;
+    let (rows, fits_a_block) = (&tuning.rows, demand.len <= LONGEST_BLOCK_ROW);
+    let medium = !context.is_large() && !fits_a_block && !demand.stores_items();
+    let fills_deep_tile =
+        rounds > rows.deep_unroll || rounds == rows.deep_unroll && demand.work > rows.trivial_instructions;
+    if is_held(demand) || demand.across {
+        context.held_vectors(rounds)
+    } else if medium && fills_deep_tile {
+        context.repeats_in_long_tile(vector, rows.deep_unroll)
+    } else if context.is_small() && rounds <= rows.unroll && vector > 1 {
+        // A second trip to memory would be much of a small stage's time.
+        context.repeats_in_long_tile(vector, rounds.next_power_of_two())
+    } else if demand.adds && rounds >= rows.min_histogram_unroll {
+        context.affordable(vector, rounds.min(rows.unroll)).max(rows.min_histogram_unroll)
+    } else {
+        let narrow = vector * demand.element_size() <= rows.narrow_vector_bytes && fits_a_block;
+        let most = match vector {
+            1 => tuning.items_per_thread,
+            _ if narrow => rows.deep_unroll,
+            _ => rows.unroll,
+        };
+        context.affordable(vector, rounds.next_power_of_two().min(most))
+    }
+}
+
+/// How many rows a thread of a large stage takes: to share loads among them, or to have enough in flight.
+fn rows_per_thread(context: &Context<'_>, schedule: &Schedule) -> usize {
+    let &Context { tuning, demand, .. } = context;
+    let (rows, items) = (&tuning.rows, schedule.unroll * schedule.vector);
+    if !is_held(demand) && demand.streams.iter().any(|stream| stream.row_stride == 0) {
+        return context.repeats_in_long_tile(items, rows.rows_sharing_a_load);
+    }
+    let few_lanes = schedule.vector == 1 && schedule.lanes < rows.min_lanes && demand.len > SHORT_ROW;
+    let wanted = if few_lanes { rows.few_lanes_items_per_thread } else { tuning.items_per_thread };
+    context.affordable(items, (wanted / items).min(tuning.max_rows_per_thread))
+}
+
+/// Whether a block's one team stores single elements of a held row that may start anywhere in a sector, and
+/// any lane may hold any item. Its lanes can then shift along the row until each warp's stores start a sector.
+fn gains_by_rotating(context: &Context<'_>, schedule: &Schedule) -> bool {
+    let demand = context.demand;
     let mut effects = demand.stage.steps.iter().filter(|step| step.per_item && step.action.is_effect());
     let plain =
         effects.all(|step| step.action.access().is_some_and(|access| access.position.dynamic.is_none()));
@@ -166,5 +197,5 @@ fn gains_by_rotating(demand: &Demand<'_>, schedule: &Schedule) -> bool {
     let one_team = schedule.warps() > 1 && schedule.teams() == 1 && schedule.rows == 1;
     let held = schedule.keeps_row && !demand.across && !demand.scans && demand.commutes;
     let single = schedule.vector == 1 && demand.is_flat();
-    plain && dense && one_team && held && single && demand.state_bytes <= SMALL_STATE_BYTES
+    plain && dense && one_team && held && single && demand.state_bytes <= context.tuning.small_state_bytes
 }

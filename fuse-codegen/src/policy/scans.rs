@@ -1,53 +1,69 @@
 //! Scans of long rows: each block takes one tile, and looks back for what precedes it.
 
+use gpu_fuse_core::ArraySpec;
 use gpu_fuse_core::plan::{Action, StepId};
 
 use super::Context;
-use super::budget::{exchange_bytes, free_vector, widest_vector, within_work};
-use super::table::*;
+use super::budget::exchange_bytes;
+use super::gpu::REGISTER_BYTES;
 use crate::Schedule;
 use crate::demand::Demand;
 use crate::phases::Phases;
 
 /// A scan pays in shuffles for each vector, so it takes whole ones even if they must be loaded piecemeal.
-pub fn schedule(demand: &Demand<'_>, context: Context, base: Schedule) -> Schedule {
-    let (flat, large) = (demand.is_flat(), demand.len >= LARGE);
-    let vector = if flat { widest_vector(demand) } else { free_vector(demand) };
-    let size = usize::from(demand.len > ONE_WAVE * THREADS * SCAN_ITEMS[0]) + usize::from(large);
-    // Wide items take many registers. Half the threads have twice as many each, and need as few for other things.
-    let halved = usize::from(demand.element_size() > 4 && context.alone && large);
-    let threads = if halved > 0 { THREADS / 2 } else { base.threads };
+pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
+    let &Context { tuning, demand, .. } = context;
+    let (scans, flat, large) = (&tuning.scans, demand.is_flat(), demand.len >= tuning.large_points);
+    let vector = if flat { context.widest_vector() } else { context.free_vector() };
+    let items = match demand.len <= tuning.wave_blocks * tuning.block_threads * scans.wave_items {
+        true => scans.wave_items,
+        false if large => scans.large_items,
+        false => scans.medium_items,
+    };
+    let wide = demand.element_size() > REGISTER_BYTES && context.alone && large;
+    let threads = if wide { scans.wide_item_threads } else { base.threads };
+    // A block of fewer threads has that many times the registers for each.
+    let share = if wide { tuning.block_threads / threads } else { 1 };
     let [loaded, stored] = demand.item_bytes();
-    let registers = (loaded * vector).div_ceil(4).max(1).max((demand.state_bytes / 2) << halved);
-    let wanted = (SCAN_ITEMS[size] / vector).min(16).min(((2 * TILE_REGISTERS) << halved) / registers);
-    let unroll = within_work(demand, vector, wanted, 2);
+    let for_state = demand.state_bytes / scans.state_bytes_per_register * share;
+    let vector_registers = (loaded * vector).div_ceil(REGISTER_BYTES).max(for_state).max(1);
+    let wanted = (items / vector).min(scans.max_unroll).min(scans.item_registers * share / vector_registers);
+    let unroll = context.repeats_in_long_tile(vector, wanted);
     let mut schedule =
         Schedule { threads, lanes: threads, vector, unroll, span: threads * vector * unroll, ..base };
     if large && !demand.adds && demand.loop_bytes == 0 {
-        schedule.parks = gains_by_parking(demand, &schedule);
+        schedule.parks = gains_by_spilling(context, &schedule);
         schedule.dealt_store =
-            compacting_store(demand).filter(|_| !schedule.parks && can_deal(demand, &schedule));
+            compacting_store(demand).filter(|_| !schedule.parks && can_compact(context, &schedule));
     }
-    if flat && demand.len >= 2 * LARGE && loaded > 0 {
+    if flat && demand.len >= scans.prefetch_min_len && loaded > 0 {
         // What is stored meanwhile takes room in the cache too.
-        let bytes = loaded.max((loaded + stored) / 2) * schedule.tile();
-        schedule.prefetch = SCAN_PREFETCH_BYTES / bytes.max(4 * THREADS);
+        let tile_bytes = loaded.max(loaded.midpoint(stored)) * schedule.tile();
+        schedule.prefetch = scans.prefetch_bytes / tile_bytes.max(scans.prefetch_min_tile_bytes);
     }
     schedule
 }
 
-/// Whether the tile's values take much less room than what they are computed from, and fit in shared memory.
-fn gains_by_parking(demand: &Demand<'_>, schedule: &Schedule) -> bool {
-    let [lazy, eager] = [false, true].map(|eager| Phases::of(demand.stage, eager));
-    let bytes = eager.parked(demand.stage).map(|(_, dtype)| dtype.size() * schedule.tile()).sum::<usize>();
-    4 * eager.held_bits <= 3 * lazy.held_bits && bytes + 2 * EXCHANGE_BYTES <= SHARED_BYTES
+/// Whether the tile's values take much less room than what they are computed from, and fit in shared memory
+/// beside both halves of the team's exchange.
+fn gains_by_spilling(context: &Context<'_>, schedule: &Schedule) -> bool {
+    let (tuning, stage) = (context.tuning, context.demand.stage);
+    let [lazy, eager] = [false, true].map(|eager| Phases::of(stage, eager));
+    let bytes = eager.parked(stage).map(|(_, dtype)| dtype.size() * schedule.tile()).sum::<usize>();
+    100 * eager.held_bits <= tuning.scans.spill_max_percent * lazy.held_bits
+        && bytes + 2 * tuning.exchange_bytes <= context.shared_bytes()
 }
 
-/// Whether one long row has vectors that are worth dealing out, and the room for that.
-fn can_deal(demand: &Demand<'_>, schedule: &Schedule) -> bool {
-    let bytes =
-        8 * schedule.threads * schedule.vector + 2 * exchange_bytes(demand, schedule).next_multiple_of(16);
-    demand.is_flat() && demand.rows == 1 && (4..=8).contains(&schedule.vector) && bytes <= SHARED_BYTES
+/// Whether one long row has vectors that are worth a warp-compacted store, and the shared memory for one.
+fn can_compact(context: &Context<'_>, schedule: &Schedule) -> bool {
+    let (demand, scans) = (context.demand, &context.tuning.scans);
+    // Each item needs a word for its value and one for its position.
+    let items = 2 * REGISTER_BYTES * schedule.threads * schedule.vector;
+    let exchange = 2 * exchange_bytes(demand, schedule).next_multiple_of(ArraySpec::ALIGNMENT);
+    (scans.compaction_min_vector..=scans.compaction_max_vector).contains(&schedule.vector)
+        && demand.is_flat()
+        && demand.rows == 1
+        && items + exchange <= context.shared_bytes()
 }
 
 /// The stage's store to positions that depend on data, if it has just one, and its values and positions fit 32 bits.
@@ -60,5 +76,5 @@ fn compacting_store(demand: &Demand<'_>) -> Option<StepId> {
         _ => None,
     });
     let (id, buffer) = stores.next().filter(|_| stores.next().is_none())?;
-    (buffer.dtype.size() <= 4 && i32::try_from(buffer.len).is_ok()).then_some(id)
+    (buffer.dtype.size() <= REGISTER_BYTES && i32::try_from(buffer.len).is_ok()).then_some(id)
 }

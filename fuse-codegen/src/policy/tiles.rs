@@ -1,24 +1,25 @@
 //! Once a stage has its teams: how their tiles cover it, and how their parts meet.
 
-use gpu_fuse_core::plan::Stage;
-
-use super::table::*;
-use super::{Context, budget, patches};
+use super::budget::floor_power;
+use super::gpu::REGISTER_BYTES;
+use super::{Context, LONGEST_CHAIN, patches};
 use crate::demand::Demand;
 use crate::{Schedule, Scope};
 
-pub fn lay_out(demand: &Demand<'_>, context: Context, schedule: &mut Schedule) {
+pub fn lay_out(context: &Context<'_>, schedule: &mut Schedule) {
+    let demand = context.demand;
     if !schedule.keeps_row && !demand.scans {
-        patches::pad_runs(demand, schedule);
+        patches::pad_runs(context, schedule);
     }
     cut_chains(demand, schedule);
-    count_blocks(demand, context, schedule);
-    schedule.sure_vectors = sure_vectors(demand.stage, schedule);
-    cut_tail(demand, schedule);
-    size_mail(demand, schedule);
+    count_blocks(context, schedule);
+    schedule.sure_vectors = sure_vectors(context, schedule);
+    cut_tail(context, schedule);
+    size_requests(context, schedule);
 }
 
-/// Bounds rounding error. A scan's carry is a chain too, which a look-back replaces by a tree.
+/// Cuts what a thread adds in turn into chains, to bound the rounding error. A scan's carry from tile to tile
+/// is a chain too, which a look-back replaces by a tree.
 fn cut_chains(demand: &Demand<'_>, schedule: &mut Schedule) {
     let tiles = |schedule: &Schedule| schedule.span.div_ceil(schedule.tile());
     if demand.scans && !demand.exact && tiles(schedule) > LONGEST_CHAIN {
@@ -32,25 +33,28 @@ fn cut_chains(demand: &Demand<'_>, schedule: &mut Schedule) {
     schedule.chains = links.div_ceil(LONGEST_CHAIN);
 }
 
-fn count_blocks(demand: &Demand<'_>, context: Context, schedule: &mut Schedule) {
+fn count_blocks(context: &Context<'_>, schedule: &mut Schedule) {
+    let demand = context.demand;
     schedule.parts = schedule.padded_len(demand.stage).div_ceil(schedule.span);
     schedule.interleaved =
         schedule.scope() == Scope::Grid && schedule.loops() && demand.commutes && demand.stage.axis.len() > 1;
     let row_blocks =
         |schedule: &Schedule| demand.rows.div_ceil(schedule.turns).div_ceil(schedule.teams() * schedule.rows);
     if !demand.across && schedule.parts == 1 && (!context.alone || demand.adds) {
-        schedule.turns = row_blocks(schedule).div_ceil(budget::most_costly_blocks(demand));
+        schedule.turns = row_blocks(schedule).div_ceil(context.most_costly_blocks());
     }
     schedule.row_blocks = row_blocks(schedule);
 }
 
-/// Spares a long row's tiles their tests, which cost instructions, and registers that a scan needs.
-fn cut_tail(demand: &Demand<'_>, schedule: &mut Schedule) {
+/// Gives a long row's last items code of their own. That spares its whole tiles their bounds tests, which cost
+/// instructions, and registers that a scan needs.
+fn cut_tail(context: &Context<'_>, schedule: &mut Schedule) {
+    let demand = context.demand;
     let tested = schedule.sure_vectors < schedule.unroll && schedule.unroll > 1;
     let along = schedule.spacing == 1 || demand.lies_in_columns() && !demand.scans;
     let flat = demand.is_flat() && along && !schedule.keeps_row;
     let long_scan = demand.scans && schedule.parts > 1 && !schedule.loops();
-    let many_tiles = schedule.span.min(demand.len) >= TILES_BEFORE_TAIL * schedule.tile();
+    let many_tiles = schedule.span.min(demand.len) >= context.tuning.grid.tail_min_tiles * schedule.tile();
     schedule.has_tail = tested && flat && (long_scan || many_tiles && schedule.parts > 1);
     if schedule.has_tail {
         schedule.sure_vectors = schedule.unroll;
@@ -60,8 +64,9 @@ fn cut_tail(demand: &Demand<'_>, schedule: &mut Schedule) {
     }
 }
 
-/// Few counts are told apart, because each is another kernel.
-fn sure_vectors(stage: &Stage, schedule: &Schedule) -> usize {
+/// How many of a tile's first vectors need no bounds test, since every thread has them.
+fn sure_vectors(context: &Context<'_>, schedule: &Schedule) -> usize {
+    let (stage, tested) = (context.demand.stage, context.tuning.grid.tested_vectors);
     if schedule.tile_runs > 1 {
         return 0;
     }
@@ -74,19 +79,23 @@ fn sure_vectors(stage: &Stage, schedule: &Schedule) -> usize {
     let [first, last] = pieces.map(|len| (len - 1) % tile + 1);
     let sure = first.min(last) / (schedule.lanes * schedule.vector);
     let one_tile = !schedule.loops() && schedule.scope() != Scope::Grid;
-    let nearly = [4, 8].into_iter().map(|doubtful| unroll.saturating_sub(doubtful)).filter(|_| one_tile);
+    let nearly =
+        [tested, 2 * tested].into_iter().map(|tested| unroll.saturating_sub(tested)).filter(|_| one_tile);
     [unroll].into_iter().chain(nearly).find(|&count| count <= sure).unwrap_or(0)
 }
 
-/// How much mail a lane asks for at once. Each request is a trip to memory, and each word takes registers.
-fn size_mail(demand: &Demand<'_>, schedule: &mut Schedule) {
+/// How many other blocks' states a lane asks for at once, in a look-back and when it gathers a fold's parts.
+fn size_requests(context: &Context<'_>, schedule: &mut Schedule) {
+    let (demand, scans, grid) = (context.demand, &context.tuning.scans, &context.tuning.grid);
     if demand.scans && schedule.parts > 1 {
-        let words = LOOK_BACK_WORDS[usize::from(demand.commutes || schedule.spacing > 1)];
-        schedule.siblings = budget::floor_power(4 * words / demand.state_bytes);
+        let coalesced = demand.commutes || schedule.spacing > 1;
+        let words = if coalesced { scans.look_back_words } else { scans.ordered_look_back_words };
+        schedule.siblings = floor_power(REGISTER_BYTES * words / demand.state_bytes);
     }
     if schedule.parts > schedule.lanes {
-        let words = (schedule.rows * demand.state_bytes).div_ceil(4).max(1);
-        let many = words == 1 && schedule.parts > 4 * schedule.lanes;
-        schedule.gathered_parts = (GATHERED_WORDS[usize::from(many)] / words).max(1);
+        let words = (schedule.rows * demand.state_bytes).div_ceil(REGISTER_BYTES).max(1);
+        let many = words == 1 && schedule.parts > grid.gathered_words * schedule.lanes;
+        let wanted = if many { grid.many_gathered_words } else { grid.gathered_words };
+        schedule.gathered_parts = (wanted / words).max(1);
     }
 }

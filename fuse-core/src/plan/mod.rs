@@ -343,7 +343,8 @@ impl Action {
         operands
     }
 
-    pub(crate) fn for_each_operand(&mut self, mut visit: impl FnMut(&mut StepId)) {
+    /// Lets `visit` read or renumber each of those steps.
+    pub fn for_each_operand(&mut self, mut visit: impl FnMut(&mut StepId)) {
         if let Some(dynamic) = self.position_mut().and_then(|position| position.dynamic.as_mut()) {
             visit(dynamic);
         }
