@@ -28,7 +28,7 @@ pub use crate::interrupt::interruptible;
 pub use crate::kernel::custom::CustomLoop;
 use crate::machine::Arguments;
 pub use crate::pool::parallel_for;
-pub use crate::process::PerProcess;
+pub use crate::process::{PerProcess, generation};
 use crate::routine::Routine;
 use crate::temporary::Temporary;
 

@@ -4,6 +4,7 @@ use dlpark::DlpackFlags;
 use dlpark::ffi::{DLManagedTensor, DLManagedTensorVersioned};
 use dlpark::python::{CudaStreamRequest, ExportAbi, ExportRequest};
 use gpu_fuse::{DType, Device, Error, ErrorKind, F8E4M3, F8E5M2, Scalar, bf16, f16};
+use gpu_fuse_cpu::generation;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
@@ -18,13 +19,13 @@ use crate::streams;
 #[pyclass(frozen, module = "gpu_fuse")]
 pub struct Array {
     array: gpu_fuse::Array,
-    /// The id of the process that made it.
-    maker: u32,
+    /// The generation of the process that made it.
+    maker: usize,
 }
 
 impl Array {
     pub fn new(array: gpu_fuse::Array) -> Array {
-        Array { array, maker: std::process::id() }
+        Array { array, maker: generation() }
     }
 
     pub fn device(&self) -> &Device {
@@ -35,7 +36,7 @@ impl Array {
     /// come along may hold the old one.
     pub fn array(&self) -> gpu_fuse::Result<gpu_fuse::Array> {
         let array = &self.array;
-        if !array.device().is_cpu() || self.maker == std::process::id() {
+        if !array.device().is_cpu() || self.maker == generation() {
             return Ok(array.clone());
         }
         let (pointer, owner) = (array.as_ptr()?, Box::new(array.clone()));
