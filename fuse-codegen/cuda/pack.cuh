@@ -2,7 +2,8 @@
 namespace fuse {
 
 // `N` elements of `T`, in accesses of `WIDTH` bytes. They stay packed until they are used, so that
-// a load needs no instruction that would wait for it.
+// a load needs no instruction that would wait for it. In memory they are `S`s: the same type, or `u8` for a
+// `bool` input, whose bytes may be anything.
 template <class T, int N, int WIDTH> struct Pack {
   typedef typename Either<sizeof(T) == 1, u8, u16>::Type Narrow;
   typedef typename Either<(WIDTH < 4), Narrow, Wrapping<T>>::Type Word;
@@ -20,30 +21,30 @@ template <class T, int N, int WIDTH> struct Pack {
     accesses[i / PER_ACCESS].words[i % PER_ACCESS / PER_WORD] |= Word(to_bits(value) << 8 * sizeof(T) * (i % PER_WORD));
   }
 
-  FUSE_DEVICE void load(const T* from) {
+  template <class S> FUSE_DEVICE void load(const S* from) {
     FUSE_EACH(k, N / PER_ACCESS) accesses[k] = reinterpret_cast<const Access*>(from)[k];
   }
 
-  FUSE_DEVICE void store(T* to) const {
+  template <class S> FUSE_DEVICE void store(S* to) const {
     FUSE_EACH(k, N / PER_ACCESS) reinterpret_cast<Access*>(to)[k] = accesses[k];
   }
 
   // The first `count` elements, `step` apart. The others are zero.
-  template <bool LINES = false, class I> FUSE_DEVICE void gather(const T* from, I step, I count) {
+  template <bool LINES = false, class S, class I> FUSE_DEVICE void gather(const S* from, I step, I count) {
     *this = {};
     FUSE_EACH(i, N) set(i, i >= count ? T(0) : LINES ? ptx::load_with_line(from + i * step) : from[i * step]);
   }
 
-  template <class I> FUSE_DEVICE void scatter(T* to, I step, I count) const {
+  template <class S, class I> FUSE_DEVICE void scatter(S* to, I step, I count) const {
     FUSE_EACH(i, N) if (i < count) to[i * step] = get(i);
   }
 
   // For a row that may end inside the pack.
-  template <class I> FUSE_DEVICE void load(const T* from, I count) {
+  template <class S, class I> FUSE_DEVICE void load(const S* from, I count) {
     if (count >= N) load(from); else gather(from, I(1), count);
   }
 
-  template <class I> FUSE_DEVICE void store(T* to, I count) const {
+  template <class S, class I> FUSE_DEVICE void store(S* to, I count) const {
     if (count >= N) store(to); else scatter(to, I(1), count);
   }
 };

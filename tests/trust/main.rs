@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod backend;
+mod bools;
 mod case;
 mod cases;
 mod corpus;

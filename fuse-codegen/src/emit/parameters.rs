@@ -2,7 +2,7 @@
 
 use gpu_fuse_core::host::HostStep;
 use gpu_fuse_core::plan::{BufferId, Role};
-use gpu_fuse_core::{Error, ErrorKind, Plan, Result};
+use gpu_fuse_core::{DType, Error, ErrorKind, Plan, Result};
 use indexmap::IndexMap;
 
 use super::expression;
@@ -76,7 +76,10 @@ impl<'a> Parameters<'a> {
             Role::Temporary => ("temporary", Argument::Scratch(self.memory.temporaries[id])),
         };
         let constant = if self.written.contains(&id) { "" } else { "const " };
-        self.get(format!("{name}{id}"), format!("{constant}{}*", buffer.dtype), argument)
+        // Any byte but 0 is true in an input, while a C++ `bool` must be 0 or 1. A load converts the byte.
+        let is_foreign_bool = buffer.dtype == DType::Bool && matches!(buffer.role, Role::Input(_));
+        let stored = if is_foreign_bool { DType::U8 } else { buffer.dtype };
+        self.get(format!("{name}{id}"), format!("{constant}{stored}*"), argument)
     }
 
     pub fn uniform(&mut self, uniform: usize) -> String {
