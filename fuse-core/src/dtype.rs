@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::Error;
-use crate::graph::did_you_mean;
+use crate::error::did_you_mean;
 
 /// The family that a [`DType`] belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

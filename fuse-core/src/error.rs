@@ -153,3 +153,16 @@ pub fn counted(count: usize, noun: &str) -> String {
     let plural = if noun.ends_with('s') || noun.ends_with("ch") { "es" } else { "s" };
     format!("{count} {noun}{}", if count == 1 { "" } else { plural })
 }
+
+/// Suggests the candidate that is nearest to `word`, if one is near.
+pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let word = word.to_lowercase();
+    let tolerance = word.len().div_ceil(3).min(3);
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(word.len()) <= tolerance)
+        .map(|candidate| (strsim::osa_distance(&word, candidate), candidate))
+        .filter(|&(distance, _)| distance <= tolerance && distance < word.len())
+        .min_by_key(|&(distance, _)| distance)
+        .map(|(_, candidate)| format!("did you mean `{candidate}`?"))
+}

@@ -1,10 +1,10 @@
 //! Arithmetic on scalars alone. It runs on the host at each call, and its results reach the
 //! device as uniforms, so no scalar's value is ever part of a kernel.
 
-use crate::{DType, Error, ErrorKind, Op, Result, Scalar};
+use typed_index_collections::{TiSlice, TiVec};
 
-/// The position of a step in [`HostProgram::steps`].
-pub type HostId = usize;
+pub use crate::id::HostId;
+use crate::{DType, Error, ErrorKind, Op, Result, Scalar};
 
 /// One step of a [`HostProgram`]. Integers compute as `i128` and floats as `f64`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -80,7 +80,7 @@ pub(crate) struct Check {
 #[derive(Clone, Debug, Default)]
 pub struct HostProgram {
     /// The steps, operands first.
-    pub steps: Vec<HostStep>,
+    pub steps: TiVec<HostId, HostStep>,
     /// The steps whose results the device needs, each with the [wide](DType::wide) dtype that it is cast to.
     pub uniforms: Vec<(HostId, DType)>,
     pub(crate) checks: Vec<Check>,
@@ -97,6 +97,7 @@ impl HostProgram {
         values: &mut Vec<Computed>,
         uniforms: &mut Vec<u64>,
     ) -> Result<()> {
+        let values: &mut TiVec<HostId, Computed> = values.as_mut();
         values.clear();
         for step in &self.steps {
             values.push(step.evaluate(&input, values));
@@ -153,7 +154,11 @@ impl HostStep {
         }
     }
 
-    pub(crate) fn evaluate(&self, input: impl Fn(usize) -> Scalar, values: &[Computed]) -> Computed {
+    pub(crate) fn evaluate(
+        &self,
+        input: impl Fn(usize) -> Scalar,
+        values: &TiSlice<HostId, Computed>,
+    ) -> Computed {
         let (value, flaw) = match *self {
             HostStep::Input(position) => (input(position), None),
             HostStep::Value(value) => (value, None),

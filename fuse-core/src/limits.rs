@@ -1,5 +1,7 @@
 //! The stated limits of a program. Past one of them comes an error of kind [`Limit`](crate::ErrorKind::Limit).
 
+use crate::{Error, ErrorKind, Result};
+
 /// The most arrays that a program may read, and the most that it may return.
 pub const MAX_ARRAYS: usize = 64;
 
@@ -27,3 +29,20 @@ pub const MAX_TOKEN_BYTES: usize = 400;
 
 /// The most elements that an array may have, stored or not.
 pub const MAX_ELEMENTS: u64 = 1 << 44;
+
+/// Refuses a shape that is past the limits.
+pub(crate) fn check_size(shape: &[usize]) -> Result<()> {
+    if shape.len() > MAX_RANK {
+        return Err(Error::new(
+            ErrorKind::Limit,
+            format!("an array of rank {} is past the limit of rank {MAX_RANK}", shape.len()),
+        ));
+    }
+    if shape.iter().fold(1u64, |count, &extent| count.saturating_mul(extent.max(1) as u64)) > MAX_ELEMENTS {
+        return Err(Error::new(
+            ErrorKind::Limit,
+            format!("the shape {shape:?} is past the limit of 2^{} elements", MAX_ELEMENTS.ilog2()),
+        ));
+    }
+    Ok(())
+}

@@ -20,7 +20,7 @@ mod walk;
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
-use gpu_fuse_core::plan::{Action, Buffer, BufferId, LONGEST_HELD_ROW, PlanOptions, Role};
+use gpu_fuse_core::plan::{Buffer, BufferId, LONGEST_HELD_ROW, PlanOptions, Role};
 use gpu_fuse_core::{Error, ErrorKind, Plan, Result};
 use pulp::Arch;
 
@@ -69,12 +69,7 @@ impl Executable {
         let mut users = vec![None; plan.buffers.len()];
         for (number, stage) in plan.stages.iter().enumerate() {
             for step in &stage.steps {
-                let buffers = match &step.action {
-                    Action::Across { buffers, .. } => buffers.as_slice(),
-                    action => {
-                        action.access().map(|access| std::slice::from_ref(&access.buffer)).unwrap_or_default()
-                    }
-                };
+                let buffers = step.action.buffers();
                 buffers.iter().for_each(|&id| users[id].get_or_insert((number, number)).1 = number);
             }
         }

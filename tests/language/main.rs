@@ -4,6 +4,7 @@ mod builder;
 mod closures;
 mod errors;
 mod front_ends;
+mod layers;
 mod limits;
 mod macros;
 mod manual;

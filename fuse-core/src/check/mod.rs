@@ -1,54 +1,46 @@
-//! Checks a graph against its inputs' types and shapes, and expands it into primitives.
+//! Checks a graph against its inputs' dtypes and shapes, and writes it in terms.
+//!
+//! It visits each node once, and knows nothing of any back end.
 
-mod call;
-mod value;
+mod spread;
 
+use std::fmt;
 use std::rc::Rc;
 
-pub(crate) use call::{Argument, Call};
-pub(crate) use value::{Tensor, Value, common_dtype, common_shape, meet, working_dtype};
-
+use self::spread::Spread;
 use crate::error::counted;
 use crate::graph::Node;
-use crate::library::{closures, elementwise, selection, views};
-use crate::limits::{MAX_ARRAYS, MAX_ELEMENTS, MAX_RANK};
-use crate::plan::PlanOptions;
-use crate::shards::{self, Exchange, Spread, Step};
-use crate::term::{Expr, Primitive, TermId, Terms, broadcast_shapes};
-use crate::{DType, Error, ErrorKind, Function, Graph, InputSpec, NodeId, Result};
+use crate::library::exchange::Exchange;
+use crate::library::{Argument, Call, Tensor, Value, closures, elementwise, selection, views};
+use crate::limits::{MAX_ARRAYS, MAX_ELEMENTS, check_size};
+use crate::shards::Step;
+use crate::term::{Expr, Primitive, Program, Results, Returned, Terms, broadcast_shapes};
+use crate::{DType, Error, ErrorKind, Graph, InputSpec, NodeId, Result};
 
-/// The terms that a program delivers, each in the dtype that it is stored in.
-#[derive(Default)]
-pub(crate) struct Results {
-    pub outputs: Vec<Returned>,
-    /// Each assigned input, with its new value.
-    pub assignments: Vec<(usize, TermId)>,
+/// A graph that suits its inputs. Any back end can [plan](crate::Plan::of) it, in as many ways as it likes.
+///
+/// It prints as its terms.
+pub struct Checked<'a> {
+    pub(crate) graph: &'a Graph,
+    pub(crate) inputs: &'a [InputSpec],
+    pub(crate) program: Program,
 }
 
-pub(crate) struct Returned {
-    pub value: TermId,
-    /// The term that holds its length, if it is filtered.
-    pub length: Option<TermId>,
-    /// If it is a concatenation, the axis and the arrays. Storing each in its place needs no choice for each element.
-    pub pieces: Option<(usize, Vec<TermId>)>,
-}
-
-impl Returned {
-    fn new<'t>(value: Expr<'t>, dtype: DType, mask: Option<Expr<'t>>) -> Returned {
-        let (terms, stored) = (value.terms, value.cast(dtype));
-        if let Some(mask) = mask {
-            let (values, length) = selection::compact(stored, mask);
-            return Returned { value: values.id, length: Some(length.id), pieces: None };
-        }
-        let pieces = terms.joins.borrow().get(&value.id).cloned();
-        let pieces = pieces.map(|(axis, arrays)| {
-            (axis, arrays.into_iter().map(|id| terms.expr(id).cast(dtype).id).collect())
-        });
-        Returned { value: stored.id, length: None, pieces }
+impl<'a> Checked<'a> {
+    /// Checks `graph` against its inputs, given in the order of [`Graph::inputs`].
+    pub fn new(graph: &'a Graph, inputs: &'a [InputSpec]) -> Result<Checked<'a>> {
+        let program = check(graph, inputs).map_err(|error| graph.locate(error))?;
+        Ok(Checked { graph, inputs, program })
     }
 }
 
-pub(crate) fn check(graph: &Graph, inputs: &[InputSpec], options: PlanOptions) -> Result<(Terms, Results)> {
+impl fmt::Display for Checked<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.program.fmt(f)
+    }
+}
+
+fn check(graph: &Graph, inputs: &[InputSpec]) -> Result<Program> {
     if inputs.len() != graph.inputs().len() {
         let message =
             format!("the program takes {}, not {}", counted(graph.inputs().len(), "argument"), inputs.len());
@@ -61,34 +53,22 @@ pub(crate) fn check(graph: &Graph, inputs: &[InputSpec], options: PlanOptions) -
             format!("{arrays} input arrays are past the limit of {MAX_ARRAYS}"),
         ));
     }
-    let first = graph.ids().next().ok_or_else(|| Error::new(ErrorKind::Syntax, "the program is empty"))?;
-    let attempt = |shared_passes| {
-        let terms = Terms::new(first, options.many_threads, shared_passes);
-        let results =
-            Checker { graph, inputs, terms: &terms, values: Vec::new(), spreads: Vec::new() }.run()?;
-        Ok((terms, results))
-    };
-    let checked = attempt(Vec::new())?;
-    // Whether a column fold has a row fold to share a pass with is known only once all are seen.
-    let shared_passes = checked.0.passes_to_share();
-    if options.fuse && !shared_passes.is_empty() { attempt(shared_passes) } else { Ok(checked) }
+    let terms = Terms::new(graph.ids().next().ok_or_else(|| Error::syntax("the program is empty"))?);
+    let results = Checker { graph, inputs, terms: &terms, values: Vec::new(), spreads: Vec::new() }.run()?;
+    Ok(terms.finish(results))
 }
 
-/// Refuses a shape that is past the limits.
-pub(crate) fn check_size(shape: &[usize]) -> Result<()> {
-    if shape.len() > MAX_RANK {
-        return Err(Error::new(
-            ErrorKind::Limit,
-            format!("an array of rank {} is past the limit of rank {MAX_RANK}", shape.len()),
-        ));
+/// `value` as an output of `dtype`, compacted if it has a `mask`.
+fn returned<'t>(value: Expr<'t>, dtype: DType, mask: Option<Expr<'t>>) -> Returned {
+    let (terms, stored) = (value.terms, value.cast(dtype));
+    if let Some(mask) = mask {
+        let (values, length) = selection::compact(stored, mask);
+        return Returned { value: values.id, length: Some(length.id), pieces: None };
     }
-    if shape.iter().fold(1u64, |count, &extent| count.saturating_mul(extent.max(1) as u64)) > MAX_ELEMENTS {
-        return Err(Error::new(
-            ErrorKind::Limit,
-            format!("the shape {shape:?} is past the limit of 2^{} elements", MAX_ELEMENTS.ilog2()),
-        ));
-    }
-    Ok(())
+    let pieces = terms.joins.borrow().get(&value.id).cloned();
+    let pieces = pieces
+        .map(|(axis, arrays)| (axis, arrays.into_iter().map(|id| terms.expr(id).cast(dtype).id).collect()));
+    Returned { value: stored.id, length: None, pieces }
 }
 
 struct Checker<'t> {
@@ -117,7 +97,7 @@ impl<'t> Checker<'t> {
         let mut results = Results::default();
         if let Some(step) = step {
             for &id in self.graph.outputs() {
-                shards::check_result(step, self.spreads[id.index()]).map_err(|error| error.at(id))?;
+                spread::check_result(step, self.spreads[id.index()]).map_err(|error| error.at(id))?;
             }
             if let Some(&(_, id)) = self.graph.assignments().first() {
                 return Err(
@@ -125,13 +105,13 @@ impl<'t> Checker<'t> {
                 );
             }
             if let Some(state) = exchange.finish(self.terms)?.filter(|_| step == Step::Partial) {
-                results.outputs.push(Returned::new(state, DType::U64, None));
+                results.outputs.push(returned(state, DType::U64, None));
                 return Ok(results);
             }
         }
         for &id in self.graph.outputs() {
             let output = self.result(id)?;
-            results.outputs.push(Returned::new(output.x, output.dtype, output.mask));
+            results.outputs.push(returned(output.x, output.dtype, output.mask));
         }
         for &(input, id) in self.graph.assignments() {
             let value = self.result(id)?;
@@ -169,7 +149,7 @@ impl<'t> Checker<'t> {
             node => {
                 let spreads: Vec<_> =
                     arguments.iter().map(|argument| self.spreads[argument.node.index()]).collect();
-                shards::spread(self.terms, node, arguments, &spreads)?
+                spread::spread(self.terms, node, arguments, &spreads)?
             }
         };
         self.spreads.push(spread);
@@ -211,13 +191,9 @@ impl<'t> Checker<'t> {
             Node::Literal(value) => Tensor::new(self.terms.literal(*value)),
             Node::Call(function) => {
                 let call = Call { terms: self.terms, function: *function, arguments, exchange };
-                match *function {
-                    Function::Op(crate::Op::Custom(custom)) => custom.check(&call)?,
-                    Function::Op(op) => elementwise::primitive(op, &call)?,
-                    Function::Library(row) => match crate::function::expand(row, &call)? {
-                        Value::Tensor(tensor) => tensor,
-                        parts => return Ok(parts),
-                    },
+                match call.expand()? {
+                    Value::Tensor(tensor) => tensor,
+                    parts => return Ok(parts),
                 }
             }
             Node::Cast(dtype) => arguments[0].tensor()?.cast(*dtype),

@@ -1,7 +1,7 @@
 //! Matches a call's arguments to a function's row, and says how to mend those that do not match.
 
 use super::NodeId;
-use crate::error::counted;
+use crate::error::{counted, did_you_mean};
 use crate::{Error, Function, Result};
 
 /// Checks that `function` takes `given` arguments by position.
@@ -87,17 +87,4 @@ fn usage(function: Function) -> String {
     let parameters = function.parameters().iter().map(|&parameter| parameter.to_owned());
     let options = function.options().iter().map(|option| format!("{option} = ..."));
     format!("{}({})", function.name(), parameters.chain(options).collect::<Vec<_>>().join(", "))
-}
-
-/// Suggests the candidate that is nearest to `word`, if one is near.
-pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    let word = word.to_lowercase();
-    let tolerance = word.len().div_ceil(3).min(3);
-    candidates
-        .into_iter()
-        .filter(|candidate| candidate.len().abs_diff(word.len()) <= tolerance)
-        .map(|candidate| (strsim::osa_distance(&word, candidate), candidate))
-        .filter(|&(distance, _)| distance <= tolerance && distance < word.len())
-        .min_by_key(|&(distance, _)| distance)
-        .map(|(_, candidate)| format!("did you mean `{candidate}`?"))
 }

@@ -238,7 +238,7 @@ impl Draft {
 
         let old = &self.graph;
         let mut graph = Graph { fast_math: old.fast_math, ..Graph::empty() };
-        let mut renumbered = vec![NodeId(0); old.dag.node_count()];
+        let mut renumbered = vec![NodeId::from(0); old.dag.node_count()];
         let mut walk = DfsPostOrder::empty(&old.dag);
         let mut operations = 0;
         for root in outputs.iter().chain(self.assigned.values()) {
@@ -250,7 +250,7 @@ impl Draft {
                     graph.inputs.push(old.inputs[*position].clone());
                     *position = graph.inputs.len() - 1;
                 }
-                let id = NodeId::of(index);
+                let id = NodeId::from(index.index());
                 operations += self.operations_in(id);
                 check_limit(operations, MAX_OPERATIONS, "operations")
                     .and(check_limit(graph.inputs.len(), MAX_INPUTS, "inputs"))

@@ -17,27 +17,16 @@ use petgraph::Direction;
 use petgraph::dot::Dot;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-pub(crate) use self::arguments::{Options, check_arity, did_you_mean};
+pub(crate) use self::arguments::{Options, check_arity};
 pub(crate) use self::draft::Draft;
 pub(crate) use self::source::{Place, Source};
 use crate::error::Excerpt;
+pub use crate::id::NodeId;
+pub use crate::library::views::Subscript;
 use crate::shards::{Sharding, Step};
 use crate::{DType, Error, Function, Scalar};
 
-/// A node of a [`Graph`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct NodeId(u32);
-
 impl NodeId {
-    /// Its position in [`Graph::ids`].
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-
-    fn of(index: NodeIndex) -> NodeId {
-        NodeId(index.index() as u32)
-    }
-
     fn vertex(self) -> NodeIndex {
         NodeIndex::new(self.index())
     }
@@ -78,17 +67,6 @@ pub enum Node {
     Assign,
 }
 
-/// One item between the brackets of `x[…]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Subscript {
-    /// `k`: one operand.
-    At,
-    /// `start..end;step`: three operands, any of them absent.
-    Range,
-    /// `None`: no operand.
-    NewAxis,
-}
-
 #[derive(Clone, Debug)]
 struct Vertex {
     node: Node,
@@ -120,7 +98,7 @@ pub struct Graph {
 impl Graph {
     /// Every node, operands first.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + ExactSizeIterator + use<> {
-        (0..self.dag.node_count() as u32).map(NodeId)
+        (0..self.dag.node_count()).map(NodeId::from)
     }
 
     /// What `id` computes.
@@ -135,7 +113,7 @@ impl Graph {
 
     /// The nodes that have `id` as an operand, once for each use, last first.
     pub fn users(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
-        self.dag.neighbors_directed(id.vertex(), Direction::Incoming).map(NodeId::of)
+        self.dag.neighbors_directed(id.vertex(), Direction::Incoming).map(|index| index.index().into())
     }
 
     /// The names of the inputs. Arguments are given in this order.
@@ -184,8 +162,9 @@ impl Graph {
 
     /// The graph in Graphviz's DOT language. Edges lead to operands, and are labelled with their position.
     pub fn to_dot(&self) -> String {
-        let mut labelled = self.dag.map(|index, _| self.describe(NodeId::of(index)), |_, &position| position);
-        labelled.retain_nodes(|_, index| *self.node(NodeId::of(index)) != Node::Absent);
+        let mut labelled =
+            self.dag.map(|index, _| self.describe(NodeId::from(index.index())), |_, &position| position);
+        labelled.retain_nodes(|_, index| *self.node(NodeId::from(index.index())) != Node::Absent);
         Dot::new(&labelled).to_string()
     }
 
@@ -240,7 +219,7 @@ impl Graph {
         for (position, operand) in operands.into_iter().enumerate() {
             self.dag.add_edge(index, operand.vertex(), position);
         }
-        NodeId::of(index)
+        NodeId::from(index.index())
     }
 
     fn is_open(&self, id: NodeId) -> bool {

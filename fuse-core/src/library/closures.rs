@@ -1,7 +1,7 @@
 //! The closure of a `reduce` or `scan`, as a monoid.
 
 use super::laws;
-use crate::check::{Call, Tensor, common_dtype, common_shape, meet};
+use super::{Call, Tensor, common_dtype, common_shape, meet};
 use crate::term::{Combiner, Order};
 use crate::{Error, ErrorKind, Result};
 
@@ -38,8 +38,14 @@ pub(super) fn monoid<'t>(call: &Call<'t>) -> Result<(Vec<Tensor<'t>>, Combiner<'
         }
         parts.push(Tensor { mask, ..part.with(part.x.broadcast(&shape)) });
     }
-    let combiner =
-        Combiner { name: "closure", order: Order::Kept, identity, in_order: combined.clone(), combined };
+    let combiner = Combiner {
+        name: "closure",
+        order: Order::Kept,
+        identity,
+        in_order: combined.clone(),
+        combined,
+        ranking: None,
+    };
     laws::check(&combiner)?;
     Ok((parts, combiner))
 }

@@ -1,6 +1,6 @@
 //! Comparisons between values of different types. Promotion would round one side, and so change the answer.
 
-use crate::check::{Tensor, common_shape, meet};
+use super::{Tensor, common_shape, meet};
 use crate::term::Expr;
 use crate::{DType, Op, Result};
 

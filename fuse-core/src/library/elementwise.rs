@@ -3,12 +3,16 @@
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
 use super::comparisons;
-use crate::check::{Call, Tensor, common_dtype, common_shape, meet, working_dtype};
+use super::{Call, Tensor, common_dtype, common_shape, meet, working_dtype};
+use crate::op::custom::Custom;
 use crate::term::Expr;
 use crate::{DType, Error, ErrorKind, Op, Result};
 
 pub(crate) fn primitive<'t>(op: Op, call: &Call<'t>) -> Result<Tensor<'t>> {
     let row = op.row();
+    if let Op::Custom(function) = op {
+        return custom(function, call);
+    }
     if row.compares {
         return comparisons::compare(op, call.get("a").tensor()?, call.get("b").tensor()?);
     }
@@ -44,6 +48,24 @@ pub(crate) fn primitive<'t>(op: Op, call: &Call<'t>) -> Result<Tensor<'t>> {
         }
         _ => result,
     }))
+}
+
+/// Converts the arguments to the dtype of a user's function, where promotion would. Narrow floats stay narrow, as in a built-in.
+fn custom<'t>(function: Custom, call: &Call<'t>) -> Result<Tensor<'t>> {
+    let dtype = function.definition().dtype;
+    let convert = |operand: Tensor<'t>| {
+        let is_scalar = operand.x.is_weak();
+        let suits = |from: DType| {
+            from.promote(dtype) == Some(dtype) || is_scalar && from.is_float() == dtype.is_float()
+        };
+        operand.expect(&format!("a value that {dtype} can hold"), suits).map(|_| operand.x.convert(dtype))
+    };
+    let operands = call.arguments.iter().map(|argument| argument.tensor()).collect::<Result<Vec<_>>>()?;
+    let mask = common_shape(&operands)?.1;
+    let values = operands.iter().copied().map(convert).collect::<Result<Vec<_>>>()?;
+    let narrow = common_dtype(&operands).ok().filter(|met| met.wide() == dtype);
+    let result = Tensor::new(values[0].apply(Op::Custom(function), &values[1..]));
+    Ok(Tensor { dtype: narrow.unwrap_or(dtype), mask, ..result })
 }
 
 /// As in Rust, a shift has the type of its left operand.

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
+use super::exchange::Exchange;
 use super::monoids::End;
+use super::{Call, Tensor};
 use super::{monoids, selection};
-use crate::check::{Call, Tensor};
-use crate::shards::Exchange;
 use crate::term::{Combiner, Expr, Primitive, Scatter};
 use crate::{DType, Error, ErrorKind, Op, Result};
 
@@ -44,21 +44,32 @@ impl<'t> Folding<'t> {
         Ok(Folding { source, shape, axes: vec![axis], keepdims: true, segments, exchange: None })
     }
 
-    /// The rows of a row function: along `axis`, or the last.
-    pub fn of_rows(call: &Call<'t>, source: Tensor<'t>) -> Result<Folding<'t>> {
-        let shape = source.x.shape();
-        let axes = call.get("axis").axes(shape.len(), shape.len().saturating_sub(1)..shape.len())?;
-        Ok(Folding { source, shape, axes, keepdims: true, segments: None, exchange: None })
+    /// The elements of `source` along `axes`, which ascend.
+    pub fn along(source: Tensor<'t>, axes: Vec<usize>) -> Folding<'t> {
+        Folding { source, shape: source.x.shape(), axes, keepdims: true, segments: None, exchange: None }
+    }
+
+    /// A row function. `body` is given the rows, along `axis` or the last, and the values as floats.
+    pub fn map_rows(
+        call: &Call<'t>,
+        body: impl FnOnce(&Folding<'t>, Expr<'t>) -> Result<Expr<'t>>,
+    ) -> Result<Tensor<'t>> {
+        let (x, axis) = (call.array("x")?.floating(), call.get("axis"));
+        let rank = x.x.rank();
+        Ok(x.with(body(&Folding::along(x, axis.axes(rank, rank.saturating_sub(1)..rank)?), x.x)?))
+    }
+
+    pub fn axes(&self) -> &[usize] {
+        &self.axes
+    }
+
+    pub fn mask(&self) -> Option<Expr<'t>> {
+        self.source.mask
     }
 
     /// How many elements a group has at most.
     pub fn len(&self) -> usize {
         self.axes.iter().map(|&axis| self.shape[axis]).product()
-    }
-
-    /// Whether neighbours along the last axis are in different groups.
-    pub fn are_columns(&self) -> bool {
-        self.shape.iter().rposition(|&extent| extent != 1).is_some_and(|last| !self.axes.contains(&last))
     }
 
     pub fn fold(&self, combiner: &Combiner<'t>, parts: &[Expr<'t>]) -> Vec<Expr<'t>> {

@@ -2,7 +2,8 @@
 
 use super::monoids;
 use super::selection::position_dtype;
-use crate::check::{Call, Tensor, check_size, common_shape};
+use super::{Call, Tensor, common_shape};
+use crate::limits::check_size;
 use crate::term::{Expr, Scatter};
 use crate::{DType, Error, ErrorKind, Result};
 

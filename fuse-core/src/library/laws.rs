@@ -6,7 +6,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::plan::{Action, Monoid};
+use crate::action::{Action, Monoid};
 use crate::term::Combiner;
 use crate::{DType, Error, ErrorKind, Op, Result, Scalar};
 

@@ -1,17 +1,29 @@
 //! The functions of the language, written in primitives. No back end knows any of them.
+//!
+//! Each takes a [`Call`], whose arguments have dtypes and shapes, and gives terms or an error.
+//! [`function`] has a row for each.
 
+mod call;
 pub(crate) mod closures;
 mod comparisons;
 pub(crate) mod elementwise;
+pub(crate) mod exchange;
 mod folding;
-pub(crate) mod grouping;
+pub mod function;
+mod grouping;
 mod laws;
 mod monoids;
-pub(crate) mod random;
-pub(crate) mod reductions;
-pub(crate) mod rows;
-pub(crate) mod scans;
+mod norms;
+mod random;
+mod reductions;
+mod scans;
 pub(crate) mod selection;
-pub(crate) mod sources;
+pub(crate) mod softmax;
+mod sources;
 mod squares;
+mod value;
 pub(crate) mod views;
+
+pub(crate) use call::{Argument, Call};
+pub(crate) use value::{Tensor, Value};
+use value::{common_dtype, common_shape, meet, working_dtype};

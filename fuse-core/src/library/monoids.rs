@@ -1,10 +1,10 @@
 //! The monoids of the built-in reductions and scans.
 
+use super::Tensor;
 use super::squares::Scales;
-use crate::DType;
-use crate::check::Tensor;
 use crate::dtype::Kind;
 use crate::term::{Combiner, Expr, Order, Primitive};
+use crate::{DType, Op};
 
 /// `x` in the type that its sums and products have.
 pub(super) fn accumulated(x: Tensor<'_>) -> Tensor<'_> {
@@ -68,7 +68,8 @@ pub(super) fn extreme(x: Expr<'_>, end: End) -> Combiner<'_> {
 /// State: a value and its position. The identity has position 0, which is right where it survives:
 /// then every element equals it.
 pub(super) fn extreme_position<'t>(x: Expr<'t>, position: Expr<'t>, end: End) -> Combiner<'t> {
-    let beats = |a: Expr<'t>, b: Expr<'t>| !if end == End::Least { b.le(a) } else { b.ge(a) } & b.eq(b);
+    let holds = if end == End::Least { Op::Le } else { Op::Ge };
+    let beats = |a: Expr<'t>, b: Expr<'t>| !b.apply(holds, &[a]) & b.eq(b);
     let pick = |right: Expr<'t>, a: &[Expr<'t>], b: &[Expr<'t>]| {
         vec![right.select(b[0], a[0]), right.select(b[1], a[1])]
     };
@@ -78,7 +79,7 @@ pub(super) fn extreme_position<'t>(x: Expr<'t>, position: Expr<'t>, end: End) ->
     let any_order = Combiner::new(name, &identity, Order::Exact, |a, b| {
         pick(beats(b[0], a[0]) | (!beats(a[0], b[0]) & b[1].lt(a[1])), a, b)
     });
-    Combiner { in_order: in_order.combined, ..any_order }
+    Combiner { in_order: in_order.combined, ranking: Some(holds), ..any_order }
 }
 
 /// State: count, mean, and at each of `scales` the sum of squared distances from the mean (Chan, Golub and LeVeque).

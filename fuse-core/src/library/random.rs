@@ -6,7 +6,7 @@
 use std::f64::consts::TAU;
 
 use super::selection::position_dtype;
-use crate::check::{Call, Tensor};
+use super::{Call, Tensor};
 use crate::term::{Expr, element_count};
 use crate::{DType, Result};
 

@@ -4,7 +4,7 @@ use super::closures;
 use super::folding::Folding;
 use super::monoids::{self, End};
 use super::squares::{Scales, Squares, has_headroom};
-use crate::check::{Call, Tensor, Value};
+use super::{Call, Tensor, Value};
 use crate::limits::MAX_ELEMENTS;
 use crate::term::Expr;
 use crate::{DType, Result};

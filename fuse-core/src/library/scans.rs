@@ -1,9 +1,9 @@
 //! Running reductions.
 
 use super::monoids::{self, End};
+use super::{Call, Tensor, Value};
 use super::{closures, selection};
 use crate::Result;
-use crate::check::{Call, Tensor, Value};
 use crate::term::Combiner;
 
 fn running<'t>(call: &Call<'t>, combiner: &Combiner<'t>, parts: &[Tensor<'t>]) -> Result<Vec<Tensor<'t>>> {

@@ -1,7 +1,7 @@
 //! Filters. A filtered value keeps every element beside a mask, and is compacted only to be returned.
 
 use super::monoids;
-use crate::check::{Call, Tensor, common_shape};
+use super::{Call, Tensor, common_shape};
 use crate::term::{Combiner, Expr, Scatter};
 use crate::{DType, Result};
 

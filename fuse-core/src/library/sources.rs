@@ -1,7 +1,7 @@
 //! Values that read no memory.
 
 use super::monoids;
-use crate::check::{Call, Tensor};
+use super::{Call, Tensor};
 use crate::{DType, Result};
 
 pub(crate) fn arange<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {

@@ -1,9 +1,20 @@
 //! Views and gathers: functions that choose elements and compute nothing.
 
-use crate::check::{Argument, Call, Tensor, check_size, common_dtype, working_dtype};
-use crate::graph::Subscript;
+use super::{Argument, Call, Tensor, common_dtype, working_dtype};
+use crate::limits::check_size;
 use crate::term::{AxisMap, Expr, Terms, broadcast_shapes, element_count};
 use crate::{DType, Error, ErrorKind, Result};
+
+/// One item between the brackets of `x[…]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Subscript {
+    /// `k`: one operand.
+    At,
+    /// `start..end;step`: three operands, any of them absent.
+    Range,
+    /// `None`: no operand.
+    NewAxis,
+}
 
 fn source<'t>(call: &Call<'t>) -> Result<(Tensor<'t>, Vec<usize>)> {
     let x = call.array("x")?.unfiltered()?;

@@ -6,7 +6,7 @@ use super::index::{Affine, Index, Variable};
 use super::space::{Level, Space};
 use super::{Access, Action, BufferId, Position, StepId};
 use crate::signature::row_major_strides;
-use crate::term::Terms;
+use crate::term::Scalars;
 use crate::{DType, NodeId, Op};
 
 /// How many recent stages of a shape are tried for a new result. It keeps planning linear.
@@ -45,12 +45,12 @@ pub(super) struct Drafts<'t> {
     pub slots: Vec<Slot>,
     /// The node that new steps are put down to.
     pub origin: NodeId,
-    terms: &'t Terms,
+    scalars: &'t mut Scalars,
 }
 
 impl<'t> Drafts<'t> {
-    pub fn new(terms: &'t Terms) -> Drafts<'t> {
-        Drafts { stages: Vec::new(), slots: Vec::new(), origin: terms.origin.get(), terms }
+    pub fn new(scalars: &'t mut Scalars, origin: NodeId) -> Drafts<'t> {
+        Drafts { stages: Vec::new(), slots: Vec::new(), origin, scalars }
     }
 
     fn open(&mut self, space: Space, owner: Option<NodeId>) -> usize {
@@ -132,7 +132,7 @@ impl<'t> Drafts<'t> {
     /// `op` of a step and a number, which is a kernel argument.
     fn with_number(&mut self, op: Op, step: StepId, number: i64) -> StepId {
         let dtype = self.slots[step].dtype;
-        let uniform = self.terms.scalars.borrow_mut().number(number, dtype, self.origin);
+        let uniform = self.scalars.number(number, dtype, self.origin);
         let number = self.step(Action::Uniform(uniform), dtype);
         self.step(Action::Map(op, vec![step, number]), dtype)
     }

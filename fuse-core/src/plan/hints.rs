@@ -1,5 +1,7 @@
 //! What the planner guesses about a term from its operands. A wrong guess costs time, never a result.
 
+use typed_index_collections::{TiSlice, TiVec};
+
 use super::space::Space;
 use crate::term::{Primitive, Term, TermId};
 
@@ -33,9 +35,12 @@ fn all_axes(rank: usize) -> u32 {
     (1 << rank) - 1
 }
 
-pub(super) fn hints(terms: &[Term], spaces: &[Option<Space>]) -> Vec<Hint> {
-    let mut hints: Vec<Hint> = Vec::with_capacity(terms.len());
-    for (id, term) in terms.iter().enumerate() {
+pub(super) fn hints(
+    terms: &TiSlice<TermId, Term>,
+    spaces: &TiSlice<TermId, Option<Space>>,
+) -> TiVec<TermId, Hint> {
+    let mut hints: TiVec<TermId, Hint> = TiVec::with_capacity(terms.len());
+    for (id, term) in terms.iter_enumerated() {
         let operands = term.value_operands();
         let fits = |anchor: &TermId| {
             spaces[*anchor].as_ref().is_some_and(|space| space.level_of(term.len()).is_some())

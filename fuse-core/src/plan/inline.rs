@@ -8,15 +8,14 @@ use super::draft::Definition;
 use super::index::{Affine, Index, Variable};
 use super::lower::{Lowering, Request};
 use super::space::Level;
-use super::{Action, Monoid, Role, StepId};
+use super::{Action, LONGEST_TREE_ROW, Monoid, Role, StepId};
 use crate::signature::row_major_strides;
 use crate::term::{Primitive, TermId, element_count};
 
 /// A fold this short, such as one over a pixel's channels, is best unrolled, and may be so many times over.
 const TINY_FOLD: usize = 4;
-/// A fold this short is unrolled into whichever stage uses it.
-const SHORT_FOLD: usize = 16;
-/// The same, where storing its result would take more memory than its inputs do.
+/// A fold of up to [`LONGEST_TREE_ROW`] items is unrolled into whichever stage uses it. So is one of this many,
+/// where storing its result would take more memory than its inputs do.
 const SHORT_PAIRWISE_FOLD: usize = 32;
 /// The items of all the copies of a short fold, so that nested folds do not multiply the code.
 const MOST_COPIED_ITEMS: usize = 128;
@@ -38,7 +37,7 @@ impl Lowering<'_> {
         let points = element_count(&self.drafts.stages[request.stage].space.extents);
         let repeats_little = len <= TINY_FOLD || term.len() == 1 || term.len().saturating_mul(2) > points;
         let pairwise = self.typed.hints[id].is_pairwise(term.shape.len());
-        let fits = if len <= if pairwise { SHORT_PAIRWISE_FOLD } else { SHORT_FOLD } {
+        let fits = if len <= if pairwise { SHORT_PAIRWISE_FOLD } else { LONGEST_TREE_ROW } {
             len.saturating_mul(copies) <= MOST_COPIED_ITEMS
         } else {
             copies <= MOST_LONG_COPIES && self.is_long_inner_fold(id) && self.gains_by_inlining(id, request)
@@ -66,7 +65,7 @@ impl Lowering<'_> {
             && !typed.hints[id].spans_all(rank)
             && typed.hints[term.operands[0]].anchor.is_none();
         (typed.hints[id].leaves_pairs(rank, axis) || one_sided)
-            && (SHORT_FOLD + 1..=LONGEST_INNER_FOLD).contains(&len)
+            && (LONGEST_TREE_ROW + 1..=LONGEST_INNER_FOLD).contains(&len)
     }
 
     fn gains_by_inlining(&self, id: TermId, request: &Request) -> bool {

@@ -6,15 +6,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
+use std::ops::Deref;
 
 use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use typed_index_collections::{TiVec, ti_vec};
 
 use super::draft::{Definition, Drafts, Place};
 use super::hints::{Hint, hints};
 use super::index::{Affine, Index, Variable};
 use super::space::{Level, Space};
-use super::{Access, Action, Buffer, BufferId, LONGEST_HELD_COLUMN, Monoid, PlanOptions, Role, StepId};
-use crate::term::{AxisMap, Facts, Primitive, Scatter, Term, TermId, element_count};
+use super::{Access, Action, Buffer, BufferId, PlanOptions, Role, StepId};
+use crate::target::LONGEST_HELD_COLUMN;
+use crate::term::{AxisMap, Primitive, Program, Scatter, Term, TermId, element_count};
 use crate::{DType, NodeId, Scalar};
 
 /// A term wanted at more indices, or by more stages, is stored, so that code grows linearly.
@@ -31,6 +35,9 @@ pub(super) struct Request {
     pub level: Level,
 }
 
+/// The requests for one term, each with the step that will answer it.
+type Requests = IndexMap<Request, StepId, FxBuildHasher>;
+
 /// What the program does with a term.
 #[derive(Clone)]
 pub(super) enum Sink {
@@ -42,19 +49,26 @@ pub(super) enum Sink {
 }
 
 /// The typed graph, with what the planner works out about it once.
-pub(super) struct Typed {
-    pub terms: Vec<Term>,
-    pub facts: Vec<Facts>,
-    pub monoids: Vec<Monoid>,
-    spaces: Vec<Option<Space>>,
-    pub hints: Vec<Hint>,
+pub(super) struct Typed<'a> {
+    program: &'a Program,
+    spaces: TiVec<TermId, Option<Space>>,
+    pub hints: TiVec<TermId, Hint>,
     /// By the extents that they are given: the shapes that are reshaped, unless a fold or scan has those extents too.
     reshaped: BTreeMap<Vec<usize>, BTreeSet<Vec<usize>>>,
 }
 
-impl Typed {
-    pub fn new(terms: Vec<Term>, facts: Vec<Facts>, monoids: Vec<Monoid>) -> Typed {
-        let spaces: Vec<_> = terms.iter().map(|term| Space::of(term, &terms)).collect();
+impl Deref for Typed<'_> {
+    type Target = Program;
+
+    fn deref(&self) -> &Program {
+        self.program
+    }
+}
+
+impl<'a> Typed<'a> {
+    pub fn new(program: &'a Program) -> Typed<'a> {
+        let terms = &program.terms;
+        let spaces: TiVec<_, _> = terms.iter().map(|term| Space::of(term, terms)).collect();
         let mut reshaped: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for term in terms.iter().filter(|term| term.primitive == Primitive::Reshape && term.len() > 1) {
             reshaped
@@ -63,7 +77,7 @@ impl Typed {
                 .insert(terms[term.operands[0]].shape.clone());
         }
         spaces.iter().flatten().for_each(|space| _ = reshaped.remove(&space.extents));
-        Typed { hints: hints(&terms, &spaces), terms, facts, monoids, spaces, reshaped }
+        Typed { hints: hints(terms, &spaces), program, spaces, reshaped }
     }
 
     /// The space of a stage that only maps over `shape`.
@@ -81,16 +95,16 @@ impl Typed {
 }
 
 pub(super) struct Lowering<'a> {
-    pub typed: &'a Typed,
+    pub typed: &'a Typed<'a>,
     pub options: PlanOptions,
     /// Where each array input lies.
     inputs: &'a [Option<Place>],
     pub buffers: Vec<Buffer>,
     pub drafts: Drafts<'a>,
-    pub sinks: Vec<Vec<Sink>>,
+    pub sinks: TiVec<TermId, Vec<Sink>>,
     /// For a term in [`Lowering::sinks`], stages made beforehand that read what it keeps.
-    pub readers: Vec<BTreeSet<usize>>,
-    requests: Vec<IndexMap<Request, StepId>>,
+    pub readers: TiVec<TermId, BTreeSet<usize>>,
+    requests: TiVec<TermId, Requests>,
     /// For each `Across` that is used, the buffers of its parts.
     groups: IndexMap<TermId, Vec<BufferId>>,
     /// The items of the long folds that have been unrolled. Their operands are wanted at that many indices.
@@ -101,15 +115,18 @@ pub(super) struct Lowering<'a> {
 
 impl<'a> Lowering<'a> {
     pub fn new(
-        typed: &'a Typed,
+        typed: &'a Typed<'a>,
         options: PlanOptions,
         inputs: &'a [Option<Place>],
         buffers: Vec<Buffer>,
         drafts: Drafts<'a>,
     ) -> Lowering<'a> {
         let count = typed.terms.len();
-        let (sinks, readers, requests) =
-            (vec![Vec::new(); count], vec![BTreeSet::new(); count], vec![IndexMap::new(); count]);
+        let (sinks, readers, requests) = (
+            ti_vec![Vec::new(); count],
+            ti_vec![BTreeSet::new(); count],
+            ti_vec![Requests::default(); count],
+        );
         Lowering {
             typed,
             options,
@@ -135,7 +152,7 @@ impl<'a> Lowering<'a> {
             self.swept_lengths.extend(sweeps.then(|| terms[term.operands[0]].len()));
             self.swept_lengths.extend((!sinks.is_empty()).then(|| term.len()));
         }
-        for (id, term) in self.typed.terms.iter().enumerate().rev().filter(|(_, term)| term.len() > 0) {
+        for (id, term) in self.typed.terms.iter_enumerated().rev().filter(|(_, term)| term.len() > 0) {
             self.drafts.origin = self.typed.facts[id].origin;
             match term.primitive {
                 Primitive::Scatter(how) => self.scatter(id, how),
@@ -205,7 +222,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Answers `requests` with loads from `buffer`, and notes their stages as readers of `producer`.
-    fn load(&mut self, id: TermId, buffer: BufferId, requests: IndexMap<Request, StepId>, producer: TermId) {
+    fn load(&mut self, id: TermId, buffer: BufferId, requests: Requests, producer: TermId) {
         for (request, slot) in requests {
             let access = self.drafts.access(
                 request.stage,
@@ -401,8 +418,9 @@ impl<'a> Lowering<'a> {
                 operands: self.operands_at(id, request),
                 exclusive: *exclusive,
             },
-            primitive => Action::elementwise(primitive, &self.operands_at(id, request))
-                .expect("scalars have dtypes by now"),
+            primitive => {
+                primitive.action(&self.operands_at(id, request)).expect("scalars have dtypes by now")
+            }
         })
     }
 

@@ -8,18 +8,25 @@ use super::draft::{Drafts, Place};
 use super::lower::{Lowering, Sink, Typed};
 use super::space::{Level, Space};
 use super::{Action, Buffer, Monoid, Output, Plan, PlanOptions, Role, Stage, sequence, stage};
-use crate::check::{Results, Returned, check};
+use crate::check::Checked;
 use crate::graph::Node;
+use crate::rewrite::rewrite;
 use crate::signature::row_major_strides;
-use crate::term::{Primitive, TermId, Terms};
+use crate::term::{Primitive, Returned, Scalars, TermId};
 use crate::{Graph, InputSpec, Result};
 
 impl Plan {
     /// Checks `graph` against its inputs, given in the order of [`Graph::inputs`], and plans it.
     pub fn new(graph: &Graph, inputs: &[InputSpec], options: PlanOptions) -> Result<Plan> {
-        let (terms, results) = check(graph, inputs, options).map_err(|error| graph.locate(error))?;
-        let (list, facts) = terms.terms.take().into_iter().unzip();
-        let typed = Typed::new(list, facts, terms.monoids.take().into_iter().collect());
+        Plan::of(&Checked::new(graph, inputs)?, options)
+    }
+
+    /// Plans a program that has been checked.
+    pub fn of(checked: &Checked<'_>, options: PlanOptions) -> Result<Plan> {
+        let &Checked { graph, inputs, .. } = checked;
+        let rewritten = rewrite(&checked.program, options);
+        let (typed, results, mut scalars) =
+            (Typed::new(&rewritten), &rewritten.results, rewritten.scalars.clone());
         let (mut buffers, places) = input_buffers(inputs);
         let mut output_buffer = |id: TermId| {
             buffers.push(Buffer {
@@ -38,18 +45,11 @@ impl Plan {
             })
             .collect();
 
-        let program = Program {
-            terms: &terms,
-            typed: &typed,
-            results: &results,
-            places: &places,
-            outputs: &outputs,
-            options,
-        };
+        let planner = Planner { typed: &typed, places: &places, outputs: &outputs, options };
         let mut monoids = typed.monoids.iter().cloned().collect();
         let mut staged = BTreeSet::new();
         let (mut stages, mut buffers) = loop {
-            match program.stages(buffers.clone(), &mut monoids, &staged) {
+            match planner.stages(buffers.clone(), &mut monoids, &mut scalars, &staged) {
                 Ok(planned) => break planned,
                 Err(racing) => staged.extend(racing),
             }
@@ -57,16 +57,18 @@ impl Plan {
         if !options.fuse {
             sequence::reuse_temporaries(&mut stages, &mut buffers);
         }
-        Ok(Plan {
+        let plan = Plan {
             name: name(graph),
             fast_math: graph.fast_math(),
-            host: terms.scalars.take().finish(|error| graph.locate(error))?,
+            host: scalars.finish(|error| graph.locate(error))?,
             buffers,
             outputs,
             monoids: monoids.into_iter().collect(),
             stages,
-            faults: terms.faults.take().into_iter().map(|fault| graph.locate(fault)).collect(),
-        })
+            faults: rewritten.faults.iter().map(|fault| graph.locate(fault.clone())).collect(),
+        };
+        debug_assert_eq!(plan.verify(inputs, options), Ok(()), "{plan}");
+        Ok(plan)
     }
 }
 
@@ -107,26 +109,30 @@ fn name(graph: &Graph) -> String {
     if names.is_empty() { "map".into() } else { names.join("_").replace(crate::custom::PREFIX, "") }
 }
 
-struct Program<'a> {
-    terms: &'a Terms,
-    typed: &'a Typed,
-    results: &'a Results,
+struct Planner<'a> {
+    typed: &'a Typed<'a>,
     places: &'a [Option<Place>],
     outputs: &'a [Output],
     options: PlanOptions,
 }
 
-impl Program<'_> {
+impl Planner<'_> {
     /// The stages, with the inputs in `staged` assigned through a temporary. The error lists other inputs that must be.
     fn stages(
         &self,
         buffers: Vec<Buffer>,
         monoids: &mut IndexSet<Monoid>,
+        scalars: &mut Scalars,
         staged: &BTreeSet<usize>,
     ) -> Result<(Vec<Stage>, Vec<Buffer>), Vec<usize>> {
-        let mut lowering =
-            Lowering::new(self.typed, self.options, self.places, buffers, Drafts::new(self.terms));
-        for (returned, output) in self.results.outputs.iter().zip(self.outputs) {
+        let mut lowering = Lowering::new(
+            self.typed,
+            self.options,
+            self.places,
+            buffers,
+            Drafts::new(scalars, self.typed.last_origin),
+        );
+        for (returned, output) in self.typed.results.outputs.iter().zip(self.outputs) {
             match returned.pieces.as_ref().filter(|_| self.options.fuse) {
                 Some((axis, pieces)) => self.deliver_pieces(&mut lowering, output, *axis, pieces),
                 None => self.deliver(&mut lowering, returned.value, Sink::Keep(output.buffer)),
@@ -136,8 +142,9 @@ impl Program<'_> {
             }
         }
         let place = |input: usize| self.places[input].clone().expect("only arrays are assigned");
-        let assignments =
-            || self.results.assignments.iter().copied().filter(|&(_, id)| self.typed.terms[id].len() > 0);
+        let assignments = || {
+            self.typed.results.assignments.iter().copied().filter(|&(_, id)| self.typed.terms[id].len() > 0)
+        };
         for (input, id) in assignments() {
             let sink = if staged.contains(&input) {
                 self.copy_later(&mut lowering, id, &place(input))

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Access, Action, Plan, Position, Role, StepId};
+use super::{Action, Plan, Role};
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -16,16 +16,7 @@ impl Display for Plan {
             writeln!(f, "buffer b{id}: {}[{}], {role}", buffer.dtype, buffer.len)?;
         }
         for (id, monoid) in self.monoids.iter().enumerate() {
-            writeln!(
-                f,
-                "monoid m{id}: {}, identity ({}), combined ({})",
-                monoid.name,
-                list(&monoid.identity),
-                list(&monoid.combined)
-            )?;
-            for (id, (action, dtype)) in monoid.steps.iter().enumerate() {
-                writeln!(f, "  v{id}: {dtype} = {action}")?;
-            }
+            writeln!(f, "monoid m{id}: {monoid}")?;
         }
         for (number, stage) in self.stages.iter().enumerate() {
             write!(f, "stage {number}: rows {:?}, axis {:?}", stage.rows, stage.axis)?;
@@ -55,61 +46,5 @@ impl Display for Plan {
             writeln!(f)?;
         }
         Ok(())
-    }
-}
-
-fn list(steps: &[StepId]) -> String {
-    steps.iter().map(|step| format!("v{step}")).collect::<Vec<_>>().join(", ")
-}
-
-impl Display for Action {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let condition = |mask: &Option<StepId>| mask.map_or(String::new(), |mask| format!(" if v{mask}"));
-        match self {
-            Action::Constant(constant) => write!(f, "{}", constant.value()),
-            Action::Uniform(uniform) => write!(f, "uniform {uniform}"),
-            Action::State { right, part } => write!(f, "{}.{part}", if *right { "right" } else { "left" }),
-            Action::Index(position) => write!(f, "index {position}"),
-            Action::Load(access) => write!(f, "load {access}"),
-            Action::Map(op, operands) => {
-                write!(f, "{}({})", format!("{op:?}").to_lowercase(), list(operands))
-            }
-            Action::Select(operands) => write!(f, "select({})", list(operands)),
-            Action::Cast(operand) => write!(f, "cast(v{operand})"),
-            Action::Bits(operand) => write!(f, "bits(v{operand})"),
-            Action::Fold(monoid, operands) => write!(f, "fold m{monoid}({})", list(operands)),
-            Action::Scan { monoid, operands, exclusive } => {
-                write!(f, "{}scan m{monoid}({})", if *exclusive { "exclusive " } else { "" }, list(operands))
-            }
-            Action::Counter { count, step } => write!(f, "counter to {count}, times {step}"),
-            Action::Loop { monoid, count, state, rest } => {
-                write!(f, "loop m{monoid}({}) {count} times, then ({})", list(state), list(rest))
-            }
-            Action::Part(whole, part) => write!(f, "v{whole}.{part}"),
-            Action::Store { access, value, mask } => {
-                write!(f, "store {access} = v{value}{}", condition(mask))
-            }
-            Action::Add { access, value, mask } => write!(f, "add {access} += v{value}{}", condition(mask)),
-            Action::Across { monoid, operands, buffers } => {
-                write!(f, "across m{monoid}({}) to buffers {buffers:?}", list(operands))
-            }
-            Action::Raise(code) => write!(f, "raise v{code}"),
-        }
-    }
-}
-
-impl Display for Access {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "b{} {}", self.buffer, self.position)
-    }
-}
-
-impl Display for Position {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.strides)?;
-        if self.offset != 0 {
-            write!(f, " {:+}", self.offset)?;
-        }
-        self.dynamic.iter().try_for_each(|step| write!(f, " + v{step}"))
     }
 }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use typed_index_collections::TiSlice;
+
 use super::index::{Affine, Index, Variable};
 use crate::signature::row_major_strides;
-use crate::term::{Primitive, Term, element_count};
+use crate::term::{Primitive, Term, TermId, element_count};
 
 /// The dimensions of a stage, in the order of the axes that they came from. None has extent 1.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,7 +56,7 @@ impl Space {
     }
 
     /// The space in which a fold, a scan or an `Across` runs.
-    pub fn of(term: &Term, terms: &[Term]) -> Option<Space> {
+    pub fn of(term: &Term, terms: &TiSlice<TermId, Term>) -> Option<Space> {
         let shape = &terms[*term.operands.first()?].shape;
         let (axes, reversed) = match &term.primitive {
             Primitive::Fold { axes, .. } => (axes.clone(), false),

@@ -1,9 +1,9 @@
 //! Turns a draft into a stage: numbers its steps, arranges and merges its dimensions, and finds its sweeps.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::draft::{Definition, Draft, Slot};
 use super::space::Level;
@@ -49,8 +49,11 @@ pub(super) fn finish(
     // Out of their logical order, items that come first in the stage need not come first in the array.
     for step in steps.iter_mut().filter(|_| !axis.is_sorted()) {
         if let Action::Fold(monoid, _) = &mut step.action {
-            let any_order =
-                Monoid { in_order: monoids[*monoid].combined.clone(), ..monoids[*monoid].clone() };
+            let any_order = Monoid {
+                in_order: monoids[*monoid].combined.clone(),
+                ranking: None,
+                ..monoids[*monoid].clone()
+            };
             *monoid = monoids.insert_full(any_order).0;
         }
     }
@@ -85,8 +88,8 @@ pub(super) fn finish(
 fn number(draft: &Draft, slots: &[Slot]) -> Vec<Step> {
     let definition =
         |slot: StepId| slots[slot].definition.as_ref().expect("every step that was asked for is defined");
-    let mut steps = IndexMap::new();
-    let mut numbers: HashMap<StepId, StepId> = HashMap::new();
+    let mut steps = IndexMap::with_hasher(FxBuildHasher);
+    let mut numbers: FxHashMap<StepId, StepId> = FxHashMap::default();
     for &(effect, level) in draft.effects.iter().rev() {
         let mut pending = vec![effect];
         while let Some(&slot) = pending.last() {

@@ -6,7 +6,7 @@ use syn::parse::ParseStream;
 use super::Mistake;
 use super::code::{Action, Extent};
 use super::tokens::{name_of, symbol_at};
-use crate::graph::did_you_mean;
+use crate::error::did_you_mean;
 use crate::{Error, Function};
 
 /// Symbols that mean something elsewhere. Longer ones come first.

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Expr, Primitive, TermId, Terms, element_count};
-use crate::DType;
-use crate::plan::{Action, Monoid, MonoidId};
+use crate::action::{Monoid, MonoidId};
+use crate::{DType, Op};
 
 /// How freely a back end may order a monoid's combinations. It may always regroup them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,15 +17,6 @@ pub(crate) enum Order {
     Exact,
 }
 
-/// Rows at most this long are worth a pass that holds a column state for each of their items.
-const LONGEST_SHARED_ROW: usize = 8192;
-/// How many groups of rows such a pass makes: enough to fill a GPU, and few to combine afterwards.
-const SHARED_PASS_GROUPS: usize = 256;
-/// Rows shorter than this take fewer threads, so they make more groups, as long as those keep
-/// this many rows: where threads are few, and where they are many.
-const FULL_SHARED_ROW: usize = 4096;
-const SMALLEST_EXTRA_GROUP: [usize; 2] = [16, 4];
-
 /// A monoid as terms over [`Primitive::State`].
 #[derive(Clone)]
 pub(crate) struct Combiner<'t> {
@@ -35,29 +26,27 @@ pub(crate) struct Combiner<'t> {
     pub combined: Vec<Expr<'t>>,
     /// The same as `combined` where the left state's items come first, but perhaps cheaper.
     pub in_order: Vec<Expr<'t>>,
+    /// See [`Monoid::ranking`].
+    pub ranking: Option<Op>,
+}
+
+impl<'t> Expr<'t> {
+    /// Each part of the state of a fold, a scan or an `Across`.
+    pub fn parts(self) -> Vec<Expr<'t>> {
+        let shape = self.shape();
+        let part =
+            |(part, x): (usize, Expr<'t>)| self.terms.push(Primitive::Part(part), &[self], x.dtype(), &shape);
+        self.operands().into_iter().enumerate().map(part).collect()
+    }
 }
 
 impl Terms {
-    pub fn state(&self, right: bool, part: usize, dtype: DType) -> Expr<'_> {
-        self.push(Primitive::State { right, part }, &[], dtype, &[])
+    pub fn monoid(&self, monoid: Monoid) -> MonoidId {
+        self.monoids.borrow_mut().insert_full(monoid).0
     }
 
-    /// The shapes, with their number of row axes, that are folded along both rows and columns.
-    pub fn passes_to_share(&self) -> Vec<(Vec<usize>, usize)> {
-        let terms = self.terms.borrow();
-        let folds: BTreeSet<_> = (terms.keys())
-            .filter_map(|term| match &term.primitive {
-                Primitive::Fold { axes, .. } => Some((self.expr(term.operands[0]).shape(), axes.clone())),
-                _ => None,
-            })
-            .collect();
-        let shared = folds.iter().filter(|(shape, axes)| {
-            let (rows, row) = shape.split_at(axes.len());
-            axes.iter().copied().eq(0..rows.len())
-                && (64..=LONGEST_SHARED_ROW).contains(&element_count(row))
-                && folds.contains(&(shape.clone(), (rows.len()..shape.len()).collect()))
-        });
-        shared.map(|(shape, axes)| (shape.clone(), axes.len())).collect()
+    pub fn state(&self, right: bool, part: usize, dtype: DType) -> Expr<'_> {
+        self.push(Primitive::State { right, part }, &[], dtype, &[])
     }
 }
 
@@ -76,7 +65,14 @@ impl<'t> Combiner<'t> {
                 .collect::<Vec<_>>()
         };
         let combined = combine(&state(false), &state(true));
-        Combiner { name, order, identity: identity.to_vec(), in_order: combined.clone(), combined }
+        Combiner {
+            name,
+            order,
+            identity: identity.to_vec(),
+            in_order: combined.clone(),
+            combined,
+            ranking: None,
+        }
     }
 
     pub fn of_one(
@@ -119,32 +115,14 @@ impl<'t> Combiner<'t> {
 
     /// Folds `parts`, which have one shape, along `axes`, which ascend. They keep extent 1.
     pub fn fold(&self, parts: &[Expr<'t>], axes: &[usize]) -> Vec<Expr<'t>> {
-        let (terms, source) = (parts[0].terms, parts[0].shape());
-        let mut shape = source.clone();
-        axes.iter().for_each(|&axis| shape[axis] = 1);
-        let shares = axes.iter().copied().eq(0..axes.len())
-            && terms.shared_passes.contains(&(source.clone(), axes.len()));
-        let len = axes.iter().fold(1usize, |len, &axis| len.saturating_mul(source[axis]));
+        let mut shape = parts[0].shape();
+        let len =
+            axes.iter().fold(1usize, |len, &axis| len.saturating_mul(std::mem::replace(&mut shape[axis], 1)));
         match len {
             0 => self.identities(&shape),
             1 => lone_state(parts),
             _ => self.tracking_faults(parts, |combiner, parts| {
-                if !shares || len <= 16 {
-                    return combiner.parts(
-                        |monoid| Primitive::Fold { monoid, axes: axes.to_vec() },
-                        parts,
-                        &shape,
-                    );
-                }
-                let groups = combiner.across(
-                    parts,
-                    axes.len(),
-                    group_size(len, element_count(&shape), terms.many_threads),
-                );
-                let row = [1, groups[0].shape()[1]];
-                let columns =
-                    combiner.parts(|monoid| Primitive::Fold { monoid, axes: vec![0] }, &groups, &row);
-                columns.iter().map(|part| part.reshape(&shape)).collect()
+                combiner.parts(|monoid| Primitive::Fold { monoid, axes: axes.to_vec() }, parts, &shape)
             }),
         }
     }
@@ -216,7 +194,7 @@ impl<'t> Combiner<'t> {
         let mut tracked = self.clone();
         tracked.identity.push(fault.like(0));
         tracked.combined.push(fault.max(state(false)).max(state(true)));
-        tracked.in_order = tracked.combined.clone();
+        (tracked.in_order, tracked.ranking) = (tracked.combined.clone(), None);
         let mut results = run(&tracked, &[parts, &[fault.like(0).broadcast(&parts[0].shape())]].concat());
         let code = results.pop().expect("the fault code is the last part");
         results.iter().map(|part| part.with_fault(code)).collect()
@@ -229,11 +207,7 @@ impl<'t> Combiner<'t> {
         shape: &[usize],
     ) -> Vec<Expr<'t>> {
         let terms = operands[0].terms;
-        let monoid = terms.monoids.borrow_mut().insert_full(self.monoid()).0;
-        let tuple = terms.push(primitive(monoid), operands, DType::Bool, shape);
-        let part =
-            |(part, x): (usize, &Expr<'t>)| terms.push(Primitive::Part(part), &[tuple], x.dtype(), shape);
-        operands.iter().enumerate().map(part).collect()
+        terms.push(primitive(terms.monoid(self.monoid())), operands, DType::Bool, shape).parts()
     }
 
     /// Steps are numbered by a walk from the results, so that they do not depend on what else was built.
@@ -249,7 +223,7 @@ impl<'t> Combiner<'t> {
             }
             pending.pop();
             let operands: Vec<_> = operands.iter().map(|operand| ids[&operand.id]).collect();
-            ids.entry(x.id).or_insert_with(|| match Action::elementwise(&x.primitive(), &operands) {
+            ids.entry(x.id).or_insert_with(|| match x.primitive().action(&operands) {
                 Some(action) => {
                     steps.push((action, x.dtype()));
                     steps.len() - 1
@@ -266,15 +240,9 @@ impl<'t> Combiner<'t> {
             steps,
             commutes: self.order != Order::Kept,
             exact: self.order == Order::Exact,
+            ranking: self.ranking,
         }
     }
-}
-
-/// How many of `rows` rows of `len` items a shared pass folds together.
-fn group_size(rows: usize, len: usize, many_threads: bool) -> usize {
-    let usual = rows.div_ceil(SHARED_PASS_GROUPS).max(2);
-    let shorter = (FULL_SHARED_ROW / len.next_power_of_two()).max(1);
-    usual.div_ceil(shorter).max(usual.min(SMALLEST_EXTRA_GROUP[usize::from(many_threads)]))
 }
 
 /// `values` and all that they are computed from, operands first.
@@ -286,22 +254,6 @@ fn reachable(values: &[Expr<'_>]) -> BTreeSet<TermId> {
         }
     }
     seen
-}
-
-impl Action {
-    /// The step for a term that needs no position, if `primitive` is one.
-    pub(crate) fn elementwise(primitive: &Primitive, operands: &[usize]) -> Option<Action> {
-        Some(match *primitive {
-            Primitive::Constant(constant) => Action::Constant(constant),
-            Primitive::Uniform(uniform) => Action::Uniform(uniform),
-            Primitive::State { right, part } => Action::State { right, part },
-            Primitive::Map(op) => Action::Map(op, operands.to_vec()),
-            Primitive::Select => Action::Select([operands[0], operands[1], operands[2]]),
-            Primitive::Cast => Action::Cast(operands[0]),
-            Primitive::Bits => Action::Bits(operands[0]),
-            _ => return None,
-        })
-    }
 }
 
 /// A state that meets no other. As in any fold, a fault in one part spoils them all.

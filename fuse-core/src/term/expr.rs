@@ -37,7 +37,7 @@ const MOST_CHOICES: usize = 256;
 impl<'t> Expr<'t> {
     pub fn term(self) -> Ref<'t, Term> {
         Ref::map(self.terms.terms.borrow(), |terms| {
-            terms.get_index(self.id).expect("terms are never removed").0
+            terms.get_index(self.id.index()).expect("terms are never removed").0
         })
     }
 
@@ -181,7 +181,7 @@ impl<'t> Expr<'t> {
         while matches!(self.term().primitive, Primitive::View(_) | Primitive::Reshape | Primitive::Guard) {
             self = self.operands()[0];
         }
-        self.terms.terms.borrow_mut()[self.id].boundary = true;
+        self.terms.terms.borrow_mut()[self.id.index()].boundary = true;
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{DType, Error};
 
 impl<'t> Expr<'t> {
     pub fn fault(self) -> Option<Expr<'t>> {
-        self.terms.terms.borrow()[self.id].fault.map(|id| self.terms.expr(id))
+        self.terms.terms.borrow()[self.id.index()].fault.map(|id| self.terms.expr(id))
     }
 
     /// This value, which is an `error` wherever `bad` holds.
@@ -76,7 +76,9 @@ impl Terms {
             Primitive::Gather(_) => {
                 worst(&[faults[0].map(|source| repeat(&[source, operands[1]])), faults[1]])
             }
-            Primitive::Fold { axes, .. } => Some(combiner().fold(&[worst(&faults)?], axes)[0]),
+            Primitive::Fold { axes, .. } | Primitive::Softmax { axes, .. } => {
+                Some(combiner().fold(&[worst(&faults)?], axes)[0])
+            }
             Primitive::Across { row_axes, group, .. } => {
                 Some(combiner().across(&[worst(&faults)?], *row_axes, *group)[0])
             }

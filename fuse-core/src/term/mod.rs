@@ -1,30 +1,32 @@
-//! The typed graph: a program in primitives, with concrete dtypes and shapes.
+//! Terms: a program in primitives, with concrete dtypes and shapes.
 //!
-//! Terms are appended, operands first, and equal terms are shared. The operands of an elementwise
-//! term have its shape or a single element. Building is infallible: the checker has refused
-//! whatever does not fit before it builds.
+//! Terms are appended, operands first, and equal terms are shared. Building is infallible: the checker
+//! has refused whatever does not fit before it builds. [`verify`] lists what holds of the result.
 
 mod combine;
 mod expr;
 mod fault;
+mod print;
+mod program;
 mod scalars;
+mod verify;
 mod view;
 
 use std::cell::{Cell, RefCell};
 
 use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxBuildHasher;
 
-pub(crate) use combine::{Combiner, Order};
-pub(crate) use expr::{Expr, broadcast_shapes};
-use scalars::Scalars;
-pub(crate) use view::AxisMap;
-
+pub(crate) use self::combine::{Combiner, Order};
+pub(crate) use self::expr::{Expr, broadcast_shapes};
+pub(crate) use self::program::{Program, Results, Returned};
+pub(crate) use self::scalars::Scalars;
+pub(crate) use self::view::AxisMap;
+use crate::action::{Action, Monoid, MonoidId, StepId};
 use crate::host::HostId;
-use crate::plan::{Monoid, MonoidId};
+pub(crate) use crate::id::TermId;
 use crate::scalar::Constant;
 use crate::{DType, Error, NodeId, Op};
-
-pub(crate) type TermId = usize;
 
 /// What a term computes from its operands.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -76,9 +78,39 @@ pub(crate) enum Primitive {
     Part(usize),
     /// A one-dimensional array made from operands in threes: in-range index, value, mask.
     Scatter(Scatter),
+    /// Softmax along `axes`, or its logarithm. A second operand says which elements take part. The rewrite
+    /// pass expands it, so it never reaches the planner.
+    Softmax {
+        axes: Vec<usize>,
+        log: bool,
+    },
 }
 
 impl Primitive {
+    /// The step for a term that needs no position, if this is one.
+    pub fn action(&self, operands: &[StepId]) -> Option<Action> {
+        Some(match *self {
+            Primitive::Constant(constant) => Action::Constant(constant),
+            Primitive::Uniform(uniform) => Action::Uniform(uniform),
+            Primitive::State { right, part } => Action::State { right, part },
+            Primitive::Map(op) => Action::Map(op, operands.to_vec()),
+            Primitive::Select => Action::Select([operands[0], operands[1], operands[2]]),
+            Primitive::Cast => Action::Cast(operands[0]),
+            Primitive::Bits => Action::Bits(operands[0]),
+            _ => return None,
+        })
+    }
+
+    /// The monoid of a fold, a scan or an `Across`.
+    pub fn monoid_mut(&mut self) -> Option<&mut MonoidId> {
+        match self {
+            Primitive::Fold { monoid, .. }
+            | Primitive::Scan { monoid, .. }
+            | Primitive::Across { monoid, .. } => Some(monoid),
+            _ => None,
+        }
+    }
+
     /// Whether it is no view that transposes or reverses.
     pub fn keeps_order(&self) -> bool {
         let Primitive::View(maps) = self else { return true };
@@ -103,7 +135,7 @@ pub(crate) struct Term {
     pub shape: Vec<usize>,
     /// Whether it computes a fault code. Such a term has no faults of its own, so it is never
     /// shared with a user's term, which may.
-    shadow: bool,
+    pub shadow: bool,
 }
 
 impl Term {
@@ -131,25 +163,21 @@ pub(crate) struct Facts {
     pub boundary: bool,
 }
 
-/// The typed graph while it grows. [`Expr`]s borrow it, so it changes through cells.
+/// A [`Program`] while it grows. [`Expr`]s borrow it, so it changes through cells.
 pub(crate) struct Terms {
-    pub terms: RefCell<IndexMap<Term, Facts>>,
-    pub monoids: RefCell<IndexSet<Monoid>>,
-    pub faults: RefCell<Vec<Error>>,
-    pub scalars: RefCell<Scalars>,
+    terms: RefCell<IndexMap<Term, Facts, FxBuildHasher>>,
+    monoids: RefCell<IndexSet<Monoid, FxBuildHasher>>,
+    faults: RefCell<Vec<Error>>,
+    scalars: RefCell<Scalars>,
     /// For each term that joins arrays end to end: the axis, and the arrays.
     pub joins: RefCell<IndexMap<TermId, (usize, Vec<TermId>)>>,
     /// The node being checked.
     pub origin: Cell<NodeId>,
-    /// The back end's [`many_threads`](crate::plan::PlanOptions::many_threads).
-    pub many_threads: bool,
-    /// Shapes, with their number of row axes, whose column folds share a pass with a row fold.
-    shared_passes: Vec<(Vec<usize>, usize)>,
     shadowing: Cell<bool>,
 }
 
 impl Terms {
-    pub fn new(origin: NodeId, many_threads: bool, shared_passes: Vec<(Vec<usize>, usize)>) -> Terms {
+    pub fn new(origin: NodeId) -> Terms {
         Terms {
             terms: RefCell::default(),
             monoids: RefCell::default(),
@@ -157,8 +185,6 @@ impl Terms {
             scalars: RefCell::default(),
             joins: RefCell::default(),
             origin: Cell::new(origin),
-            many_threads,
-            shared_passes,
             shadowing: Cell::new(false),
         }
     }
@@ -174,11 +200,11 @@ impl Terms {
         let term =
             Term { primitive, operands: ids, dtype, shape: shape.to_vec(), shadow: self.shadowing.get() };
         if let Some(id) = self.terms.borrow().get_index_of(&term) {
-            return self.expr(id);
+            return self.expr(id.into());
         }
         let facts =
             Facts { origin: self.origin.get(), fault: self.fault_of(&term, operands), boundary: false };
-        self.expr(self.terms.borrow_mut().insert_full(term, facts).0)
+        self.expr(self.terms.borrow_mut().insert_full(term, facts).0.into())
     }
 
     pub fn expr(&self, id: TermId) -> Expr<'_> {

@@ -1,6 +1,8 @@
 //! Builds the host program: arithmetic on scalars that have met no array.
 
 use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxBuildHasher;
+use typed_index_collections::{TiVec, ti_vec};
 
 use super::{Expr, Primitive, Terms};
 use crate::host::{Check, Computed, Conversion, HostId, HostProgram, HostStep};
@@ -26,15 +28,15 @@ struct Facts {
     pinned: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Scalars {
     /// A number from a shape is keyed on its node too, so that chance equalities do not change the kernel.
-    steps: IndexMap<(HostStep, Option<NodeId>), Facts>,
+    steps: IndexMap<(HostStep, Option<NodeId>), Facts, FxBuildHasher>,
     /// What each step gives for the inputs at hand.
-    values: Vec<Computed>,
-    uniforms: IndexSet<(HostId, DType)>,
+    values: TiVec<HostId, Computed>,
+    uniforms: IndexSet<(HostId, DType), FxBuildHasher>,
     /// The conversions that some values fail, and where each is first made.
-    checks: IndexMap<(HostId, DType, Conversion), NodeId>,
+    checks: IndexMap<(HostId, DType, Conversion), NodeId, FxBuildHasher>,
     pinned: Vec<(usize, Scalar)>,
 }
 
@@ -47,9 +49,9 @@ impl Scalars {
         fault: Option<HostId>,
     ) -> HostId {
         let from_integers = matches!((&key.0, value.value), (HostStep::Map(..), Scalar::Int(_)))
-            || key.0.operands().iter().any(|&id| self.steps[id].from_integers);
+            || key.0.operands().iter().any(|&id| self.steps[id.index()].from_integers);
         let entry = self.steps.entry(key);
-        let id = entry.index();
+        let id = entry.index().into();
         entry.or_insert_with(|| {
             self.values.push(value);
             Facts { source, fault, from_integers, pinned: false }
@@ -63,7 +65,8 @@ impl Scalars {
 
     fn compute(&mut self, step: HostStep, fault: Option<HostId>) -> HostId {
         let value = step.evaluate(|_| unreachable!("inputs are pushed with their values"), &self.values);
-        let source = step.operands().iter().map(|&id| self.steps[id].source).max().unwrap_or(Source::Literal);
+        let source =
+            step.operands().iter().map(|&id| self.steps[id.index()].source).max().unwrap_or(Source::Literal);
         self.push((step, None), value, source, fault)
     }
 
@@ -83,8 +86,8 @@ impl Scalars {
     fn pin(&mut self, id: HostId) {
         let mut pending = vec![id];
         while let Some(id) = pending.pop() {
-            if !std::mem::replace(&mut self.steps[id].pinned, true) {
-                let step = &self.steps.get_index(id).expect("steps are never removed").0.0;
+            if !std::mem::replace(&mut self.steps[id.index()].pinned, true) {
+                let step = &self.steps.get_index(id.index()).expect("steps are never removed").0.0;
                 pending.extend(step.operands());
                 if let HostStep::Input(position) = *step {
                     self.pinned.push((position, self.values[id].value));
@@ -97,32 +100,32 @@ impl Scalars {
     pub fn finish(self, locate: impl Fn(Error) -> Error) -> Result<HostProgram> {
         let mut checks = Vec::new();
         for (&(step, dtype, conversion), &origin) in &self.checks {
-            if self.steps[step].source == Source::Input {
+            if self.steps[step.index()].source == Source::Input {
                 let place = locate(Error::new(ErrorKind::Type, "").at(origin));
                 checks.push(Check { step, dtype, conversion, place });
             } else {
                 self.values[step].check(dtype, conversion).map_err(|error| locate(error.at(origin)))?;
             }
         }
-        let mut kept = vec![false; self.steps.len()];
+        let mut kept: TiVec<HostId, _> = ti_vec![false; self.steps.len()];
         let used = self.uniforms.iter().map(|uniform| uniform.0).chain(checks.iter().map(|check| check.step));
         used.for_each(|id| kept[id] = true);
         let fixed = |Computed { value, flaw }| {
             flaw.map_or(HostStep::Value(value), |flaw| HostStep::Flawed(value, flaw))
         };
-        let mut steps: Vec<HostStep> = (self.steps.into_iter().zip(self.values))
+        let mut steps: TiVec<HostId, _> = (self.steps.into_iter().zip(self.values))
             .map(
                 |(((step, _), facts), value)| if facts.source == Source::Input { step } else { fixed(value) },
             )
             .collect();
-        for id in (0..steps.len()).rev() {
+        for id in steps.keys().rev() {
             if kept[id] {
                 steps[id].operands().iter().for_each(|&operand| kept[operand] = true);
             }
         }
-        let new_ids: Vec<HostId> = kept
+        let new_ids: TiVec<HostId, HostId> = kept
             .iter()
-            .scan(0, |next, &keep| Some(std::mem::replace(next, *next + usize::from(keep))))
+            .scan(0, |next, &keep| Some(std::mem::replace(next, *next + usize::from(keep)).into()))
             .collect();
         let mut keep = kept.into_iter();
         steps.retain(|_| keep.next() == Some(true));
@@ -158,7 +161,7 @@ impl Terms {
 
     pub(super) fn host(&self, step: HostStep) -> Expr<'_> {
         let mut scalars = self.scalars.borrow_mut();
-        let faults: Vec<_> = step.operands().iter().map(|&id| scalars.steps[id].fault).collect();
+        let faults: Vec<_> = step.operands().iter().map(|&id| scalars.steps[id.index()].fault).collect();
         let fault = match (&step, faults.as_slice()) {
             (&HostStep::Select([condition, ..]), &[own, yes, no]) if yes.or(no).is_some() => {
                 let none = scalars.compute(HostStep::Value(false.into()), None);
@@ -189,7 +192,7 @@ impl Terms {
     /// `value`, with a fault wherever `bad` holds.
     pub(super) fn guard_scalar(&self, value: HostId, bad: HostId) -> Expr<'_> {
         let mut scalars = self.scalars.borrow_mut();
-        let inherited = scalars.steps[value].fault;
+        let inherited = scalars.steps[value.index()].fault;
         let fault = scalars.either(inherited, Some(bad));
         let id = scalars.compute(HostStep::Select([bad, value, value]), fault);
         drop(scalars);
@@ -199,7 +202,7 @@ impl Terms {
     /// The scalar as a constant or a uniform of `dtype`.
     pub(super) fn settle(&self, id: HostId, dtype: DType, conversion: Conversion) -> Expr<'_> {
         let mut scalars = self.scalars.borrow_mut();
-        let (facts, value) = (scalars.steps[id], scalars.values[id].value);
+        let (facts, value) = (scalars.steps[id.index()], scalars.values[id].value);
         if facts.from_integers || conversion == Conversion::Implicit && dtype.is_integer() {
             scalars.checks.entry((id, dtype, conversion)).or_insert(self.origin.get());
         }
@@ -250,7 +253,7 @@ impl<'t> Expr<'t> {
     pub fn is_never(self) -> bool {
         let scalars = self.terms.scalars.borrow();
         self.host().is_some_and(|id| {
-            scalars.steps[id].source < Source::Input && scalars.values[id].value == false.into()
+            scalars.steps[id.index()].source < Source::Input && scalars.values[id].value == false.into()
         })
     }
 
@@ -265,7 +268,7 @@ impl<'t> Expr<'t> {
             _ => return None,
         };
         let mut scalars = self.terms.scalars.borrow_mut();
-        if scalars.steps[id].fault.is_some_and(|fault| scalars.values[fault].value == true.into()) {
+        if scalars.steps[id.index()].fault.is_some_and(|fault| scalars.values[fault].value == true.into()) {
             return Some(Err(no_result()));
         }
         scalars.pin(id);

@@ -1,14 +1,10 @@
 //! The instructions of monoids, and the memory of folds and scans.
 
-use gpu_fuse_core::plan::{Action, Monoid, MonoidId, StepId};
-use gpu_fuse_core::{DType, Op};
+use gpu_fuse_core::plan::{Action, LONGEST_TREE_ROW, MonoidId, StepId};
 
 use super::{List, Lowering, needed};
 use crate::routine::{Accumulator, AccumulatorId, Part, Value, Work};
 use crate::{kernel, machine};
-
-/// The longest row whose order of combining a plan relies on, whether or not it is fixed.
-const SHORT_ROW: usize = 16;
 
 impl Lowering<'_> {
     /// Fresh values for the parts of a state.
@@ -27,7 +23,8 @@ impl Lowering<'_> {
         self.combiner(id);
         let (monoid, routine) = (&self.plan.monoids[id], &mut self.routine);
         // Whether threads share a scan's row depends on their number, so the order must not depend on that.
-        let order_matters = self.stage.fixed_order || routine.row_len <= SHORT_ROW || self.stage.scans();
+        let order_matters =
+            self.stage.fixed_order || routine.row_len <= LONGEST_TREE_ROW || self.stage.scans();
         let batch = match monoid {
             _ if routine.tiling.items > 1 && !(monoid.commutes && monoid.in_order == monoid.combined) => 1,
             _ if monoid.exact => usize::MAX,
@@ -86,55 +83,8 @@ impl Lowering<'_> {
         {
             self.routine.combiners[id].tight = kernel::tight::tight(self.arch, *op, *dtype);
         }
-        self.routine.combiners[id].search =
-            ranking(monoid).and_then(|(holds, dtype)| kernel::search::kernel(self.arch, holds, dtype));
+        self.routine.combiners[id].search = (monoid.ranking.zip(monoid.part_dtypes().next()))
+            .and_then(|(holds, dtype)| kernel::search::kernel(self.arch, holds, dtype));
         self.list = outer;
-    }
-}
-
-/// The comparison `holds` and its dtype, if the monoid is this choice between whole states:
-/// `if !holds(left.0, right.0) && left.0 == left.0 { right } else { left }`.
-fn ranking(monoid: &Monoid) -> Option<(Op, DType)> {
-    let action = |step: StepId| &monoid.steps[step].0;
-    let state = |right, part| monoid.steps.iter().position(|step| step.0 == Action::State { right, part });
-    let binary = |step: StepId| match action(step) {
-        Action::Map(op, operands) => Some((*op, <[StepId; 2]>::try_from(&operands[..]).ok()?)),
-        _ => None,
-    };
-    let &Action::Select([takes_right, right, left]) = action(monoid.in_order[0]) else { return None };
-    for (part, &result) in monoid.in_order.iter().enumerate() {
-        if *action(result) != Action::Select([takes_right, state(true, part)?, state(false, part)?]) {
-            return None;
-        }
-    }
-    let (Op::And, [loses, is_number]) = binary(takes_right)? else { return None };
-    let (Op::Xor, [stays, flip]) = binary(loses)? else { return None };
-    let (holds, compared) = binary(stays)?;
-    let fits = compared == [left, right]
-        && binary(is_number)? == (Op::Eq, [left, left])
-        && matches!(action(flip), Action::Constant(constant) if constant.bits == 1);
-    fits.then_some((holds, monoid.steps[left].1))
-}
-
-#[cfg(test)]
-mod tests {
-    use gpu_fuse_core::{ArraySpec, InputSpec, Plan, syntax};
-
-    use super::*;
-
-    /// Were the library to spell its choice another way, results would stay right and only get slow.
-    #[test]
-    fn the_librarys_choices_are_recognised() {
-        let ranking = |program: &str, dtype| {
-            let x = InputSpec::Array(ArraySpec::contiguous(dtype, &[1000]));
-            Plan::new(&syntax::parse(program).unwrap(), &[x], crate::PLAN_OPTIONS)
-                .unwrap()
-                .monoids
-                .iter()
-                .find_map(ranking)
-        };
-        assert_eq!(ranking("argmax(x)", DType::BF16), Some((Op::Ge, DType::F32)));
-        assert_eq!(ranking("argmin(x)", DType::I64), Some((Op::Le, DType::I64)));
-        assert_eq!(ranking("reduce(x, 0, |a, b| if b != 0 { b } else { a })", DType::F32), None);
     }
 }

@@ -1,64 +1,10 @@
-//! Functions that scale each element by something folded from its row.
+//! The row functions that divide by a root mean square.
 
 use super::folding::Folding;
-use super::monoids::{self, End};
 use super::squares::{Scales, Squares};
+use super::{Call, Tensor};
 use crate::Result;
-use crate::check::{Call, Tensor};
-use crate::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_COLUMN, LONGEST_HELD_ROW};
 use crate::term::Expr;
-
-fn row_function<'t>(
-    call: &Call<'t>,
-    body: impl FnOnce(&Folding<'t>, Expr<'t>) -> Result<Expr<'t>>,
-) -> Result<Tensor<'t>> {
-    let x = call.array("x")?.floating();
-    Ok(x.with(body(&Folding::of_rows(call, x)?, x.x)?))
-}
-
-/// Past `longest_held`, each fold would be a pass over memory, so a GPU finds the peak and the sum with one costlier fold.
-fn suits_one_fold(rows: &Folding<'_>, x: Expr<'_>, longest_held: usize) -> bool {
-    x.terms.many_threads && rows.len() > if rows.are_columns() { LONGEST_HELD_COLUMN } else { longest_held }
-}
-
-/// `x` less its row's peak, and the sum of the exponentials of that over all the row but one peak.
-fn in_one_fold<'t>(rows: &Folding<'t>, x: Expr<'t>) -> (Expr<'t>, Expr<'t>) {
-    let state = rows.fold(&monoids::scaled_exponentials(x), &[x, x.like(0)]);
-    // As with two folds, an infinite peak makes the whole row NaN.
-    (x - state[0], state[0].fma(x.like(0), state[1]))
-}
-
-fn below_peak<'t>(rows: &Folding<'t>, x: Expr<'t>) -> Expr<'t> {
-    x - rows.fold(&monoids::extreme(x, End::Greatest), &[x])[0]
-}
-
-pub(crate) fn softmax<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    row_function(call, |rows, x| {
-        let (shifted, total) = if suits_one_fold(rows, x, LONGEST_HELD_ROW) {
-            let (shifted, rest) = in_one_fold(rows, x);
-            (shifted, rest + 1)
-        } else {
-            let shifted = below_peak(rows, x);
-            (shifted, rows.sum(shifted.exp()))
-        };
-        Ok(shifted.exp() * (x.like(1) / total))
-    })
-}
-
-pub(crate) fn log_softmax<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    row_function(call, |rows, x| {
-        // It mostly goes on to a loss, which is another stage.
-        let (shifted, rest) = if suits_one_fold(rows, x, LONGEST_BLOCK_ROW) {
-            in_one_fold(rows, x)
-        } else {
-            let shifted = below_peak(rows, x);
-            let is_peak = shifted.eq(0);
-            (shifted, rows.sum(is_peak.select(0, shifted.exp())) + (rows.sum(is_peak.cast(x.dtype())) - 1))
-        };
-        // The peak's own term is 1, which would round a small rest away.
-        Ok(shifted - rest.log1p())
-    })
-}
 
 /// The option `eps`, and the scales at which the squares of data like `x` are summed beside it.
 fn eps<'t>(call: &Call<'t>, x: Expr<'t>) -> Result<(Expr<'t>, Scales)> {
@@ -83,7 +29,7 @@ fn scaled_eps<'t>(eps: Expr<'t>, squares: &Squares<'t>) -> Expr<'t> {
 /// The corrected two-pass algorithm (Chan, Golub and LeVeque, 1983). The first mean is off by some ULPs of the
 /// data, which may be all of the spread, so the second pass also finds the mean of what is left.
 pub(crate) fn layer_norm<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    row_function(call, |rows, x| {
+    Folding::map_rows(call, |rows, x| {
         let (eps, scales) = eps(call, x)?;
         let count = rows.count().cast(x.dtype());
         // Neither the shrunken sum nor the differences of halves can overflow.
@@ -99,7 +45,7 @@ pub(crate) fn layer_norm<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 }
 
 pub(crate) fn rms_norm<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    row_function(call, |rows, x| {
+    Folding::map_rows(call, |rows, x| {
         let (eps, scales) = eps(call, x)?;
         let squares = scales.sum(rows, x, Some(eps));
         let mean_square = squares.sum / rows.count().cast(x.dtype());

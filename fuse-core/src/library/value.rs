@@ -161,7 +161,7 @@ pub(crate) fn common_shape<'t>(values: &[Tensor<'t>]) -> Result<(Vec<usize>, Opt
         let own = value.x.shape();
         shape = broadcast_shapes(&shape, &own).ok_or_else(|| mismatch(values, &shape, *value))?;
     }
-    super::check_size(&shape)?;
+    crate::limits::check_size(&shape)?;
     Ok((shape, filtered.and_then(|value| value.mask)))
 }
 

@@ -4,9 +4,12 @@
 //! its meaning in Rust and its spelling in CUDA. All operands of an op have one [wide](crate::DType::wide)
 //! dtype. Every op is total: the checker, not the op, reports a zero divisor.
 
+pub mod custom;
+pub mod number;
+
+use self::custom::Custom;
+use self::number::{Integer, Real};
 use crate::Scalar;
-use crate::custom::Custom;
-use crate::number::{Integer, Real};
 
 /// Receives an op's meaning as a closure, so that a caller can compile a loop around it.
 pub trait Apply<T> {

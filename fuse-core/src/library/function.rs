@@ -1,8 +1,8 @@
 //! Every operator and named function of the language: the primitives, then the library.
 
-use crate::check::{Call, Tensor, Value};
-use crate::custom::{self, Custom};
-use crate::library::{elementwise, grouping, random, reductions, rows, scans, selection, sources, views};
+use super::{Call, Tensor, Value};
+use super::{elementwise, grouping, norms, random, reductions, scans, selection, softmax, sources, views};
+use crate::op::custom::{self, Custom};
 use crate::{Op, Result};
 
 /// An operator or named function.
@@ -14,12 +14,37 @@ pub enum Function {
     Library(usize),
 }
 
+/// Which elements of its arguments an element of a function's result depends on. That decides whether the
+/// function can run on arrays that are cut into shards along their first axis.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Those at its own position.
+    Element,
+    /// Those along `axis`, by default every axis, through a monoid.
+    Reduction,
+    /// Those along `axis`, by default every axis.
+    Axes,
+    /// Those along `axis`, by default the last.
+    Row,
+    /// Its own index, and the slice of the source that this names.
+    Take,
+    /// Its own index, and the row of the source along `axis`, by default the last.
+    TakeInRow,
+    /// None, but only the extents along `axis`.
+    Extents,
+    /// Any of them.
+    Anywhere,
+}
+
 /// The constant facts about a library function.
 pub(crate) struct Row {
     name: &'static str,
     parameters: &'static [&'static str],
     options: &'static [&'static str],
+    /// How many of the options, from the first, a call must give.
+    required: usize,
     doc: &'static str,
+    reach: Reach,
     expand: for<'t> fn(&Call<'t>) -> Result<Value<'t>>,
 }
 
@@ -29,9 +54,14 @@ impl<'t> From<Tensor<'t>> for Value<'t> {
     }
 }
 
-/// Writes a call of the library's row `row` in primitives.
-pub(crate) fn expand<'t>(row: usize, call: &Call<'t>) -> Result<Value<'t>> {
-    (LIBRARY[row].expand)(call)
+impl<'t> Call<'t> {
+    /// The call, written in primitives.
+    pub fn expand(&self) -> Result<Value<'t>> {
+        match self.function {
+            Function::Op(op) => elementwise::primitive(op, self).map(Value::from),
+            Function::Library(row) => (LIBRARY[row].expand)(self),
+        }
+    }
 }
 
 impl Function {
@@ -74,7 +104,14 @@ impl Function {
 
     /// Whether a call must give `option`.
     pub fn requires(self, option: &str) -> bool {
-        matches!(option, "bins" | "min" | "max" | "length")
+        matches!(self, Function::Library(row) if self.options()[..LIBRARY[row].required].contains(&option))
+    }
+
+    pub(crate) fn reach(self) -> Reach {
+        match self {
+            Function::Op(_) => Reach::Element,
+            Function::Library(row) => LIBRARY[row].reach,
+        }
     }
 
     /// One sentence for the manual.
@@ -87,136 +124,139 @@ impl Function {
 }
 
 macro_rules! library {
-    ($(#[doc = $doc:literal] $name:literal ($($parameter:ident),* $(; $($option:ident),*)?) $expand:expr;)*) => {
+    ($(#[doc = $doc:literal] $name:literal ($($parameter:ident),* $(; $([$($required:ident),*])? $($option:ident),*)?) $reach:ident $expand:expr;)*) => {
         const LIBRARY: &[Row] = &[$(Row {
             name: $name,
             parameters: &[$(stringify!($parameter)),*],
-            options: &[$($(stringify!($option)),*)?],
+            options: &[$($($(stringify!($required),)*)? $(stringify!($option)),*)?],
+            required: <[&str]>::len(&[$($($(stringify!($required)),*)?)?]),
+            reach: Reach::$reach,
             doc: $doc.trim_ascii(),
             expand: |call| $expand(call).map(Value::from),
         }),*];
     };
 }
 
+// A row is: name (parameters; [required options] other options) reach, and the code that expands it.
 library! {
     /// Logical not of a `bool`; bitwise not of an integer.
-    "!" (a) elementwise::not;
+    "!" (a) Element elementwise::not;
     /// Logical and; `b` raises no error where `a` is false.
-    "&&" (a, b) elementwise::and;
+    "&&" (a, b) Element elementwise::and;
     /// Logical or; `b` raises no error where `a` is true.
-    "||" (a, b) elementwise::or;
+    "||" (a, b) Element elementwise::or;
     /// -1, 0 or 1; NaN stays NaN.
-    "sign" (x) elementwise::sign;
+    "sign" (x) Element elementwise::sign;
     /// `log(exp(a) + exp(b))`, with no overflow inside.
-    "logaddexp" (a, b) elementwise::logaddexp;
+    "logaddexp" (a, b) Element elementwise::logaddexp;
     /// Division rounded down.
-    "floor_divide" (a, b) elementwise::floor_divide;
+    "floor_divide" (a, b) Element elementwise::floor_divide;
     /// The remainder of `floor_divide`, with the sign of `b`.
-    "remainder" (a, b) elementwise::remainder;
+    "remainder" (a, b) Element elementwise::remainder;
     /// `minimum(maximum(x, low), high)`.
-    "clamp" (x, low, high) elementwise::clamp;
+    "clamp" (x, low, high) Element elementwise::clamp;
     /// Whether `x` is NaN.
-    "isnan" (x) elementwise::isnan;
+    "isnan" (x) Element elementwise::isnan;
     /// Whether `x` is infinite.
-    "isinf" (x) elementwise::isinf;
+    "isinf" (x) Element elementwise::isinf;
     /// Whether `x` is neither infinite nor NaN.
-    "isfinite" (x) elementwise::isfinite;
+    "isfinite" (x) Element elementwise::isfinite;
     /// `maximum(x, 0)`.
-    "relu" (x) elementwise::relu;
+    "relu" (x) Element elementwise::relu;
     /// `1 / (1 + exp(-x))`.
-    "sigmoid" (x) elementwise::sigmoid;
+    "sigmoid" (x) Element elementwise::sigmoid;
     /// `x * sigmoid(x)`.
-    "silu" (x) elementwise::silu;
+    "silu" (x) Element elementwise::silu;
     /// `x` times the normal distribution function of `x` (not the tanh approximation).
-    "gelu" (x) elementwise::gelu;
+    "gelu" (x) Element elementwise::gelu;
     /// `log(1 + exp(x))`, with no overflow inside.
-    "softplus" (x) elementwise::softplus;
+    "softplus" (x) Element elementwise::softplus;
 
     /// The sum; 64-bit for integers and `bool`.
-    "sum" (x; axis, keepdims, segments) reductions::sum;
+    "sum" (x; axis, keepdims, segments) Reduction reductions::sum;
     /// The product; 64-bit for integers and `bool`.
-    "prod" (x; axis, keepdims, segments) reductions::prod;
+    "prod" (x; axis, keepdims, segments) Reduction reductions::prod;
     /// The least element; NaN wins.
-    "min" (x; axis, keepdims, segments) reductions::min;
+    "min" (x; axis, keepdims, segments) Reduction reductions::min;
     /// The greatest element; NaN wins.
-    "max" (x; axis, keepdims, segments) reductions::max;
+    "max" (x; axis, keepdims, segments) Reduction reductions::max;
     /// The average; `f64` for integers.
-    "mean" (x; axis, keepdims, segments) reductions::mean;
+    "mean" (x; axis, keepdims, segments) Reduction reductions::mean;
     /// The variance, dividing by the count less `ddof` (default 0); `f64` for integers.
-    "var" (x; axis, keepdims, segments, ddof) reductions::var;
+    "var" (x; axis, keepdims, segments, ddof) Reduction reductions::var;
     /// The square root of `var`.
-    "std" (x; axis, keepdims, segments, ddof) reductions::std;
+    "std" (x; axis, keepdims, segments, ddof) Reduction reductions::std;
     /// The square root of the sum of squares; `f64` for integers.
-    "norm" (x; axis, keepdims, segments) reductions::norm;
+    "norm" (x; axis, keepdims, segments) Reduction reductions::norm;
     /// The position of the first least element, or of the first NaN.
-    "argmin" (x; axis, keepdims, segments) reductions::argmin;
+    "argmin" (x; axis, keepdims, segments) Reduction reductions::argmin;
     /// The position of the first greatest element, or of the first NaN.
-    "argmax" (x; axis, keepdims, segments) reductions::argmax;
+    "argmax" (x; axis, keepdims, segments) Reduction reductions::argmax;
     /// Whether any element is not zero.
-    "any" (x; axis, keepdims, segments) reductions::any;
+    "any" (x; axis, keepdims, segments) Reduction reductions::any;
     /// Whether no element is zero.
-    "all" (x; axis, keepdims, segments) reductions::all;
+    "all" (x; axis, keepdims, segments) Reduction reductions::all;
     /// How many elements are not zero.
-    "count_nonzero" (x; axis, keepdims, segments) reductions::count_nonzero;
+    "count_nonzero" (x; axis, keepdims, segments) Reduction reductions::count_nonzero;
     /// `log(sum(exp(x)))`, in one pass and with no overflow inside.
-    "logsumexp" (x; axis, keepdims, segments) reductions::logsumexp;
+    "logsumexp" (x; axis, keepdims, segments) Reduction reductions::logsumexp;
     /// Folds `x` in order with an associative closure whose identity is `init`.
-    "reduce" (x, init, combine; axis, keepdims, segments) reductions::reduce;
+    "reduce" (x, init, combine; axis, keepdims, segments) Reduction reductions::reduce;
 
     /// `exp(x) / sum(exp(x))` along `axis` (default -1), with no overflow inside.
-    "softmax" (x; axis) rows::softmax;
+    "softmax" (x; axis) Row softmax::softmax;
     /// The logarithm of `softmax`.
-    "log_softmax" (x; axis) rows::log_softmax;
+    "log_softmax" (x; axis) Row softmax::log_softmax;
     /// `(x - mean(x)) / sqrt(var(x) + eps)` along `axis` (default -1); `eps` defaults to 1e-5.
-    "layer_norm" (x; axis, eps) rows::layer_norm;
+    "layer_norm" (x; axis, eps) Row norms::layer_norm;
     /// `x / sqrt(mean(x * x) + eps)` along `axis` (default -1); `eps` defaults to 1e-5.
-    "rms_norm" (x; axis, eps) rows::rms_norm;
+    "rms_norm" (x; axis, eps) Row norms::rms_norm;
 
     /// The axes in the order `axes`, or reversed.
-    "transpose" (x; axes) views::transpose;
+    "transpose" (x; axes) Anywhere views::transpose;
     /// The same elements, in row-major order, in a new shape. One extent may be -1.
-    "reshape" (x, shape) views::reshape;
+    "reshape" (x, shape) Anywhere views::reshape;
     /// `x` repeated along new leading axes and along axes of extent 1.
-    "broadcast_to" (x, shape) views::broadcast_to;
+    "broadcast_to" (x, shape) Anywhere views::broadcast_to;
     /// `x` reversed along `axis`, or along every axis.
-    "flip" (x; axis) views::flip;
+    "flip" (x; axis) Axes views::flip;
     /// `x` moved `shift` places along `axis`, or through its flattened order, wrapping round.
-    "roll" (x, shift; axis) views::roll;
+    "roll" (x, shift; axis) Axes views::roll;
     /// A list of arrays joined along `axis` (default 0).
-    "concatenate" (arrays; axis) views::concatenate;
+    "concatenate" (arrays; axis) Anywhere views::concatenate;
     /// The slices of `x` at `index` along `axis`, or the elements of its flattened order.
-    "take" (x, index; axis) views::take;
+    "take" (x, index; axis) Take views::take;
     /// For each position of `index`, the element of `x` at that index along `axis` (default -1).
-    "take_along_axis" (x, index; axis) views::take_along_axis;
+    "take_along_axis" (x, index; axis) TakeInRow views::take_along_axis;
 
     /// 0, 1, …, `n - 1`, as `i64`.
-    "arange" (n) sources::arange;
+    "arange" (n) Anywhere sources::arange;
     /// An array of one value.
-    "full" (shape, value) sources::full;
+    "full" (shape, value) Anywhere sources::full;
     /// The number of elements, or the extent of `axis`, as a scalar.
-    "size" (x; axis) sources::size;
+    "size" (x; axis) Extents sources::size;
     /// Random `f32` values, uniform on [0, 1).
-    "uniform" (seed, shape) random::uniform;
+    "uniform" (seed, shape) Anywhere random::uniform;
     /// Random `f32` values, normal with mean 0 and standard deviation 1.
-    "normal" (seed, shape) random::normal;
+    "normal" (seed, shape) Anywhere random::normal;
 
     /// Running sums along `axis`, or through the flattened order.
-    "cumsum" (x; axis, exclusive, reverse) scans::cumsum;
+    "cumsum" (x; axis, exclusive, reverse) Axes scans::cumsum;
     /// Running products.
-    "cumprod" (x; axis, exclusive, reverse) scans::cumprod;
+    "cumprod" (x; axis, exclusive, reverse) Axes scans::cumprod;
     /// Running minima; NaN sticks.
-    "cummin" (x; axis, exclusive, reverse) scans::cummin;
+    "cummin" (x; axis, exclusive, reverse) Axes scans::cummin;
     /// Running maxima; NaN sticks.
-    "cummax" (x; axis, exclusive, reverse) scans::cummax;
+    "cummax" (x; axis, exclusive, reverse) Axes scans::cummax;
     /// The running results of `reduce`.
-    "scan" (x, init, combine; axis, exclusive, reverse) scans::scan;
+    "scan" (x, init, combine; axis, exclusive, reverse) Axes scans::scan;
 
     /// The elements of `values` where `mask` holds, in row-major order.
-    "filter" (values, mask) selection::filter;
+    "filter" (values, mask) Anywhere selection::filter;
     /// The flat positions of the elements that are not zero.
-    "flatnonzero" (mask) selection::flatnonzero;
+    "flatnonzero" (mask) Anywhere selection::flatnonzero;
     /// Counts, or sums of `weights`, in `bins` equal bins from `min` to `max`, with NumPy's edges.
-    "histogram" (x; bins, min, max, weights) grouping::histogram;
+    "histogram" (x; [bins, min, max] weights) Anywhere grouping::histogram;
     /// How often each index below `length` occurs, or the sum of its `weights`.
-    "bincount" (index; length, weights) grouping::bincount;
+    "bincount" (index; [length] weights) Anywhere grouping::bincount;
 }

@@ -1,6 +1,6 @@
 //! Users' own elementwise functions, which programs call as `custom::name`.
 //!
-//! Each becomes an [`Op`] with a row like any other. A name has one meaning for the life of the
+//! Each becomes an [`Op`](crate::Op) with a row like any other. A name has one meaning for the life of the
 //! process, so a parsed program or a cached kernel never goes stale.
 
 use std::any::{Any, TypeId};
@@ -9,10 +9,9 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use crate::check::{Call, Tensor, common_dtype, common_shape};
-use crate::graph::did_you_mean;
+use crate::error::did_you_mean;
 use crate::op::OpRow;
-use crate::{DType, Error, ErrorKind, Op, Result};
+use crate::{DType, Error, ErrorKind, Result};
 
 /// What a call of a custom function starts with.
 pub const PREFIX: &str = "custom::";
@@ -121,24 +120,6 @@ impl Custom {
 
     pub(crate) fn row(self) -> &'static OpRow {
         &self.0.row
-    }
-
-    /// Converts the arguments to its dtype, where promotion would. Narrow floats stay narrow, as in a built-in.
-    pub(crate) fn check<'t>(self, call: &Call<'t>) -> Result<Tensor<'t>> {
-        let dtype = self.definition().dtype;
-        let convert = |operand: Tensor<'t>| {
-            let is_scalar = operand.x.is_weak();
-            let suits = |from: DType| {
-                from.promote(dtype) == Some(dtype) || is_scalar && from.is_float() == dtype.is_float()
-            };
-            operand.expect(&format!("a value that {dtype} can hold"), suits).map(|_| operand.x.convert(dtype))
-        };
-        let operands = call.arguments.iter().map(|argument| argument.tensor()).collect::<Result<Vec<_>>>()?;
-        let mask = common_shape(&operands)?.1;
-        let values = operands.iter().copied().map(convert).collect::<Result<Vec<_>>>()?;
-        let narrow = common_dtype(&operands).ok().filter(|met| met.wide() == dtype);
-        let result = Tensor::new(values[0].apply(Op::Custom(self), &values[1..]));
-        Ok(Tensor { dtype: narrow.unwrap_or(dtype), mask, ..result })
     }
 }
 

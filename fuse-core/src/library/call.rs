@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
+use super::exchange::Exchange;
+use super::function::Function;
 use super::value::{Tensor, Value, meet};
 use crate::limits::MAX_RANK;
-use crate::shards::Exchange;
 use crate::term::Terms;
-use crate::{DType, Error, ErrorKind, Function, NodeId, Result, Scalar};
+use crate::{DType, Error, ErrorKind, NodeId, Result, Scalar};
 
 pub(crate) struct Call<'t> {
     pub terms: &'t Terms,
@@ -117,12 +118,12 @@ impl<'t> Argument<'t> {
         let extent = self.integer()?;
         let extent = usize::try_from(extent)
             .map_err(|_| Error::new(ErrorKind::Shape, format!("a length cannot be {extent}")))?;
-        super::check_size(&[extent]).map(|()| extent)
+        crate::limits::check_size(&[extent]).map(|()| extent)
     }
 
     pub fn shape(&self) -> Result<Vec<usize>> {
         let shape = self.items().iter().map(Argument::extent).collect::<Result<Vec<_>>>()?;
-        super::check_size(&shape).map(|()| shape)
+        crate::limits::check_size(&shape).map(|()| shape)
     }
 
     /// A `bool` option, false if absent.

@@ -1,0 +1,254 @@
+//! Straight-line code, which is what both a monoid and a stage of a plan are made of.
+
+mod print;
+
+use crate::scalar::Constant;
+use crate::{DType, Op};
+
+/// A position in [`Plan::buffers`](crate::plan::Plan::buffers).
+pub type BufferId = usize;
+/// A position in [`Plan::monoids`](crate::plan::Plan::monoids).
+pub type MonoidId = usize;
+/// A position in [`Stage::steps`](crate::plan::Stage::steps) or [`Monoid::steps`].
+pub type StepId = usize;
+
+/// An associative way to combine two states, each a tuple of values.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Monoid {
+    /// What the docs and the generated code call it.
+    pub name: &'static str,
+    /// Straight-line code: constants, uniforms, [`Action::State`] and elementwise steps.
+    pub steps: Vec<(Action, DType)>,
+    /// The step that holds each part of the identity. None depends on [`Action::State`].
+    pub identity: Vec<StepId>,
+    /// The step that holds each part of the combined state.
+    pub combined: Vec<StepId>,
+    /// The same where all the left state's items come before the right's, in as few steps or fewer.
+    pub in_order: Vec<StepId>,
+    /// Whether states may be combined out of order.
+    pub commutes: bool,
+    /// Whether every order and grouping gives the same bits.
+    pub exact: bool,
+    /// Set if `in_order` only chooses between whole states by their first parts, as `argmax` does. The left state
+    /// stays if this comparison of it with the right one holds, or if it is NaN.
+    pub ranking: Option<Op>,
+}
+
+impl Monoid {
+    /// The dtype of each part of a state.
+    pub fn part_dtypes(&self) -> impl Iterator<Item = DType> + Clone {
+        self.identity.iter().map(|&step| self.steps[step].1)
+    }
+}
+
+/// What a step does.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    /// A constant.
+    Constant(Constant),
+    /// The value at this position of [`HostProgram::uniforms`](crate::host::HostProgram::uniforms).
+    Uniform(usize),
+    /// Inside a monoid: one part of the left or right state.
+    State {
+        /// Whether it is the right-hand, later state.
+        right: bool,
+        /// Its position in the tuple.
+        part: usize,
+    },
+    /// A position, as `i64` or `i32`.
+    Index(Position),
+    /// An element of a buffer.
+    Load(Access),
+    /// A primitive op. `bool` operands reach only `& | ^`, comparisons, `minimum` and `maximum`.
+    Map(Op, Vec<StepId>),
+    /// The second operand where the first is true, otherwise the third.
+    Select([StepId; 3]),
+    /// Rust's `as`, to the step's dtype; to `bool` it is `!= 0`. A float under 32 bits is made only
+    /// from `f32` or `f64`, with one rounding to nearest even.
+    Cast(StepId),
+    /// The same bits, as the step's dtype: between `f32` and `u32`, or `f64` and `u64`.
+    Bits(StepId),
+    /// Combines the operands, a state for each item, over the whole row. They may be per-row values.
+    Fold(MonoidId, Vec<StepId>),
+    /// The running combination of the operands along the row.
+    Scan {
+        /// How states combine.
+        monoid: MonoidId,
+        /// The state of each item.
+        operands: Vec<StepId>,
+        /// Whether an item's own state is left out.
+        exclusive: bool,
+    },
+    /// Inside a loop of `count` passes: the number of the pass times `step`, as `i64`.
+    Counter {
+        /// The passes of the loop.
+        count: usize,
+        /// What each pass adds.
+        step: i64,
+    },
+    /// For each item, the balanced tree of one state from each of `count` passes, and then `rest`. Loops do not nest.
+    Loop {
+        /// How states combine.
+        monoid: MonoidId,
+        /// The number of passes.
+        count: usize,
+        /// The state of a pass.
+        state: Vec<StepId>,
+        /// The state that follows the last pass's, or no steps if none does.
+        rest: Vec<StepId>,
+    },
+    /// One part of the state that a fold, scan or loop gives.
+    Part(StepId, usize),
+    /// Writes `value`, where `mask` holds. No two points write different values to one element.
+    Store {
+        /// Where.
+        access: Access,
+        /// What, in the buffer's dtype.
+        value: StepId,
+        /// A `bool` step, or `None` for everywhere.
+        mask: Option<StepId>,
+    },
+    /// Adds `value` to an element of an `i64` buffer, wrapping, where `mask` holds. Many points may
+    /// add to one element. An earlier stage has zeroed the buffer.
+    Add {
+        /// Where.
+        access: Access,
+        /// An `i64` step.
+        value: StepId,
+        /// A `bool` step, or `None` for everywhere.
+        mask: Option<StepId>,
+    },
+    /// Combines each item's state down [`Stage::group`](crate::plan::Stage::group) consecutive rows (fewer in the last group),
+    /// in order, and writes each part to element `group number × row length + item` of its buffer.
+    Across {
+        /// How states combine.
+        monoid: MonoidId,
+        /// The state of each item.
+        operands: Vec<StepId>,
+        /// A buffer for each part.
+        buffers: Vec<BufferId>,
+    },
+    /// Reports the fault that this `u32` step names, unless it is 0. If several are, any one is reported.
+    Raise(StepId),
+}
+
+/// `offset + Σ strides[d] × coordinate[d] + dynamic`, over a stage's row and then axis dimensions.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Position {
+    /// The value at the stage's first point.
+    pub offset: i64,
+    /// The step along each of [`Stage::rows`](crate::plan::Stage::rows), then each of [`Stage::axis`](crate::plan::Stage::axis).
+    pub strides: Vec<i64>,
+    /// An `i64` step to add, for gathers and scatters.
+    pub dynamic: Option<StepId>,
+}
+
+/// An element of a buffer, for each point of a stage.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    /// The buffer.
+    pub buffer: BufferId,
+    /// The element's offset, which is negative where an input has negative strides.
+    pub position: Position,
+}
+
+impl Access {
+    /// Whether two of `accesses` are about one or two steps apart along `dimension`, as a stencil's are.
+    pub fn any_neighbours(accesses: &[&Access], dimension: usize) -> bool {
+        let neighbours = |a: &Access, b: &Access| {
+            let (step, gap) = (a.position.strides[dimension], b.position.offset - a.position.offset);
+            a.buffer == b.buffer && (1..=2).any(|steps| (gap - steps * step).abs() < step / 8)
+        };
+        // Enough to tell, and few enough to compare each with each.
+        let some = || accesses.iter().take(32);
+        some().any(|a| some().any(|b| neighbours(a, b)))
+    }
+}
+
+impl Action {
+    /// The steps that it reads.
+    pub fn operands(&self) -> Vec<StepId> {
+        let mut operands = Vec::new();
+        self.clone().for_each_operand(|operand| operands.push(*operand));
+        operands
+    }
+
+    /// Lets `visit` read or renumber each of those steps.
+    pub fn for_each_operand(&mut self, mut visit: impl FnMut(&mut StepId)) {
+        if let Some(dynamic) = self.position_mut().and_then(|position| position.dynamic.as_mut()) {
+            visit(dynamic);
+        }
+        match self {
+            Action::Constant(_)
+            | Action::Uniform(_)
+            | Action::State { .. }
+            | Action::Counter { .. }
+            | Action::Index(_)
+            | Action::Load(_) => {}
+            Action::Loop { state, rest, .. } => state.iter_mut().chain(rest).for_each(visit),
+            Action::Map(_, operands)
+            | Action::Fold(_, operands)
+            | Action::Scan { operands, .. }
+            | Action::Across { operands, .. } => {
+                operands.iter_mut().for_each(visit);
+            }
+            Action::Select(operands) => operands.iter_mut().for_each(visit),
+            Action::Cast(operand)
+            | Action::Bits(operand)
+            | Action::Part(operand, _)
+            | Action::Raise(operand) => visit(operand),
+            Action::Store { value, mask, .. } | Action::Add { value, mask, .. } => {
+                std::iter::once(value).chain(mask).for_each(visit);
+            }
+        }
+    }
+
+    /// The memory that it reads or writes by position.
+    pub fn access(&self) -> Option<&Access> {
+        match self {
+            Action::Load(access) | Action::Store { access, .. } | Action::Add { access, .. } => Some(access),
+            _ => None,
+        }
+    }
+
+    /// The buffers that it reads or writes.
+    pub fn buffers(&self) -> &[BufferId] {
+        match self {
+            Action::Across { buffers, .. } => buffers,
+            _ => self.access().map(|access| std::slice::from_ref(&access.buffer)).unwrap_or_default(),
+        }
+    }
+
+    /// The position that it computes or accesses.
+    pub fn position(&self) -> Option<&Position> {
+        match self {
+            Action::Index(position) => Some(position),
+            _ => self.access().map(|access| &access.position),
+        }
+    }
+
+    pub(crate) fn position_mut(&mut self) -> Option<&mut Position> {
+        match self {
+            Action::Index(position) => Some(position),
+            Action::Load(access) | Action::Store { access, .. } | Action::Add { access, .. } => {
+                Some(&mut access.position)
+            }
+            _ => None,
+        }
+    }
+
+    /// How it combines the states of different points, if it does.
+    pub fn monoid(&self) -> Option<MonoidId> {
+        match self {
+            Action::Fold(monoid, _) | Action::Scan { monoid, .. } | Action::Across { monoid, .. } => {
+                Some(*monoid)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it exists for its effect rather than its value.
+    pub fn is_effect(&self) -> bool {
+        matches!(self, Action::Store { .. } | Action::Add { .. } | Action::Across { .. } | Action::Raise(_))
+    }
+}

@@ -1,0 +1,103 @@
+//! Whether a program can run on [shards](crate::shards), and which of its reductions cross them.
+
+use crate::graph::{Node, Subscript};
+use crate::library::function::Reach;
+use crate::library::{Argument, Call, Value};
+use crate::shards::Step;
+use crate::term::Terms;
+use crate::{Error, ErrorKind, Result};
+
+/// How a value relates to the shards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Spread {
+    /// Every shard has all of it.
+    Shared,
+    /// Each shard has its own rows.
+    Split,
+    /// It needs the states of all shards.
+    Merged,
+}
+
+fn refuse(what: &str) -> Error {
+    Error::new(ErrorKind::Shape, format!("this cannot be computed a shard at a time: {what}"))
+        .with_help("a sharded program may work within rows, reduce along the first axis, and then compute with the totals")
+}
+
+/// The spread of `node`, given those of its operands, and whether it is a reduction across shards.
+pub(crate) fn spread<'t>(
+    terms: &'t Terms,
+    node: &Node,
+    arguments: &[Argument<'t>],
+    spreads: &[Spread],
+) -> Result<(Spread, bool)> {
+    if matches!(node, Node::State { .. }) {
+        return Ok((Spread::Shared, false));
+    }
+    if !spreads.contains(&Spread::Split) {
+        return Ok((spreads.iter().copied().max().unwrap_or(Spread::Shared), false));
+    }
+    if spreads.contains(&Spread::Merged) {
+        return Err(refuse("it needs a total over all rows before it can go through them"));
+    }
+    let split_only = |position: usize| {
+        (0..spreads.len()).all(|other| (spreads[other] == Spread::Split) == (other == position))
+    };
+    let within_rows = match node {
+        Node::Slice(subscripts) => {
+            subscripts.first() == Some(&Subscript::Range)
+                && arguments[1..4].iter().all(|bound| matches!(bound.value, Value::Absent))
+        }
+        Node::Call(function) if function.reach() == Reach::Anywhere => false,
+        Node::Call(function) if function.reach() != Reach::Element => {
+            let call = Call { terms, function: *function, arguments: arguments.to_vec(), exchange: None };
+            let (items, reach) = (arguments[0].items(), function.reach());
+            let rank = items.iter().filter_map(|item| Some(item.tensor().ok()?.x.rank())).max().unwrap_or(0);
+            let first =
+                if matches!(reach, Reach::Row | Reach::TakeInRow) { rank.saturating_sub(1) } else { 0 };
+            let crosses = call.get("axis").axes(rank, first..rank)?.contains(&0);
+            match reach {
+                Reach::Take => split_only(1) && crosses || split_only(0) && !crosses,
+                Reach::TakeInRow => !crosses && rows_line_up(&arguments[..2], spreads),
+                _ if call.get("segments").given().is_some() || !split_only(0) => false,
+                Reach::Reduction if crosses => return Ok((Spread::Merged, true)),
+                Reach::Extents if !crosses => return Ok((Spread::Shared, false)),
+                _ => !crosses,
+            }
+        }
+        _ => rows_line_up(arguments, spreads),
+    };
+    if within_rows {
+        Ok((Spread::Split, false))
+    } else {
+        Err(refuse("it looks beyond one row, and is no reduction such as `sum` or `max`"))
+    }
+}
+
+/// Whether broadcasting keeps each split operand's first axis first, and repeats the others along it.
+fn rows_line_up(arguments: &[Argument<'_>], spreads: &[Spread]) -> bool {
+    let shapes: Vec<_> = arguments
+        .iter()
+        .map(|argument| argument.tensor().map_or(Vec::new(), |tensor| tensor.x.shape()))
+        .collect();
+    let rank = shapes.iter().map(Vec::len).max().unwrap_or(0);
+    shapes.iter().zip(spreads).all(|(shape, &spread)| {
+        if spread == Spread::Split {
+            shape.len() == rank
+        } else {
+            shape.len() < rank || shape.first().is_none_or(|&rows| rows == 1)
+        }
+    })
+}
+
+/// Refuses a result that `step` cannot deliver.
+pub(crate) fn check_result(step: Step, spread: Spread) -> Result<()> {
+    match (step, spread) {
+        (Step::Rows, Spread::Split) | (Step::Partial | Step::Merge, Spread::Shared | Spread::Merged) => {
+            Ok(())
+        }
+        (Step::Rows, _) => Err(refuse("it does not have a row for each row of the shard")
+            .with_help("for totals over all rows, use `stream`")),
+        _ => Err(refuse("it is not reduced along the first axis")
+            .with_help("reduce it, or for a result with a row for each row, use `stream_into`")),
+    }
+}

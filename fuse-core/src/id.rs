@@ -1,0 +1,43 @@
+//! Typed positions, so that a position in one list cannot be used in another.
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $visibility:vis $name:ident $prefix:literal;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        $visibility struct $name(u32);
+
+        impl $name {
+            /// Its position in its list.
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+
+        impl From<usize> for $name {
+            fn from(index: usize) -> $name {
+                $name(index as u32)
+            }
+        }
+
+        impl From<$name> for usize {
+            fn from(id: $name) -> usize {
+                id.index()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, concat!($prefix, "{}"), self.0)
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// A node of a [`Graph`](crate::Graph).
+    pub NodeId "n";
+    /// A term of a typed program.
+    pub(crate) TermId "t";
+    /// A step of a [`HostProgram`](crate::host::HostProgram).
+    pub HostId "h";
+}

@@ -1,0 +1,52 @@
+//! Copies a program through a rule.
+
+use typed_index_collections::{TiVec, ti_vec};
+
+use crate::DType;
+use crate::term::{Expr, Primitive, Program, TermId, Terms};
+
+/// A term that is about to be copied, over operands that have been.
+pub(super) struct Site<'t> {
+    pub primitive: Primitive,
+    pub operands: Vec<Expr<'t>>,
+    pub shape: Vec<usize>,
+}
+
+/// `program`, with each term replaced by what `rule` gives for it, if anything. That must have the same values,
+/// faults and shape. Only a tuple of states may have another shape, with as many elements.
+pub(super) fn rebuild(program: &Program, rule: impl for<'t> Fn(&Site<'t>) -> Option<Expr<'t>>) -> Program {
+    let terms = Terms::continuing(program);
+    let mut copies: TiVec<TermId, Option<Expr<'_>>> = ti_vec![None; program.terms.len()];
+    for (id, term) in program.terms.iter_enumerated().filter(|(_, term)| !term.shadow) {
+        let facts = program.facts[id];
+        terms.origin.set(facts.origin);
+        let operands = term.operands.iter().map(|&operand| copies[operand].expect("operands come first"));
+        let mut site = Site {
+            primitive: term.primitive.clone(),
+            operands: operands.collect(),
+            shape: term.shape.clone(),
+        };
+        if let Some(monoid) = site.primitive.monoid_mut() {
+            *monoid = terms.monoid(program.monoids[*monoid].clone());
+        }
+        let copy = rule(&site).unwrap_or_else(|| match site.primitive {
+            Primitive::Part(part) if site.operands[0].shape() != site.shape => {
+                site.operands[0].parts()[part].reshape(&site.shape)
+            }
+            primitive => terms.push(primitive, &site.operands, term.dtype, &site.shape),
+        });
+        if facts.boundary {
+            copy.mark_boundary();
+        }
+        // A few terms take another's fault codes as an operand.
+        if let Some(fault) = facts.fault.filter(|&fault| copies[fault].is_none()) {
+            let none = || terms.literal(0).cast(DType::U32).broadcast(&term.shape);
+            copies[fault] = Some(copy.fault().map_or_else(none, |fault| fault.reshape(&term.shape)));
+        }
+        copies[id] = Some(copy);
+    }
+    let mut results = program.results.clone();
+    results.terms_mut().for_each(|id| *id = copies[*id].expect("a result is no fault code").id);
+    terms.origin.set(program.last_origin);
+    terms.finish(results)
+}

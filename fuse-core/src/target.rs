@@ -1,0 +1,27 @@
+//! What the rewrite pass and the planner know of a back end.
+
+/// The longest row that one block of a GPU holds. A longer one stays on chip only in a kernel of one stage.
+pub const LONGEST_BLOCK_ROW: usize = 1 << 14;
+/// No back end holds a longer row on chip. On a GPU, that takes a cluster of blocks.
+pub const LONGEST_HELD_ROW: usize = 8 * LONGEST_BLOCK_ROW;
+/// Neighbouring columns must be held together, so only short ones stay on chip.
+pub(crate) const LONGEST_HELD_COLUMN: usize = 1024;
+/// Every back end folds a row of at most this many items as one balanced tree. So the planner may unroll such
+/// a fold, or leave it a stage, without changing a bit.
+pub const LONGEST_TREE_ROW: usize = 16;
+
+/// How a back end wants its plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PlanOptions {
+    /// Whether to fuse. If not, each operation of the program stores its result, at [wide](crate::DType::wide)
+    /// precision so that the arithmetic is unchanged, and the stages must run one after another.
+    pub fuse: bool,
+    /// The longest row that one stage may sweep more than once. A longer one is folded by one
+    /// stage and used by the next, so that many threads can share it.
+    pub longest_row: usize,
+    /// Whether it runs [loops](crate::plan::Action::Loop). If not, such folds are unrolled.
+    pub loops: bool,
+    /// Whether it has threads and arithmetic to spare, as a GPU has. It then gets smaller groups of
+    /// rows, and a costlier fold where that saves a pass over memory.
+    pub many_threads: bool,
+}

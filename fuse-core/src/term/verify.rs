@@ -1,0 +1,115 @@
+//! The invariants of a [`Program`]. Builds with debug assertions, and so all tests, check them after each pass.
+//!
+//! - A term's operands come before it.
+//! - The operands of an elementwise term have its shape or a single element. Those of an op have one wide dtype.
+//! - A view stays inside its operand, and a reshape keeps the number of elements.
+//! - The operands of a fold, a scan or an `Across` have one shape, and the dtypes of its monoid's state.
+//! - A term's fault codes are `u32`, in its shape.
+//! - No result is a scalar that lacks a dtype.
+
+use super::{Primitive, Program, Term, TermId, element_count};
+use crate::DType;
+
+impl Program {
+    pub(super) fn verify(&self) -> Result<(), String> {
+        for (id, term) in self.terms.iter_enumerated() {
+            let fault = self.facts[id].fault.map(|fault| &self.terms[fault]);
+            let broken = if term.operands.iter().any(|&operand| operand >= id) {
+                "comes before an operand"
+            } else if !self.has_right_dtypes(term) {
+                "has the wrong dtypes"
+            } else if !self.has_right_shapes(term) {
+                "has the wrong shapes"
+            } else if fault.is_some_and(|fault| (fault.dtype, &fault.shape) != (DType::U32, &term.shape)) {
+                "has malformed fault codes"
+            } else {
+                continue;
+            };
+            return Err(format!("{id} {broken}"));
+        }
+        let is_untyped =
+            |id: &TermId| matches!(self.terms[*id].primitive, Primitive::Host(_) | Primitive::Choice(_));
+        let untyped = self.results.clone().terms_mut().map(|id| *id).find(is_untyped);
+        untyped.map_or(Ok(()), |id| Err(format!("{id} is a result with no dtype")))
+    }
+
+    fn has_right_dtypes(&self, term: &Term) -> bool {
+        let dtypes: Vec<_> = term.operands.iter().map(|&operand| self.terms[operand].dtype).collect();
+        match (&term.primitive, &dtypes[..]) {
+            (Primitive::Map(op), &[first, ..]) => {
+                dtypes.iter().all(|&dtype| dtype == first.wide())
+                    && term.dtype == if op.row().compares { DType::Bool } else { first }
+            }
+            (Primitive::Select, &[DType::Bool, yes, no]) => yes == term.dtype && no == term.dtype,
+            (Primitive::Choice(_), [DType::Bool, _, _]) | (Primitive::Cast, [_]) => true,
+            (Primitive::Bits, [from]) => from.size() == term.dtype.size(),
+            (Primitive::View(_) | Primitive::Reshape | Primitive::Softmax { .. }, &[from])
+            | (Primitive::Guard, &[from, DType::U32])
+            | (Primitive::Gather(_), &[from, DType::I64])
+            | (Primitive::Softmax { .. }, &[from, DType::Bool]) => from == term.dtype,
+            (
+                Primitive::Fold { monoid, .. }
+                | Primitive::Scan { monoid, .. }
+                | Primitive::Across { monoid, .. },
+                _,
+            ) => self.monoids[*monoid].part_dtypes().eq(dtypes),
+            (Primitive::Part(part), [_]) => {
+                let state = &self.terms[term.operands[0]].operands;
+                state.get(*part).is_some_and(|&part| self.terms[part].dtype == term.dtype)
+            }
+            (Primitive::Scatter(_), _) => {
+                dtypes.chunks(3).all(|write| write == [DType::I64, term.dtype, DType::Bool])
+            }
+            (
+                Primitive::Input(_) | Primitive::Constant(_) | Primitive::Uniform(_) | Primitive::Host(_),
+                [],
+            )
+            | (Primitive::State { .. } | Primitive::Iota, []) => true,
+            _ => false,
+        }
+    }
+
+    fn has_right_shapes(&self, term: &Term) -> bool {
+        let shapes: Vec<_> = term.operands.iter().map(|&operand| &self.terms[operand].shape).collect();
+        let are_equal = shapes.iter().all(|shape| *shape == shapes[0]);
+        match &term.primitive {
+            Primitive::Input(_) | Primitive::Choice(_) => true,
+            Primitive::Constant(_) | Primitive::Uniform(_) | Primitive::Host(_) | Primitive::State { .. } => {
+                term.shape.is_empty()
+            }
+            Primitive::Iota => term.shape.len() == 1,
+            Primitive::Map(_) | Primitive::Select | Primitive::Cast | Primitive::Bits => {
+                shapes.iter().all(|shape| **shape == term.shape || element_count(shape) == 1)
+            }
+            Primitive::Guard | Primitive::Part(_) | Primitive::Scan { .. } | Primitive::Softmax { .. } => {
+                are_equal && *shapes[0] == term.shape
+            }
+            Primitive::View(maps) => {
+                let is_inside = |(map, &extent): (&super::AxisMap, &usize)| {
+                    let reach = map.from.map_or(0, |from| map.step * (term.shape[from] as i64 - 1));
+                    [map.offset, map.offset + reach].iter().all(|end| (0..extent as i64).contains(end))
+                };
+                maps.len() == shapes[0].len()
+                    && (term.len() == 0 || maps.iter().zip(shapes[0]).all(is_inside))
+            }
+            Primitive::Reshape => element_count(shapes[0]) == term.len(),
+            Primitive::Gather(axis) => {
+                *shapes[1] == term.shape
+                    && term.shape.starts_with(&shapes[0][..*axis])
+                    && term.shape.ends_with(&shapes[0][axis + 1..])
+            }
+            Primitive::Fold { axes, .. } => {
+                let kept = shapes[0]
+                    .iter()
+                    .enumerate()
+                    .map(|(axis, &extent)| if axes.contains(&axis) { 1 } else { extent });
+                are_equal && kept.eq(term.shape.iter().copied())
+            }
+            Primitive::Across { row_axes, group, .. } => {
+                let (rows, row) = shapes[0].split_at(*row_axes);
+                are_equal && term.shape == [element_count(rows).div_ceil(*group), element_count(row)]
+            }
+            Primitive::Scatter(_) => are_equal && term.shape.len() == 1,
+        }
+    }
+}
