@@ -60,14 +60,17 @@ fn check(graph: &Graph, inputs: &[InputSpec]) -> Result<Program> {
 
 /// `value` as an output of `dtype`, compacted if it has a `mask`.
 fn returned<'t>(value: Expr<'t>, dtype: DType, mask: Option<Expr<'t>>) -> Returned {
-    let (terms, stored) = (value.terms, value.cast(dtype));
+    let stored = value.cast(dtype);
     if let Some(mask) = mask {
         let (values, length) = selection::compact(stored, mask);
         return Returned { value: values.id, length: Some(length.id), pieces: None };
     }
-    let pieces = terms.joins.borrow().get(&value.id).cloned();
-    let pieces = pieces
-        .map(|(axis, arrays)| (axis, arrays.into_iter().map(|id| terms.expr(id).cast(dtype).id).collect()));
+    let pieces = match value.primitive() {
+        Primitive::Join(axis) => {
+            Some((axis, value.operands().iter().map(|piece| piece.cast(dtype).id).collect()))
+        }
+        _ => None,
+    };
     Returned { value: stored.id, length: None, pieces }
 }
 

@@ -2,8 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use super::views::join;
-use crate::term::{AxisMap, Expr, Terms};
+use crate::term::{Expr, Terms};
 use crate::{DType, Error, ErrorKind, Result};
 
 /// Where the states of a shard leave the program, or those of all shards enter it.
@@ -35,10 +34,7 @@ impl<'t> Exchange<'t> {
         };
         let mut shape = own.shape();
         shape[0] = incoming.shape()[0];
-        let columns = incoming.view(
-            vec![AxisMap::along(0), AxisMap { offset: start as i64, ..AxisMap::along(1) }],
-            &[shape[0], words],
-        );
+        let columns = incoming.slice(1, start, words);
         as_bits(columns.cast(raw), dtype).reshape(&shape)
     }
 
@@ -46,7 +42,10 @@ impl<'t> Exchange<'t> {
     pub fn finish(&self, terms: &'t Terms) -> Result<Option<Expr<'t>>> {
         let words = self.words_read.get();
         match self.incoming.map(Expr::shape) {
-            None => Ok(Some(join(terms, &self.outgoing.borrow(), 1, DType::U64, &[1, words]))),
+            None => {
+                let empty = terms.literal(0).cast(DType::U64).broadcast(&[1, 0]);
+                Ok(Some(Expr::join(&[&[empty], &self.outgoing.borrow()[..]].concat(), 1)))
+            }
             Some(shape) if shape[1] == words => Ok(None),
             Some(shape) => Err(Error::new(
                 ErrorKind::Argument,

@@ -194,7 +194,7 @@ impl<'t> Segments<'t> {
                 "`segments` takes one-dimensional offsets, one more than there are segments".into(),
             ));
         }
-        let [starts, ends] = [0, 1].map(|first| index.window(first, index.len() - 1));
+        let [starts, ends] = [0, 1].map(|first| index.slice(0, first, index.len() - 1));
         let len = index.terms.number(len);
         let error = Error::new(ErrorKind::Data, "segment offsets are out of order or out of range")
             .at(offsets.node)

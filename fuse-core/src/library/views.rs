@@ -2,7 +2,7 @@
 
 use super::{Argument, Call, Tensor, common_dtype, working_dtype};
 use crate::limits::check_size;
-use crate::term::{AxisMap, Expr, Terms, broadcast_shapes, element_count};
+use crate::term::{AxisMap, Expr, broadcast_shapes, element_count};
 use crate::{DType, Error, ErrorKind, Result};
 
 /// One item between the brackets of `x[…]`.
@@ -48,7 +48,7 @@ pub(crate) fn slice<'t>(subscripts: &[Subscript], arguments: &[Argument<'t>]) ->
             }
             Subscript::Range => {
                 let (offset, step, len) = range(&rest[..3], extent())?;
-                maps.push(AxisMap { from: Some(shape.len()), offset, step });
+                maps.push(AxisMap::strided(shape.len(), offset, step));
                 shape.push(len);
                 rest = &rest[3..];
             }
@@ -129,7 +129,7 @@ pub(crate) fn flip<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     let (x, shape) = source(call)?;
     let mut maps: Vec<_> = (0..shape.len()).map(AxisMap::along).collect();
     for axis in call.get("axis").axes(shape.len(), 0..shape.len())? {
-        maps[axis] = AxisMap { offset: shape[axis] as i64 - 1, step: -1, ..maps[axis] };
+        maps[axis] = AxisMap::strided(axis, shape[axis] as i64 - 1, -1);
     }
     Ok(x.with(x.x.view(maps, &shape)))
 }
@@ -183,30 +183,7 @@ pub(crate) fn concatenate<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     }
     let working = working_dtype(&arrays, dtype);
     let arrays: Vec<_> = arrays.iter().map(|array| array.x.convert(working)).collect();
-    Ok(Tensor { dtype, ..Tensor::new(join(call.terms, &arrays, axis, working, &shape)) })
-}
-
-/// `arrays` end to end along `axis`. Each is read at a clamped position, and the last that has begun is chosen.
-pub(crate) fn join<'t>(
-    terms: &'t Terms,
-    arrays: &[Expr<'t>],
-    axis: usize,
-    dtype: DType,
-    shape: &[usize],
-) -> Expr<'t> {
-    let position = terms.iota(shape[axis], DType::I64);
-    let (mut joined, mut start) = (None, 0);
-    for array in arrays.iter().filter(|array| array.len() > 0) {
-        let (own, len) = (position - terms.number(start), array.shape()[axis]);
-        let read = array.take(axis, own.max(0).min(terms.number(len - 1)));
-        joined = Some(
-            joined.map_or(read, |earlier| own.ge(0).spread_along(axis, shape.len()).select(read, earlier)),
-        );
-        start += len;
-    }
-    let joined = joined.unwrap_or_else(|| terms.literal(0).cast(dtype).broadcast(shape));
-    terms.joins.borrow_mut().insert(joined.id, (axis, arrays.iter().map(|array| array.id).collect()));
-    joined
+    Ok(Tensor { dtype, ..Tensor::new(Expr::join(&arrays, axis)) })
 }
 
 /// The index counted from the start, clamped into the axis, and faulted where it was outside.

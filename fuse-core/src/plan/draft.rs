@@ -7,7 +7,7 @@ use super::space::{Level, Space};
 use super::{Access, Action, BufferId, Position, StepId};
 use crate::signature::row_major_strides;
 use crate::term::Scalars;
-use crate::{DType, NodeId, Op};
+use crate::{DType, NodeId, Op, Scalar};
 
 /// How many recent stages of a shape are tried for a new result. It keeps planning linear.
 const STAGES_TRIED: usize = 8;
@@ -130,11 +130,30 @@ impl<'t> Drafts<'t> {
     }
 
     /// `op` of a step and a number, which is a kernel argument.
-    fn with_number(&mut self, op: Op, step: StepId, number: i64) -> StepId {
+    pub fn with_number(&mut self, op: Op, step: StepId, number: i64) -> StepId {
+        let uniform = self.scalars.number(number, self.slots[step].dtype, self.origin);
+        self.with(op, step, Action::Uniform(uniform))
+    }
+
+    /// `op` of a step and a number that is the same for every shape.
+    pub fn with_constant(&mut self, op: Op, step: StepId, number: i64) -> StepId {
+        self.with(op, step, Action::Constant(Scalar::from(number).cast(self.slots[step].dtype)))
+    }
+
+    fn with(&mut self, op: Op, step: StepId, other: Action) -> StepId {
         let dtype = self.slots[step].dtype;
-        let uniform = self.scalars.number(number, dtype, self.origin);
-        let number = self.step(Action::Uniform(uniform), dtype);
-        self.step(Action::Map(op, vec![step, number]), dtype)
+        let other = self.step(other, dtype);
+        self.step(Action::Map(op, vec![step, other]), if op.row().compares { DType::Bool } else { dtype })
+    }
+
+    pub fn cast(&mut self, step: StepId, dtype: DType) -> StepId {
+        if self.slots[step].dtype == dtype { step } else { self.step(Action::Cast(step), dtype) }
+    }
+
+    /// The value of `affine`, as a step.
+    pub fn index(&mut self, stage: usize, affine: &Affine, dtype: DType) -> StepId {
+        let position = self.position(stage, affine);
+        self.step(Action::Index(position), dtype)
     }
 
     pub fn position(&mut self, stage: usize, affine: &Affine) -> Position {

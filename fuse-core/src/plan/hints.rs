@@ -50,7 +50,7 @@ pub(super) fn hints(
         };
         let anchor = match &term.primitive {
             Primitive::Fold { .. } | Primitive::Scan { .. } => Some(id),
-            Primitive::Across { .. } | Primitive::Scatter(_) => None,
+            Primitive::Across { .. } | Primitive::Scatter(_) | Primitive::Join(_) => None,
             Primitive::Gather(_) => inherited(&operands[1..]),
             primitive => inherited(operands).filter(|_| primitive.keeps_order()),
         };
@@ -68,6 +68,7 @@ fn spans(term: &Term, mut inherited: Vec<u32>) -> Vec<u32> {
         Primitive::Input(_)
         | Primitive::Reshape
         | Primitive::Gather(_)
+        | Primitive::Join(_)
         | Primitive::Scatter(_)
         | Primitive::Across { .. } => {
             return vec![all_axes(rank)];
@@ -76,8 +77,8 @@ fn spans(term: &Term, mut inherited: Vec<u32>) -> Vec<u32> {
             for span in &mut inherited {
                 let spanned = maps.iter().rev().enumerate().filter(|(bit, _)| *span >> bit & 1 == 1);
                 *span = spanned
-                    .filter_map(|(_, map)| map.from)
-                    .fold(0, |mask, from| mask | 1 << (rank - 1 - from));
+                    .flat_map(|(_, map)| &map.steps)
+                    .fold(0, |mask, (from, _)| mask | 1 << (rank - 1 - from));
             }
         }
         _ => {}

@@ -2,6 +2,7 @@
 
 use super::StepId;
 use crate::signature::row_major_strides;
+use crate::term::ends;
 
 /// Something that an index varies with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -50,26 +51,25 @@ impl Affine {
             .fold(Affine::default(), |sum, (index, &stride)| sum.plus(stride as i64, index))
     }
 
+    /// Its least and greatest value over dimensions of these `extents`, unless it varies with a step.
+    pub fn ends(&self, extents: &[usize]) -> Option<(i64, i64)> {
+        let dimension = |&(variable, factor): &(Variable, i64)| match variable {
+            Variable::Dimension(dimension) => Some((factor, extents[dimension])),
+            Variable::Counter(count) => Some((factor, count)),
+            Variable::Step(_) => None,
+        };
+        Some(ends(self.offset, self.terms.iter().map(dimension).collect::<Option<Vec<_>>>()?.into_iter()))
+    }
+
     /// Quotient and remainder, if both are affine over dimensions of these `extents`.
     fn divide(&self, divisor: i64, extents: &[usize]) -> Option<(Affine, Affine)> {
-        let (whole, rest): (Vec<_>, Vec<_>) = self.terms.iter().partition(|term| term.1 % divisor == 0);
-        let (mut low, mut high) = (self.offset, self.offset);
-        for &(variable, factor) in &rest {
-            let extent = match variable {
-                Variable::Dimension(dimension) => extents[dimension],
-                Variable::Counter(count) => count,
-                Variable::Step(_) => return None,
-            };
-            let reach = factor * (extent as i64 - 1);
-            (low, high) = (low + reach.min(0), high + reach.max(0));
-        }
+        let (whole, terms): (Vec<_>, Vec<_>) = self.terms.iter().partition(|term| term.1 % divisor == 0);
+        let rest = Affine { offset: self.offset, terms };
+        let (low, high) = rest.ends(extents)?;
         let offset = low.div_euclid(divisor);
-        let quotient = Affine {
-            offset,
-            terms: whole.into_iter().map(|(variable, factor)| (variable, factor / divisor)).collect(),
-        };
+        let terms = whole.into_iter().map(|(variable, factor)| (variable, factor / divisor)).collect();
         (high.div_euclid(divisor) == offset)
-            .then(|| (quotient, Affine { offset: self.offset - offset * divisor, terms: rest }))
+            .then(|| (Affine { offset, terms }, Affine { offset: self.offset - offset * divisor, ..rest }))
     }
 }
 

@@ -19,7 +19,7 @@ use super::space::{Level, Space};
 use super::{Access, Action, Buffer, BufferId, PlanOptions, Role, StepId};
 use crate::target::LONGEST_HELD_COLUMN;
 use crate::term::{AxisMap, Primitive, Program, Scatter, Term, TermId, element_count};
-use crate::{DType, NodeId, Scalar};
+use crate::{DType, NodeId, Op, Scalar};
 
 /// A term wanted at more indices, or by more stages, is stored, so that code grows linearly.
 const MOST_INDICES: usize = 256;
@@ -287,7 +287,11 @@ impl<'a> Lowering<'a> {
                     matches!(source.primitive, Primitive::Input(_)) && source.dtype.wide() == term.dtype;
                 !widens_a_load
             }
-            Primitive::Map(_) | Primitive::Select | Primitive::Gather(_) | Primitive::Part(_) => true,
+            Primitive::Map(_)
+            | Primitive::Select
+            | Primitive::Gather(_)
+            | Primitive::Join(_)
+            | Primitive::Part(_) => true,
             _ => false,
         };
         let stages = || requests.keys().map(|request| request.stage);
@@ -380,9 +384,9 @@ impl<'a> Lowering<'a> {
             Primitive::View(maps) => {
                 let own = self.drafts.axes(stage, &request.index, &term.shape);
                 let mapped = maps.iter().map(|map| {
-                    map.from
+                    map.steps
                         .iter()
-                        .fold(Affine::constant(map.offset), |start, &from| start.plus(map.step, &own[from]))
+                        .fold(Affine::constant(map.offset), |sum, &(from, step)| sum.plus(step, &own[from]))
                 });
                 return source_at(self, Index::of_axes(mapped.collect(), source_shape()));
             }
@@ -393,6 +397,7 @@ impl<'a> Lowering<'a> {
                 indices.splice(*axis..axis + 1 + term.shape.len() - source_shape().len(), [chosen]);
                 return source_at(self, Index::of_axes(indices, source_shape()));
             }
+            Primitive::Join(axis) => return self.join(id, *axis, request),
             Primitive::Part(part) => Action::Part(self.request(term.operands[0], request.clone()), *part),
             Primitive::Fold { monoid, axes } => {
                 let mut indices = self.drafts.axes(stage, &request.index, &term.shape);
@@ -422,6 +427,44 @@ impl<'a> Lowering<'a> {
                 primitive.action(&self.operands_at(id, request)).expect("scalars have dtypes by now")
             }
         })
+    }
+
+    /// The pieces of a join that the request can reach. Where there are several, each is read at a clamped
+    /// position, and the last that has begun is chosen.
+    fn join(&mut self, id: TermId, axis: usize, request: &Request) -> Definition {
+        let (terms, stage) = (&self.typed.terms, request.stage);
+        let indices = self.drafts.axes(stage, &request.index, &terms[id].shape);
+        let whole = (0, terms[id].shape[axis] as i64 - 1);
+        let (low, high) = indices[axis].ends(&self.drafts.stages[stage].space.extents).unwrap_or(whole);
+        let (mut chosen, mut start) = (None, 0);
+        for &piece in &terms[id].operands {
+            let (first, last) = (start, start + terms[piece].shape[axis] as i64 - 1);
+            start = last + 1;
+            if last < low || high < first {
+                continue;
+            }
+            let mut own = indices.clone();
+            own[axis].offset -= first;
+            let dtype = if i32::try_from(whole.1).is_ok() { DType::I32 } else { DType::I64 };
+            let position = self.drafts.index(stage, &own[axis], dtype);
+            if low < first || last < high {
+                let mut clamped = position;
+                if low < first {
+                    clamped = self.drafts.with_constant(Op::Maximum, clamped, 0);
+                }
+                if last < high {
+                    clamped = self.drafts.with_number(Op::Minimum, clamped, last - first);
+                }
+                own[axis] = Affine::variable(Variable::Step(self.drafts.cast(clamped, DType::I64)));
+            }
+            let index = Index::of_axes(own, &terms[piece].shape);
+            let value = self.request(piece, Request { index, ..*request });
+            chosen = Some(chosen.map_or(value, |earlier| {
+                let has_begun = self.drafts.with_constant(Op::Ge, position, 0);
+                self.drafts.step(Action::Select([has_begun, value, earlier]), terms[id].dtype)
+            }));
+        }
+        Definition::Same(chosen.expect("an index lies in some piece"))
     }
 
     fn scatter(&mut self, id: TermId, how: Scatter) {
@@ -510,7 +553,7 @@ impl<'a> Lowering<'a> {
 fn only_renames_axes(view: &Term, source: &[usize]) -> bool {
     let Primitive::View(maps) = &view.primitive else { return false };
     let whole = |(map, &extent): (&AxisMap, &usize)| {
-        extent == 1 || map.step == 1 && map.from.is_some_and(|from| view.shape[from] == extent)
+        extent == 1 || matches!(map.steps[..], [(from, 1)] if view.shape[from] == extent)
     };
     view.primitive.keeps_order() && view.len() == element_count(source) && maps.iter().zip(source).all(whole)
 }

@@ -9,6 +9,7 @@
 use std::collections::BTreeSet;
 
 use super::{Access, Action, BufferId, Plan, PlanOptions, Role, Stage, Step};
+use crate::term::ends;
 use crate::{DType, InputSpec};
 
 impl Plan {
@@ -111,23 +112,17 @@ impl Plan {
         let buffer = &self.buffers[access.buffer];
         let (first, last) = match buffer.role {
             Role::Input(position) if let InputSpec::Array(spec) = &inputs[position] => {
-                ends(0, spec.strides.iter().map(|&stride| stride as i64).zip(&spec.shape))
+                ends(0, spec.strides.iter().map(|&stride| stride as i64).zip(spec.shape.iter().copied()))
             }
             _ => (0, buffer.len as i64 - 1),
         };
         let position = &access.position;
-        let (low, high) =
-            ends(position.offset, position.strides.iter().copied().zip(stage.rows.iter().chain(&stage.axis)));
+        let (low, high) = ends(
+            position.offset,
+            position.strides.iter().copied().zip(stage.rows.iter().chain(&stage.axis).copied()),
+        );
         position.dynamic.is_some() || first <= low && high <= last
     }
-}
-
-/// The least and the greatest position that is reached from `offset` along dimensions of these strides and extents.
-fn ends<'a>(offset: i64, dimensions: impl Iterator<Item = (i64, &'a usize)>) -> (i64, i64) {
-    dimensions.fold((offset, offset), |(low, high), (stride, &extent)| {
-        let reach = stride * (extent as i64 - 1);
-        (low + reach.min(0), high + reach.max(0))
-    })
 }
 
 fn is_in_order(stage: &Stage, step: &Step) -> bool {

@@ -73,6 +73,12 @@ impl Terms {
                 worst(&[faults[0], taken])
             }
             Primitive::View(_) | Primitive::Reshape => Some(repeat(&[faults[0]?])),
+            Primitive::Join(_) => {
+                let codes = |(piece, fault): (&Expr<'t>, &Option<Expr<'t>>)| {
+                    fault.unwrap_or(none).broadcast(&piece.shape())
+                };
+                Some(repeat(&operands.iter().zip(&faults).map(codes).collect::<Vec<_>>()))
+            }
             Primitive::Gather(_) => {
                 worst(&[faults[0].map(|source| repeat(&[source, operands[1]])), faults[1]])
             }

@@ -21,7 +21,7 @@ pub(crate) use self::combine::{Combiner, Order};
 pub(crate) use self::expr::{Expr, broadcast_shapes};
 pub(crate) use self::program::{Program, Results, Returned};
 pub(crate) use self::scalars::Scalars;
-pub(crate) use self::view::AxisMap;
+pub(crate) use self::view::{AxisMap, ends};
 use crate::action::{Action, Monoid, MonoidId, StepId};
 use crate::host::HostId;
 pub(crate) use crate::id::TermId;
@@ -53,6 +53,8 @@ pub(crate) enum Primitive {
     /// For each axis of the operand, where its index comes from.
     View(Vec<AxisMap>),
     Reshape,
+    /// The operands, none of which is empty, end to end along this axis.
+    Join(usize),
     /// Operands: a source, and an in-range index with the result's shape, which stands for this axis.
     Gather(usize),
     /// The folded axes keep extent 1.
@@ -114,7 +116,8 @@ impl Primitive {
     /// Whether it is no view that transposes or reverses.
     pub fn keeps_order(&self) -> bool {
         let Primitive::View(maps) = self else { return true };
-        maps.iter().filter_map(|map| map.from).is_sorted() && maps.iter().all(|map| map.step >= 0)
+        let steps = maps.iter().flat_map(|map| &map.steps);
+        steps.clone().is_sorted_by_key(|step| step.0) && steps.clone().all(|step| step.1 >= 0)
     }
 }
 
@@ -169,8 +172,6 @@ pub(crate) struct Terms {
     monoids: RefCell<IndexSet<Monoid, FxBuildHasher>>,
     faults: RefCell<Vec<Error>>,
     scalars: RefCell<Scalars>,
-    /// For each term that joins arrays end to end: the axis, and the arrays.
-    pub joins: RefCell<IndexMap<TermId, (usize, Vec<TermId>)>>,
     /// The node being checked.
     pub origin: Cell<NodeId>,
     shadowing: Cell<bool>,
@@ -183,7 +184,6 @@ impl Terms {
             monoids: RefCell::default(),
             faults: RefCell::default(),
             scalars: RefCell::default(),
-            joins: RefCell::default(),
             origin: Cell::new(origin),
             shadowing: Cell::new(false),
         }

@@ -44,6 +44,7 @@ impl Display for Primitive {
             Primitive::View(maps) => {
                 write!(f, "view [{}] ", maps.iter().map(AxisMap::to_string).collect::<Vec<_>>().join(", "))
             }
+            Primitive::Join(axis) => write!(f, "join along {axis} "),
             Primitive::Gather(axis) => write!(f, "gather along {axis} "),
             Primitive::Fold { monoid, axes } => write!(f, "fold m{monoid} along {axes:?} "),
             Primitive::Scan { monoid, axes, exclusive, reverse, restarts } => {
@@ -70,10 +71,7 @@ impl Display for Primitive {
 
 impl Display for AxisMap {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match (self.from, self.step, self.offset) {
-            (None, _, offset) | (_, 0, offset) => write!(f, "{offset}"),
-            (Some(from), 1, 0) => write!(f, "i{from}"),
-            (Some(from), step, offset) => write!(f, "{step} * i{from} + {offset}"),
-        }
+        self.steps.iter().try_for_each(|(from, step)| write!(f, "{step} * i{from} + "))?;
+        write!(f, "{}", self.offset)
     }
 }

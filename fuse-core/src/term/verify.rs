@@ -2,7 +2,7 @@
 //!
 //! - A term's operands come before it.
 //! - The operands of an elementwise term have its shape or a single element. Those of an op have one wide dtype.
-//! - A view stays inside its operand, and a reshape keeps the number of elements.
+//! - A view stays inside its operand, and a reshape keeps the number of elements. The pieces of a join fit together.
 //! - The operands of a fold, a scan or an `Across` have one shape, and the dtypes of its monoid's state.
 //! - A term's fault codes are `u32`, in its shape.
 //! - No result is a scalar that lacks a dtype.
@@ -42,6 +42,7 @@ impl Program {
             }
             (Primitive::Select, &[DType::Bool, yes, no]) => yes == term.dtype && no == term.dtype,
             (Primitive::Choice(_), [DType::Bool, _, _]) | (Primitive::Cast, [_]) => true,
+            (Primitive::Join(_), [_, _, ..]) => dtypes.iter().all(|&dtype| dtype == term.dtype),
             (Primitive::Bits, [from]) => from.size() == term.dtype.size(),
             (Primitive::View(_) | Primitive::Reshape | Primitive::Softmax { .. }, &[from])
             | (Primitive::Guard, &[from, DType::U32])
@@ -86,11 +87,16 @@ impl Program {
             }
             Primitive::View(maps) => {
                 let is_inside = |(map, &extent): (&super::AxisMap, &usize)| {
-                    let reach = map.from.map_or(0, |from| map.step * (term.shape[from] as i64 - 1));
-                    [map.offset, map.offset + reach].iter().all(|end| (0..extent as i64).contains(end))
+                    let (low, high) = map.ends(&term.shape);
+                    0 <= low && high < extent as i64
                 };
                 maps.len() == shapes[0].len()
                     && (term.len() == 0 || maps.iter().zip(shapes[0]).all(is_inside))
+            }
+            Primitive::Join(axis) => {
+                let others = |shape: &[usize]| [&shape[..*axis], &shape[axis + 1..]].concat();
+                shapes.iter().all(|shape| element_count(shape) > 0 && others(shape) == others(&term.shape))
+                    && shapes.iter().map(|shape| shape[*axis]).sum::<usize>() == term.shape[*axis]
             }
             Primitive::Reshape => element_count(shapes[0]) == term.len(),
             Primitive::Gather(axis) => {

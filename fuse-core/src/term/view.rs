@@ -2,22 +2,39 @@
 
 use super::{Expr, Primitive};
 
-/// An operand's index along one axis: `offset + step × (the view's index along from)`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// An operand's index along one axis: `offset`, plus a step for each move along some of the view's axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct AxisMap {
-    pub from: Option<usize>,
     pub offset: i64,
-    pub step: i64,
+    /// Pairs of an axis of the view and its step. A sliding window has two. An axis that is broadcast has step 0.
+    pub steps: Vec<(usize, i64)>,
 }
 
 impl AxisMap {
     pub fn along(from: usize) -> AxisMap {
-        AxisMap { from: Some(from), offset: 0, step: 1 }
+        AxisMap::strided(from, 0, 1)
+    }
+
+    pub fn strided(from: usize, offset: i64, step: i64) -> AxisMap {
+        AxisMap { offset, steps: vec![(from, step)] }
     }
 
     pub fn at(offset: i64) -> AxisMap {
-        AxisMap { from: None, offset, step: 0 }
+        AxisMap { offset, steps: Vec::new() }
     }
+
+    /// The least and the greatest index that it gives in a view of `shape`, which is not empty.
+    pub fn ends(&self, shape: &[usize]) -> (i64, i64) {
+        ends(self.offset, self.steps.iter().map(|&(from, step)| (step, shape[from])))
+    }
+}
+
+/// The least and the greatest position that is reached from `offset` along dimensions of these steps and extents.
+pub(crate) fn ends(offset: i64, dimensions: impl Iterator<Item = (i64, usize)>) -> (i64, i64) {
+    dimensions.fold((offset, offset), |(low, high), (step, extent)| {
+        let reach = step * (extent as i64 - 1);
+        (low + reach.min(0), high + reach.max(0))
+    })
 }
 
 impl<'t> Expr<'t> {
@@ -34,10 +51,7 @@ impl<'t> Expr<'t> {
     pub fn broadcast(self, shape: &[usize]) -> Expr<'t> {
         let own = self.shape();
         let added = shape.len() - own.len();
-        let map = |axis: usize| AxisMap {
-            step: (own[axis] == shape[added + axis]).into(),
-            ..AxisMap::along(added + axis)
-        };
+        let map = |axis: usize| AxisMap::strided(added + axis, 0, (own[axis] == shape[added + axis]).into());
         self.view((0..own.len()).map(map).collect(), shape)
     }
 
@@ -75,9 +89,23 @@ impl<'t> Expr<'t> {
         self.reshape(&(0..rank).map(|own| if own == axis { self.len() } else { 1 }).collect::<Vec<_>>())
     }
 
-    /// `len` elements of a one-dimensional value, from `start`.
-    pub fn window(self, start: usize, len: usize) -> Expr<'t> {
-        self.view(vec![AxisMap { offset: start as i64, ..AxisMap::along(0) }], &[len])
+    /// `len` slices along `axis`, from `start`.
+    pub fn slice(self, axis: usize, start: usize, len: usize) -> Expr<'t> {
+        let mut shape = self.shape();
+        let mut maps: Vec<_> = (0..shape.len()).map(AxisMap::along).collect();
+        (shape[axis], maps[axis].offset) = (len, start as i64);
+        self.view(maps, &shape)
+    }
+
+    /// `pieces` end to end along `axis`. They have one dtype, and agree in their other extents.
+    pub fn join(pieces: &[Expr<'t>], axis: usize) -> Expr<'t> {
+        let mut shape = pieces[0].shape();
+        shape[axis] = pieces.iter().map(|piece| piece.term().shape[axis]).sum();
+        match &pieces.iter().copied().filter(|piece| piece.len() > 0).collect::<Vec<_>>()[..] {
+            [] => pieces[0].like(0).broadcast(&shape),
+            [only] => *only,
+            pieces => pieces[0].terms.push(Primitive::Join(axis), pieces, pieces[0].dtype(), &shape),
+        }
     }
 
     /// The slices along `axis` at an `i64` index that is in range. The index's axes take its place.
