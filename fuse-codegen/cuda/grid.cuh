@@ -7,7 +7,7 @@ namespace fuse {
 // For one thread: how many of `count` blocks came here before this one.
 FUSE_DEVICE u32 arrive(u32* arrivals, u32 count) { return atomicInc(arrivals, count - 1); }
 
-// `stamp` tells this kernel's mail from that of earlier ones, and from the zeros that preceded them.
+// `stamp` tells this launch's tile status from that of earlier ones, and from the zeros that preceded them.
 struct alignas(8) Ticket { u32 number, stamp; };
 
 // For one thread: the next of `count` tickets. The upper half of `tickets` counts kernels.
@@ -25,22 +25,22 @@ template <class T> FUSE_DEVICE T broadcast(T& cell, T value) {
 }
 
 // For the whole block: whether it is the last of `count` to finish. If so, what all of them did is visible.
-FUSE_DEVICE bool finishes_last(u32& cell, u32* gate, u32 count) {
+FUSE_DEVICE bool finishes_last(u32& cell, u32* semaphore, u32 count) {
   __syncthreads();
-  return broadcast(cell, threadIdx.x == 0 ? ptx::count_in_order(gate, count - 1) : 0) == count - 1;
+  return broadcast(cell, threadIdx.x == 0 ? ptx::count_in_order(semaphore, count - 1) : 0) == count - 1;
 }
 
 // For the whole block: all that it has read and written so far is done.
-FUSE_DEVICE void signal(u32* gate) {
+FUSE_DEVICE void signal(u32* semaphore) {
   __syncthreads();
-  if (threadIdx.x == 0) ptx::count_release(gate);
+  if (threadIdx.x == 0) ptx::count_release(semaphore);
 }
 
 // For one thread, before a barrier: returns once `signals` blocks have signalled, and what they did is visible.
 // Those that pass count on, so that the last of them takes the count round from `uses` to zero.
-FUSE_DEVICE void await(u32* gate, u32 signals, u32 uses) {
-  while (ptx::load_acquire(gate) < signals) {}
-  atomicInc(gate, uses - 1);
+FUSE_DEVICE void await(u32* semaphore, u32 signals, u32 uses) {
+  while (ptx::load_acquire(semaphore) < signals) {}
+  atomicInc(semaphore, uses - 1);
 }
 
 }

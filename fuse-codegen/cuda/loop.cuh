@@ -12,8 +12,8 @@ template <class M, int N, int LEVELS> struct Passes {
     FUSE_EACH(k, N) waiting[level][k] = states[k];
   }
 
-  // For states that go on running.
-  FUSE_DEVICE void put_by(const M& m, State* states, u32 pass) {
+  // Ends a chain of additions, and starts the next.
+  FUSE_DEVICE void take_and_reset(const M& m, State* states, u32 pass) {
     take(m, states, pass);
     FUSE_EACH(k, N) states[k] = m.identity();
   }

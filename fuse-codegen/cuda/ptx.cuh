@@ -72,27 +72,27 @@ template <class T> __device__ __forceinline__ T load_with_line(const T* from) {
 __device__ __forceinline__ void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 #if __CUDA_ARCH__ >= 900
-// A barrier for every thread of a cluster, in two halves. It orders nothing but the opening of inboxes.
+// A barrier for every thread of a cluster, in two halves. It orders nothing but the initialisation of mbarriers.
 __device__ __forceinline__ void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 __device__ __forceinline__ void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-// An inbox is an mbarrier in shared memory. Each of its phases ends when the bytes that it expects have been posted.
+// An mbarrier lies in shared memory. Each of its phases ends when the bytes that it expects have arrived.
 __device__ __forceinline__ unsigned shared_address(const void* local) { return __cvta_generic_to_shared(local); }
-__device__ __forceinline__ void open_inbox(unsigned long long* inbox) {
-  asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(shared_address(inbox)) : "memory");
+__device__ __forceinline__ void init_mbarrier(unsigned long long* mbarrier) {
+  asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(shared_address(mbarrier)) : "memory");
 }
-__device__ __forceinline__ void expect(unsigned long long* inbox, unsigned bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(inbox)), "r"(bytes) : "memory");
+__device__ __forceinline__ void expect_bytes(unsigned long long* mbarrier, unsigned bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(bytes) : "memory");
 }
 // Both addresses are this block's, and stand for the same variables in the block of rank `peer`.
-__device__ __forceinline__ void post(unsigned peer, unsigned* to, unsigned word, unsigned long long* inbox) {
+__device__ __forceinline__ void store_async(unsigned peer, unsigned* to, unsigned word, unsigned long long* mbarrier) {
   asm volatile("{ .reg .b32 to, inbox; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 inbox, %3, %0;"
                "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %2, [inbox]; }"
-               ::"r"(peer), "r"(shared_address(to)), "r"(word), "r"(shared_address(inbox)) : "memory");
+               ::"r"(peer), "r"(shared_address(to)), "r"(word), "r"(shared_address(mbarrier)) : "memory");
 }
-__device__ __forceinline__ void await_inbox(unsigned long long* inbox, unsigned phase_parity) {
+__device__ __forceinline__ void await_mbarrier(unsigned long long* mbarrier, unsigned phase_parity) {
   asm volatile("{ .reg .pred done; retry: mbarrier.try_wait.parity.acquire.cluster.shared.b64 done, [%0], %1; @!done bra retry; }"
-               ::"r"(shared_address(inbox)), "r"(phase_parity) : "memory");
+               ::"r"(shared_address(mbarrier)), "r"(phase_parity) : "memory");
 }
 #endif
 

@@ -46,58 +46,58 @@ template <int N, int FIRST = 0, class M> FUSE_DEVICE typename M::State tree(cons
 // the reads of the one before from the writes of the one after.
 template <int BYTES> struct Exchange { alignas(16) u8 halves[2][BYTES]; };
 
-// `LANES` threads, `SPACING` apart, that share a row. The threads between them have the next rows.
+// `SIZE` threads, `SPACING` apart, that share a row. The threads between them have the next rows.
 // Every thread of the block must make each call, in the same order.
-template <int LANES, int SPACING, int BYTES> struct Team {
-  // How many of the lanes are in each warp, and how many warps that takes.
-  static constexpr int IN_WARP = LANES * SPACING < 32 ? LANES : 32 / SPACING, WARPS = LANES / IN_WARP;
+template <int SIZE, int SPACING, int BYTES> struct Team {
+  // How many lanes the team has in each of its warps, and how many warps that takes.
+  static constexpr int LANES = SIZE * SPACING < 32 ? SIZE : 32 / SPACING, WARPS = SIZE / LANES;
 
-  // `slot` numbers the block's teams.
-  const int lane, slot;
+  // `rank` numbers the team's threads, and `index` the block's teams.
+  const int rank, index;
   Exchange<BYTES>& exchange;
   int turn;
 
   FUSE_DEVICE Team(Exchange<BYTES>& exchange)
-      : lane(threadIdx.x / SPACING % LANES),
-        slot(threadIdx.x / (SPACING * LANES) * SPACING + threadIdx.x % SPACING),
+      : rank(threadIdx.x / SPACING % SIZE),
+        index(threadIdx.x / (SPACING * SIZE) * SPACING + threadIdx.x % SPACING),
         exchange(exchange),
         turn(0) {}
 
   // Room for `COUNT` states for this team, which are `SPACING` apart so that neighbours use different banks.
   template <class S, int COUNT> FUSE_DEVICE S* next_exchange() {
     turn ^= 1;
-    return reinterpret_cast<S*>(exchange.halves[turn]) + slot / SPACING * (COUNT * SPACING) + slot % SPACING;
+    return reinterpret_cast<S*>(exchange.halves[turn]) + index / SPACING * (COUNT * SPACING) + index % SPACING;
   }
 
   // A balanced tree over each `COUNT` neighbouring lanes of a warp. All of them get the same bits.
   template <int COUNT, class M> FUSE_DEVICE typename M::State fold_lanes(const M& m, typename M::State own) const {
     _Pragma("unroll") for (int distance = 1; distance < COUNT; distance *= 2) {
       const auto other = shuffle_xor(own, distance * SPACING);
-      const bool swap = !M::SYMMETRIC && (lane & distance);
+      const bool swap = !M::SYMMETRIC && (rank & distance);
       own = m.combine(swap ? other : own, swap ? own : other);
     }
     return own;
   }
 
-  // Hands the state to the lane whose items it came from, where lanes took each other's.
-  template <class S> FUSE_DEVICE S hand_back(const S& state, int to) {
-    S* states = next_exchange<S, LANES>();
+  // Where threads took each other's items: hands the state to rank `to`, whose items it came from.
+  template <class S> FUSE_DEVICE S unrotate(const S& state, int to) {
+    S* states = next_exchange<S, SIZE>();
     states[to * SPACING] = state;
     __syncthreads();
-    return states[lane * SPACING];
+    return states[rank * SPACING];
   }
 
-  // Every lane gets the balanced tree of all lanes' states.
+  // Every thread gets the balanced tree of all the team's states.
   template <class M> FUSE_DEVICE typename M::State fold(const M& m, typename M::State own) {
     typedef typename M::State State;
-    own = fold_lanes<IN_WARP>(m, own);
+    own = fold_lanes<LANES>(m, own);
     if constexpr (WARPS > 1) {
       State* totals = next_exchange<State, WARPS>();
-      if (lane % IN_WARP == 0) totals[lane / IN_WARP * SPACING] = own;
+      if (rank % LANES == 0) totals[rank / LANES * SPACING] = own;
       __syncthreads();
-      constexpr int READERS = WARPS < IN_WARP ? WARPS : IN_WARP, EACH = WARPS / READERS;
+      constexpr int READERS = WARPS < LANES ? WARPS : LANES, EACH = WARPS / READERS;
       State states[EACH];
-      FUSE_EACH(k, EACH) states[k] = totals[(lane % READERS * EACH + k) * SPACING];
+      FUSE_EACH(k, EACH) states[k] = totals[(rank % READERS * EACH + k) * SPACING];
       _Pragma("unroll") for (int width = 1; width < EACH; width *= 2)
         FUSE_EACH(k, EACH / width / 2) states[2 * k * width] = m.combine(states[2 * k * width], states[(2 * k + 1) * width]);
       own = fold_lanes<READERS>(m, states[0]);
@@ -108,20 +108,20 @@ template <int LANES, int SPACING, int BYTES> struct Team {
   // Replaces `own` by what the warp's earlier lanes hold, and gives the two together.
   template <class M> FUSE_DEVICE typename M::State scan_lanes(const M& m, typename M::State& own) const {
     auto through = own;
-    _Pragma("unroll") for (int distance = 1; distance < IN_WARP; distance *= 2) {
+    _Pragma("unroll") for (int distance = 1; distance < LANES; distance *= 2) {
       const auto earlier = shuffle_up(through, distance * SPACING);
-      if (lane % IN_WARP >= distance) through = m.append(earlier, through);
+      if (rank % LANES >= distance) through = m.append(earlier, through);
     }
-    own = IN_WARP > 1 ? shuffle_up(through, SPACING) : through;
-    if (lane % IN_WARP == 0) own = m.identity();
+    own = LANES > 1 ? shuffle_up(through, SPACING) : through;
+    if (rank % LANES == 0) own = m.identity();
     return through;
   }
 
   template <class S> FUSE_DEVICE S from_last_lane(const S& state) const {
-    return IN_WARP > 1 ? shuffle(state, threadIdx.x % 32 | (IN_WARP - 1) * SPACING) : state;
+    return LANES > 1 ? shuffle(state, threadIdx.x % 32 | (LANES - 1) * SPACING) : state;
   }
 
-  // A tile is `N` rounds of a state from each lane. Replaces each state by all that precedes it in
+  // A tile is `N` rounds of a state from each thread. Replaces each state by all that precedes it in
   // the row, and gives all up to the tile's end. `before(team, m, total)` gives what precedes the
   // tile; if there are several warps, only the first calls it.
   template <int N, class M, class Before>
@@ -138,27 +138,27 @@ template <int LANES, int SPACING, int BYTES> struct Team {
       FUSE_EACH(u, N) states[u] = m.append(start, states[u]);
       return m.append(start, total);
     } else {
-      constexpr int RUNS = N * WARPS, EACH = (RUNS + IN_WARP - 1) / IN_WARP;
+      constexpr int RUNS = N * WARPS, EACH = (RUNS + LANES - 1) / LANES;
       State* runs = next_exchange<State, RUNS + 1>();
       FUSE_EACH(u, N) {
         const State through = scan_lanes(m, states[u]);
-        if (lane % IN_WARP == IN_WARP - 1) runs[(u * WARPS + lane / IN_WARP) * SPACING] = through;
+        if (rank % LANES == LANES - 1) runs[(u * WARPS + rank / LANES) * SPACING] = through;
       }
       __syncthreads();
-      if (lane < IN_WARP) {
+      if (rank < LANES) {
         State earlier = m.identity();
-        FUSE_EACH(k, EACH) if (lane * EACH + k < RUNS) earlier = m.append(earlier, runs[(lane * EACH + k) * SPACING]);
+        FUSE_EACH(k, EACH) if (rank * EACH + k < RUNS) earlier = m.append(earlier, runs[(rank * EACH + k) * SPACING]);
         const State total = from_last_lane(scan_lanes(m, earlier)), start = before(*this, m, total);
         earlier = m.append(start, earlier);
-        FUSE_EACH(k, EACH) if (lane * EACH + k < RUNS) {
-          const State run = runs[(lane * EACH + k) * SPACING];
-          runs[(lane * EACH + k) * SPACING] = earlier;
+        FUSE_EACH(k, EACH) if (rank * EACH + k < RUNS) {
+          const State run = runs[(rank * EACH + k) * SPACING];
+          runs[(rank * EACH + k) * SPACING] = earlier;
           earlier = m.append(earlier, run);
         }
-        if (lane == 0) runs[RUNS * SPACING] = m.append(start, total);
+        if (rank == 0) runs[RUNS * SPACING] = m.append(start, total);
       }
       __syncthreads();
-      FUSE_EACH(u, N) states[u] = m.append(runs[(u * WARPS + lane / IN_WARP) * SPACING], states[u]);
+      FUSE_EACH(u, N) states[u] = m.append(runs[(u * WARPS + rank / LANES) * SPACING], states[u]);
       return runs[RUNS * SPACING];
     }
   }

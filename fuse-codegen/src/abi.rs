@@ -48,9 +48,9 @@ impl FromStr for Arch {
     }
 }
 
-/// How many kernels may use mail memory before it must be zeroed again, so that no stamp recurs.
-/// A fixed series of kernels may repeat for ever, since each round overwrites the mail of the last.
-pub const MAIL_RUNS: u64 = 1 << 31;
+/// How many kernels may use status memory before it must be zeroed again, so that no stamp recurs.
+/// A fixed series of kernels may repeat for ever, since each round overwrites what the last wrote.
+pub const STATUS_RUNS: u64 = 1 << 31;
 
 /// A program, ready to compile and launch for inputs of one exact layout.
 #[derive(Clone, Debug)]
@@ -63,15 +63,15 @@ pub struct Compiled {
     pub scratch_bytes: usize,
     /// The size of the counter memory, which must be all zero before a run and is all zero after it.
     pub counter_bytes: usize,
-    /// The size of the mail memory. It must be all zero before its first run, and nothing but kernels
-    /// may write it. Any programs may then use it one after another, for up to [`MAIL_RUNS`] kernels.
-    pub mail_bytes: usize,
+    /// The size of the status memory, which holds tickets and the tile status of scans. It must be all zero before its
+    /// first run, and nothing but kernels may write it. Any programs may then use it in turn, for up to [`STATUS_RUNS`] kernels.
+    pub status_bytes: usize,
 }
 
 impl Compiled {
     /// All the memory that a run needs beside its inputs and outputs.
     pub fn working_bytes(&self) -> usize {
-        self.scratch_bytes.saturating_add(self.counter_bytes).saturating_add(self.mail_bytes)
+        self.scratch_bytes.saturating_add(self.counter_bytes).saturating_add(self.status_bytes)
     }
 }
 
@@ -105,8 +105,8 @@ pub enum Argument {
     Scratch(usize),
     /// The address of this byte of the counter memory, which is aligned to 16 bytes.
     Counters(usize),
-    /// The address of this byte of the mail memory, which is aligned to 16 bytes.
-    Mail(usize),
+    /// The address of this byte of the status memory, which is aligned to 16 bytes.
+    Status(usize),
     /// The address of a `u32` that is 0 before the run. On bad data the kernel writes there, with a
     /// plain store, a position in `Plan::faults` plus one. It may be mapped host memory.
     Fault,

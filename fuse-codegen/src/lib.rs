@@ -1,25 +1,27 @@
 //! Turns a program into CUDA source and the figures needed to launch it. Nothing here needs CUDA.
 //!
-//! The planner says what each stage computes, [`policy`] gives each a [`Schedule`], and the emitter
-//! writes what those two say and decides nothing.
+//! The planner says what each stage computes, and the [`policy`] decides how it runs. The lowering builds a typed IR
+//! from those two and decides nothing, and the printer alone makes text.
 
 mod abi;
-mod demand;
-mod emit;
+mod bundle;
+mod ir;
 mod loops;
+mod lower;
 mod phases;
 pub mod policy;
+mod print;
 mod schedule;
 
-pub use abi::{Arch, Argument, Compiled, Kernel, MAIL_RUNS};
-pub use emit::KERNEL_MARKER;
+pub use abi::{Arch, Argument, Compiled, Kernel, STATUS_RUNS};
 use gpu_fuse_core::plan::{PlanOptions, Stage};
 use gpu_fuse_core::{Error, ErrorKind, Graph, InputSpec, Plan, Result};
 pub use policy::Gpu;
 use policy::{Policy, Tuning};
-pub use schedule::{Patch, Schedule, Scope};
+pub use print::KERNEL_MARKER;
+pub use schedule::{Cover, Home, Loads, Patch, RowOrder, Schedule, Scope, Split, Stores, Walk};
 
-/// Plans, schedules and emits `graph` for a [`Gpu`] or an [`Arch`]: one kernel if `fuse`, otherwise one for each operation.
+/// Plans, schedules, lowers and prints `graph` for a [`Gpu`] or an [`Arch`]: one kernel if `fuse`, otherwise one for each operation.
 pub fn generate(graph: &Graph, inputs: &[InputSpec], gpu: impl Into<Gpu>, fuse: bool) -> Result<Compiled> {
     generate_with(graph, inputs, Policy { gpu: &gpu.into(), tuning: &Tuning::H100 }, fuse)
 }
@@ -36,17 +38,21 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
             .collect();
         if kernels.iter().all(|schedules| policy.can_run(&plan, schedules)) {
             let schedules = policy.split_large_clusters(&mut plan, kernels.concat());
-            let mut memory = emit::Memory::for_temporaries(&plan);
+            let mut memory = lower::Memory::new(&plan, policy.gpu.line_bytes);
             let kernels = schedules
                 .chunks(stages_per_kernel)
-                .map(|schedules| emit::kernel(graph, &plan, schedules.to_vec(), policy, &mut memory))
+                .map(|schedules| {
+                    let schedule = policy.schedule_kernel(&plan, schedules)?;
+                    let ir = lower::kernel(&plan, &schedule, &mut memory)?;
+                    Ok(print::kernel(graph, &plan, schedule, &ir, policy.gpu.arch))
+                })
                 .collect::<Result<_>>()?;
             return Ok(Compiled {
                 plan,
                 kernels,
                 scratch_bytes: memory.scratch_bytes,
                 counter_bytes: memory.counter_bytes,
-                mail_bytes: memory.mail_bytes,
+                status_bytes: memory.status_bytes,
             });
         }
         held_lengths.extend(plan.stages.iter().filter(|stage| stage.sweeps() > 1).map(Stage::row_len));

@@ -1,9 +1,12 @@
-//! Cuts a stage's per-item steps into phases: unrolled passes over the items of a tile.
+//! Cuts a stage's per-item steps into phases. A phase is one unrolled loop over the items that a thread has in a tile.
 //!
-//! Loads at known positions come before the first phase. A phase ends where a thread would have to
-//! wait: for a fold, a scan, a loop or a gathered element. A value is computed in the first phase that uses
-//! it, and kept in registers for later ones unless it is cheaper to make again. Eager
-//! phases compute each value as soon as they can instead, which may leave less to keep.
+//! Loads at known positions all start before the first phase. A phase ends where a thread must wait for something: a
+//! fold or a scan across its team, a loop, or a load whose position it has just computed. So a softmax has three
+//! phases: one that feeds the maximum, one that feeds the sum, and one that stores.
+//!
+//! A value is computed in the first phase that uses it, which is its *home*. If a later phase uses it too it is *kept*,
+//! unless it is cheaper to compute again. With `eager`, its home is instead the first phase that could compute it.
+//! That keeps less where a result is smaller than its operands.
 
 use std::collections::BTreeSet;
 
@@ -26,18 +29,12 @@ pub(crate) struct Phases {
     pub held_bits: usize,
 }
 
-/// Whether it loads a whole vector before the first phase, or before the first sweep if it is per row.
+/// Whether it is a load whose position does not depend on data, so that it can start before the first phase.
 pub(crate) fn is_preloaded(action: &Action) -> bool {
     matches!(action, Action::Load(access) if access.position.dynamic.is_none())
 }
 
 impl Phases {
-    /// The kept values that are parked in shared memory, if any are. Truth values take less room as bits.
-    pub fn parked<'a>(&'a self, stage: &'a Stage) -> impl Iterator<Item = (StepId, DType)> + 'a {
-        let steps = stage.steps.iter().map(|step| step.dtype).enumerate();
-        steps.filter(|&(id, dtype)| self.kept[id] && dtype != DType::Bool)
-    }
-
     pub fn of(stage: &Stage, eager: bool) -> Phases {
         let steps = &stage.steps;
         // A loop stands for the steps inside it, which belong to no phase.
@@ -54,7 +51,8 @@ impl Phases {
                 && !is_preloaded(&steps[id].action)
                 && matches!(steps[id].action, Action::Load(_) | Action::Scan { .. } | Action::Loop { .. })
         };
-        let anchored = |id: StepId| {
+        // Such a step runs as soon as it can, and its phase exists for its sake.
+        let is_pinned = |id: StepId| {
             steps[id].per_item
                 && (waits(id) || steps[id].action.is_effect() || steps[id].action.monoid().is_some())
         };
@@ -66,11 +64,12 @@ impl Phases {
             depth[id] =
                 same_sweep.map(|&operand| depth[operand] + usize::from(waits(operand))).max().unwrap_or(0);
         }
-        let moment = |id: StepId| (steps[id].sweep, depth[id]);
-        let moments: BTreeSet<_> = (0..steps.len()).filter(|&id| anchored(id)).map(moment).collect();
-        let moments: Vec<_> = moments.into_iter().collect();
+        // A phase is known by its sweep and the number of waits before it.
+        let key = |id: StepId| (steps[id].sweep, depth[id]);
+        let keys: BTreeSet<_> = (0..steps.len()).filter(|&id| is_pinned(id)).map(key).collect();
+        let keys: Vec<_> = keys.into_iter().collect();
 
-        let remade = |id: StepId| match &steps[id].action {
+        let is_recomputed = |id: StepId| match &steps[id].action {
             Action::Cast(operand) => {
                 is_preloaded(&steps[*operand].action) || steps[*operand].dtype == DType::Bool
             }
@@ -78,26 +77,27 @@ impl Phases {
             action => is_preloaded(action),
         };
         let mut phases = Phases {
-            sweeps: moments.iter().map(|moment| moment.0).collect(),
-            home: vec![moments.len(); steps.len()],
+            sweeps: keys.iter().map(|key| key.0).collect(),
+            home: vec![keys.len(); steps.len()],
             kept: vec![false; steps.len()],
-            steps: vec![Vec::new(); moments.len()],
+            steps: vec![Vec::new(); keys.len()],
             held_bits: 0,
         };
-        let mut held_after = vec![0; moments.len()];
+        // Going backwards, `users` has the phases that evaluate each step's users.
+        let mut held_after = vec![0; keys.len()];
         let mut users: Vec<BTreeSet<usize>> = vec![BTreeSet::new(); steps.len()];
         for id in (0..steps.len()).rev().filter(|&id| counts[id].is_none()) {
             let used = std::mem::take(&mut users[id]);
-            let first_use = used.first().copied().unwrap_or(moments.len());
-            phases.home[id] = if anchored(id) {
-                moments.binary_search(&moment(id)).expect("it is one of the moments")
-            } else if eager && steps[id].per_item && !remade(id) {
-                moments.partition_point(|&earlier| earlier < moment(id)).min(first_use)
+            let first_use = used.first().copied().unwrap_or(keys.len());
+            phases.home[id] = if is_pinned(id) {
+                keys.binary_search(&key(id)).expect("it is one of the keys")
+            } else if eager && steps[id].per_item && !is_recomputed(id) {
+                keys.partition_point(|&earlier| earlier < key(id)).min(first_use)
             } else {
                 first_use
             };
             let mut evaluated = BTreeSet::from([phases.home[id]]);
-            if matches!(steps[id].action, Action::Scan { .. }) || steps[id].per_item && remade(id) {
+            if matches!(steps[id].action, Action::Scan { .. }) || steps[id].per_item && is_recomputed(id) {
                 // A scan runs through each vector again in the phase that takes its parts.
                 evaluated.extend(&used);
             } else {

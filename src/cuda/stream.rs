@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::{Arc, Weak};
 
 use cudarc::driver::sys;
-use gpu_fuse_codegen::{Compiled, MAIL_RUNS};
+use gpu_fuse_codegen::{Compiled, STATUS_RUNS};
 use gpu_fuse_core::Result;
 use parking_lot::{Mutex, MutexGuard};
 
@@ -33,10 +33,10 @@ pub(crate) struct Stream {
 #[derive(Default)]
 pub(crate) struct Resources {
     pub pool: Pool,
-    /// The kernels' counters and mail.
+    /// The kernels' counters and status memory.
     pub counters: Option<Span>,
-    /// What `launches` will be when the mail must be zeroed again.
-    mail_expires: u64,
+    /// What `launches` will be when the status memory must be zeroed again.
+    status_expires: u64,
     /// The launches that `Stream::counts` leaves out, which need no atomic addition here.
     pub launches: u64,
 }
@@ -106,7 +106,7 @@ impl Stream {
     /// Gives the resources at least `bytes` of zeroed counters. If they have too few, they are unlocked for a while.
     #[inline]
     pub fn provide_counters(&self, resources: &mut ResourcesGuard<'_>, bytes: usize) -> Result<()> {
-        let usable = resources.counters.as_ref().filter(|_| resources.launches < resources.mail_expires);
+        let usable = resources.counters.as_ref().filter(|_| resources.launches < resources.status_expires);
         if usable.map_or(0, |span| span.bytes) >= bytes {
             return Ok(());
         }
@@ -114,7 +114,7 @@ impl Stream {
         let zeroed = self.zero_on(&self.queue, span.address, span.bytes);
         let spare = if zeroed.is_ok() { resources.counters.replace(span) } else { Some(span) };
         if zeroed.is_ok() {
-            resources.mail_expires = resources.launches + MAIL_RUNS;
+            resources.status_expires = resources.launches + STATUS_RUNS;
         }
         spare.into_iter().for_each(|span| _ = resources.pool.give(self.gpu(), span));
         zeroed
@@ -138,11 +138,11 @@ impl Stream {
     }
 }
 
-/// The memory that a stream or graph zeroes for `compiled`. Its first half is counters, and its second mail.
+/// The memory that a stream or graph zeroes for `compiled`. Its first half is counters, and its second status memory.
 pub(crate) fn counter_size(compiled: &Compiled) -> usize {
     /// Enough for most programs, so that a stream fills its counters once.
     const LEAST: usize = 16 << 10;
-    let bytes = compiled.counter_bytes.max(compiled.mail_bytes);
+    let bytes = compiled.counter_bytes.max(compiled.status_bytes);
     if bytes == 0 { 0 } else { 2 * bytes.next_power_of_two().max(LEAST) }
 }
 

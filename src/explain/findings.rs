@@ -97,7 +97,7 @@ impl<'a> Survey<'a> {
             if blocks < FEW_BLOCKS && stage.row_count().saturating_mul(stage.row_len()) > MANY_POINTS {
                 found.push(format!("stage {number} has only {blocks} blocks, too few to fill a large GPU"));
             }
-            if schedule.wide_positions {
+            if schedule.positions == crate::DType::I64 {
                 found.push(format!("stage {number} is so large that it needs 64-bit positions"));
             }
         }

@@ -19,7 +19,7 @@ mod tests;
 mod text;
 pub(crate) mod traffic;
 
-pub use gpu_fuse_codegen::{Schedule, Scope};
+pub use gpu_fuse_codegen::{Cover, Home, Loads, Patch, RowOrder, Schedule, Scope, Split, Stores, Walk};
 pub use resources::Resources;
 pub use text::Bytes;
 pub use traffic::Traffic;

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use gpu_fuse_core::error::counted;
 use gpu_fuse_core::plan::{Action, BufferId, Role, Stage, Step};
 
-use super::{Cost, Explanation, Schedule, Scope, schedules};
+use super::{Cost, Explanation, Home, RowOrder, Schedule, Scope, schedules};
 
 /// A number of bytes, which prints with three digits and a decimal unit: `1.07 GB`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +62,7 @@ fn write_heading(f: &mut Formatter<'_>, stage: &Stage, schedule: &Schedule) -> f
         let needs: Vec<_> = stage.needs.iter().map(|needed| (needed + 1).to_string()).collect();
         write!(f, ", after stage {}", needs.join(" and "))?;
     }
-    let (threads, blocks) = (counted(schedule.lanes, "thread"), counted(schedule.parts, "block"));
+    let (threads, blocks) = (counted(schedule.team_size, "thread"), counted(schedule.parts, "block"));
     let team = match schedule.scope() {
         Scope::Thread => "one thread".to_owned(),
         Scope::Warp => format!("{threads} of a warp"),
@@ -70,10 +70,14 @@ fn write_heading(f: &mut Formatter<'_>, stage: &Stage, schedule: &Schedule) -> f
         Scope::Cluster => format!("a cluster of {blocks}"),
         Scope::Grid => format!("{blocks} of the grid"),
     };
-    let across = if schedule.adjacent_rows { schedule.rows } else { 1 };
+    let across = if schedule.row_order == RowOrder::Adjacent { schedule.rows } else { 1 };
     write!(f, "\n  team: {team} to a row; vector width {}", schedule.vector.max(across))?;
-    write!(f, "; {} a thread at a time", counted(schedule.vector * schedule.unroll * schedule.rows, "item"))?;
-    writeln!(f, "{}", if schedule.keeps_row && stage.sweeps() > 1 { "; the row stays on chip" } else { "" })
+    write!(f, "; {} a thread at a time", counted(schedule.items(), "item"))?;
+    writeln!(
+        f,
+        "{}",
+        if schedule.home == Home::Row && stage.sweeps() > 1 { "; the row stays on chip" } else { "" }
+    )
 }
 
 impl Explanation {

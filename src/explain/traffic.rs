@@ -120,7 +120,7 @@ pub(crate) fn bytes_of(buffer: &Buffer) -> u64 {
 /// Every walk that the kernels of `compiled` make.
 pub(crate) fn scheduled_walks(compiled: &Compiled) -> Vec<Walk> {
     let schedules: Vec<_> = super::schedules(compiled).collect();
-    walks(&compiled.plan, |stage| schedules[stage].keeps_row)
+    walks(&compiled.plan, |stage| schedules[stage].home == super::Home::Row)
 }
 
 /// Every walk of `plan`, by stage. `on_chip` says whether a stage keeps its row from one sweep to the next.

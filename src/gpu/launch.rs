@@ -247,7 +247,7 @@ impl Launches {
                     Argument::Buffer(buffer) => frame.addresses[buffer] as u64,
                     Argument::Scratch(offset) => (workspace.scratch + offset) as u64,
                     Argument::Counters(offset) => (workspace.counters.start + offset) as u64,
-                    Argument::Mail(offset) => {
+                    Argument::Status(offset) => {
                         (workspace.counters.start + workspace.counters.len() / 2 + offset) as u64
                     }
                     Argument::Fault => workspace.fault as u64,

@@ -4,9 +4,10 @@
 //! against the oracle, or, where that would be slow, against the CPU device.
 
 use std::collections::BTreeSet;
+use std::mem::discriminant;
 
 use gpu_fuse::{Device, Program};
-use gpu_fuse_codegen::{Arch, Compiled, KERNEL_MARKER, Schedule};
+use gpu_fuse_codegen::{Arch, Compiled, Cover, Home, KERNEL_MARKER, Loads, Schedule, Split, Walk};
 use gpu_fuse_core::DType;
 
 use crate::backend::{Backend, download};
@@ -58,23 +59,20 @@ fn kind(compiled: &Compiled, schedule: &Schedule) -> u64 {
     let len = compiled.plan.stages[schedule.stage].row_len();
     let several = [schedule.spacing, schedule.vector, schedule.unroll, schedule.rows].map(|count| count > 1);
     let flags = [
-        schedule.adjacent_rows,
-        schedule.rotates,
-        schedule.has_tail,
-        schedule.staged_rows.is_some(),
-        schedule.staged_rows > Some(1),
-        schedule.gathered_parts > 1,
-        schedule.tile_runs > 1,
-        schedule.fetches_lines,
-        schedule.parks,
+        matches!(schedule.loads, Loads::Staged { rows: 2.. }),
+        matches!(schedule.split, Split::Gather { batch: 2.. } | Split::LookBack { batch: 2.., .. }),
+        schedule.walk == Walk::WithTail,
+        schedule.home == Home::Shared,
         schedule.span > schedule.tile(),
         !len.is_multiple_of(schedule.vector),
         schedule.parts > 1 && schedule.row_blocks > 1,
     ];
+    let patch = if let Cover::Padded { runs: 2.., patch, .. } = schedule.cover { Some(patch) } else { None };
+    let moves = (schedule.row_order, discriminant(&schedule.loads), discriminant(&schedule.stores));
     let (_, own) = compiled.kernels[0].source.split_once(KERNEL_MARKER).unwrap();
     let helpers: BTreeSet<_> =
         own.split("fuse::").skip(1).map(|rest| rest.split(['(', '<', '{']).next()).collect();
-    hash((schedule.stage, schedule.scope() as u8, schedule.patch, several, flags, helpers))
+    hash((schedule.stage, schedule.scope() as u8, patch, moves, several, flags, helpers))
 }
 
 /// The name, dtype and shape of each input of `line`, and whether its fill is `wild`.

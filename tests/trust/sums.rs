@@ -79,7 +79,7 @@ const LAYOUTS: &[(&str, usize)] = &[
 
 /// At most, how many additions a term passes through in the stage of `schedule`.
 fn additions(plan: &Plan, schedule: &Schedule) -> usize {
-    let &Schedule { lanes, vector, span, parts, chains, .. } = schedule;
+    let &Schedule { team_size, vector, span, parts, chains, .. } = schedule;
     let stage = &plan.stages[schedule.stage];
     let tree = |leaves: usize| leaves.next_power_of_two().ilog2() as usize;
     let chain = |links: usize| if chains > 1 { LONGEST_CHAIN + tree(chains) } else { links };
@@ -88,8 +88,8 @@ fn additions(plan: &Plan, schedule: &Schedule) -> usize {
     } else if stage.group > 1 {
         chain(stage.group)
     } else {
-        let finisher = if parts > 1 { parts.div_ceil(lanes) + tree(lanes) } else { 0 };
-        tree(vector) + chain(span.div_ceil(lanes * vector)) + tree(lanes) + finisher
+        let finisher = if parts > 1 { parts.div_ceil(team_size) + tree(team_size) } else { 0 };
+        tree(vector) + chain(span.div_ceil(team_size * vector)) + tree(team_size) + finisher
     }
 }
 

@@ -4,9 +4,9 @@ use std::iter::successors;
 
 use gpu_fuse_core::ArraySpec;
 
+use super::demand::{Demand, Stream};
 use super::{Context, full_vector};
-use crate::Schedule;
-use crate::demand::{Demand, Stream};
+use crate::{Home, Schedule};
 
 /// The greatest power of two up to `n`, or 1.
 pub fn floor_power(n: usize) -> usize {
@@ -116,7 +116,7 @@ impl Context<'_> {
     pub fn fit_exchange(&self, schedule: &mut Schedule) {
         let demand = self.demand;
         let crowded = |schedule: &Schedule| exchange_bytes(demand, schedule) > self.tuning.exchange_bytes;
-        let can_shorten = (demand.scans || !demand.commutes) && !schedule.keeps_row;
+        let can_shorten = (demand.scans || !demand.commutes) && schedule.home != Home::Row;
         while can_shorten && crowded(schedule) && schedule.unroll > 1 {
             schedule.unroll = floor_power(schedule.unroll - 1);
             if demand.scans && schedule.span < demand.len {

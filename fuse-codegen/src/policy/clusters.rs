@@ -1,7 +1,7 @@
 //! Runs a cluster's stage on a GPU that has no cluster so large, with the same bits.
 //!
 //! The stage becomes one stage for each sweep, which loads the row again and stores the totals of its folds for
-//! the later ones. All keep the cluster's vector, lanes and parts. A cluster's blocks join their states as a
+//! the later ones. All keep the cluster's vector, team size and parts. A cluster's blocks join their states as a
 //! balanced tree, and so does the block that gathers parts from global memory, so no addition changes.
 
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use gpu_fuse_core::plan::{Access, Action, Buffer, Position, Role, Stage, Step, S
 use gpu_fuse_core::{DType, Plan};
 
 use super::Policy;
-use crate::{Schedule, Scope};
+use crate::{Home, Schedule, Scope, Split, Stores};
 
 impl Policy<'_> {
     /// Splits each stage whose cluster the GPU cannot launch. There is one schedule for each stage, before and after.
@@ -23,10 +23,13 @@ impl Policy<'_> {
                 for sweep in 0..stage.sweeps() {
                     let steps = steps_of_sweep(&stage, sweep, &mut totals, &mut plan.buffers);
                     let needs = stage.needs.iter().copied().chain(first..first + sweep).collect();
+                    let folds = steps.iter().any(|step| matches!(step.action, Action::Fold(..)));
                     split.push(Schedule {
                         stage: first + sweep,
-                        keeps_row: false,
-                        rotates: false,
+                        // A cluster has fewer blocks than a team has threads.
+                        split: if folds { Split::Gather { batch: 1 } } else { Split::Independent },
+                        home: Home::Tile,
+                        stores: Stores::Direct,
                         ..schedule
                     });
                     plan.stages.push(Stage { steps, needs, ..stage.clone() });

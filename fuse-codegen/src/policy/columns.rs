@@ -2,18 +2,18 @@
 
 use super::budget::{floor_power, span_for};
 use super::gpu::{REGISTER_BYTES, WARP};
-use super::{Context, LONGEST_CHAIN};
-use crate::Schedule;
+use super::{Context, LONGEST_CHAIN, side_by_side};
+use crate::{Home, Loads, Schedule};
 
 pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let (demand, strips) = (context.demand, &context.tuning.strips);
     let large = context.is_large() && demand.rows >= strips.min_columns;
     let misaligned = large && context.row_vector() == 1;
-    let flat = demand.is_flat();
-    if base.keeps_row {
-        held(context, Schedule { fetches_lines: misaligned, ..base })
+    let (flat, loads) = (demand.is_flat(), if misaligned { Loads::WithLines } else { Loads::Direct });
+    if base.home == Home::Row {
+        held(context, Schedule { loads, ..base })
     } else if large && flat && demand.scans && demand.len >= strips.scan_min_len {
-        scanned_strips(context, Schedule { fetches_lines: misaligned, ..base })
+        scanned_strips(context, Schedule { loads, ..base })
     } else if misaligned && flat && !demand.scans && demand.len >= strips.fold_min_len {
         folded_strips(context, base)
     } else {
@@ -25,18 +25,22 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
 /// Where a block would be thin, a thread takes two columns.
 fn held(context: &Context<'_>, base: Schedule) -> Schedule {
     let &Context { gpu, tuning, demand, .. } = context;
-    let lanes = demand.len.div_ceil(tuning.held_items).next_power_of_two();
-    let wanted = if base.fetches_lines && context.alone { tuning.wide_block_threads } else { base.threads };
-    let threads = wanted.max(tuning.columns.min_spacing * lanes);
-    let unroll = context.held_vectors(demand.len.div_ceil(lanes));
-    let spacing = (threads / lanes).min(WARP);
+    let team_size = demand.len.div_ceil(tuning.held_items).next_power_of_two();
+    let wanted = if base.loads == Loads::WithLines && context.alone {
+        tuning.wide_block_threads
+    } else {
+        base.threads
+    };
+    let threads = wanted.max(tuning.columns.min_spacing * team_size);
+    let unroll = context.held_vectors(demand.len.div_ceil(team_size));
+    let spacing = (threads / team_size).min(WARP);
     let thin = spacing * demand.element_size() < tuning.columns.thin_sectors * gpu.sector_bytes;
     let has_room = demand.load_registers(1) == 1 && !demand.scans && threads == tuning.block_threads;
     let rows = match thin && has_room && context.is_large() {
         true => context.repeats_within(tuning.longest_tile_instructions, unroll, context.row_vector().min(2)),
         false => 1,
     };
-    Schedule { threads, lanes, spacing, unroll, rows, adjacent_rows: rows > 1, ..base }
+    Schedule { threads, team_size, spacing, unroll, rows, row_order: side_by_side(rows), ..base }
 }
 
 /// A large scan. With columns to spare, a block takes a strip from top to bottom, and needs no look-back.
@@ -48,21 +52,21 @@ fn scanned_strips(context: &Context<'_>, base: Schedule) -> Schedule {
     let for_one_chain =
         if demand.exact { 1 } else { demand.len.div_ceil(strips.unroll * vector * LONGEST_CHAIN) };
     let for_one_wave = (tuning.wave_blocks * threads).div_ceil(demand.rows);
-    let wanted = for_one_wave.max(for_one_chain).next_power_of_two().max(strips.scan_min_lanes);
-    if wanted <= strips.scan_max_lanes {
+    let wanted = for_one_wave.max(for_one_chain).next_power_of_two().max(strips.scan_min_team_size);
+    if wanted <= strips.scan_max_team_size {
         let unroll = context.affordable(vector, strips.unroll);
-        return Schedule { threads, lanes: wanted, spacing, vector, unroll, ..base };
+        return Schedule { threads, team_size: wanted, spacing, vector, unroll, ..base };
     }
-    let lanes = threads / spacing;
-    let unroll = context.affordable(vector, (strips.look_back_vectors / lanes).max(strips.unroll));
-    Schedule { threads, lanes, spacing, vector, unroll, span: lanes * vector * unroll, ..base }
+    let team_size = threads / spacing;
+    let unroll = context.affordable(vector, (strips.look_back_vectors / team_size).max(strips.unroll));
+    Schedule { threads, team_size, spacing, vector, unroll, span: team_size * vector * unroll, ..base }
 }
 
 /// A large fold of columns that start anywhere, in strips a cache line wide.
 fn folded_strips(context: &Context<'_>, base: Schedule) -> Schedule {
     let &Context { gpu, tuning, demand, .. } = context;
     let spacing = (gpu.line_bytes / demand.element_size()).min(WARP);
-    let (lanes, vector) = (base.threads / spacing, context.affordable(1, tuning.strips.vector));
+    let (team_size, vector) = (base.threads / spacing, context.affordable(1, tuning.strips.vector));
     // A warp of narrow elements is less than a line wide, so each thread takes two columns.
     let rows =
         context.repeats_in_long_tile(vector, if demand.element_size() < REGISTER_BYTES { 2 } else { 1 });
@@ -75,8 +79,8 @@ fn folded_strips(context: &Context<'_>, base: Schedule) -> Schedule {
     };
     let unroll =
         context.repeats_in_long_tile(rows * vector, wanted.min(context.loads_in_flight(rows * vector)));
-    let span = span_for(demand.len, blocks / count, lanes * vector * unroll);
-    Schedule { lanes, spacing, vector, unroll, rows, span, fetches_lines: true, ..base }
+    let span = span_for(demand.len, blocks / count, team_size * vector * unroll);
+    Schedule { team_size, spacing, vector, unroll, rows, span, loads: Loads::WithLines, ..base }
 }
 
 /// Gives the teams of `schedule` their vectors and parts.
@@ -85,7 +89,7 @@ fn streamed(context: &Context<'_>, mut schedule: Schedule) -> Schedule {
     let (columns, large) = (&tuning.columns, context.is_large());
     let blocks = if large { columns.large_blocks } else { tuning.wave_blocks };
     let wanted_parts = blocks / demand.rows.div_ceil(schedule.teams() * schedule.rows);
-    if demand.scans && schedule.lanes > 1 {
+    if demand.scans && schedule.team_size > 1 {
         if schedule.unroll >= columns.scan_vector && demand.is_flat() {
             (schedule.vector, schedule.unroll) = (columns.scan_vector, schedule.unroll / columns.scan_vector);
         }
@@ -100,9 +104,9 @@ fn streamed(context: &Context<'_>, mut schedule: Schedule) -> Schedule {
                 if outweighs_items && large { columns.large_state_vector } else { columns.fold_vector };
             (schedule.vector, schedule.unroll) = (vector, schedule.unroll.div_ceil(vector));
         }
-        // More parts are quicker than a second chain, but each lane of the block that gathers them makes a chain too.
-        let for_one_chain = demand.len.div_ceil(schedule.lanes * schedule.vector * LONGEST_CHAIN);
-        let most = (columns.max_part_growth * wanted_parts).min(schedule.lanes * LONGEST_CHAIN);
+        // More parts are quicker than a second chain, but each thread of the block that gathers them makes a chain too.
+        let for_one_chain = demand.len.div_ceil(schedule.team_size * schedule.vector * LONGEST_CHAIN);
+        let most = (columns.max_part_growth * wanted_parts).min(schedule.team_size * LONGEST_CHAIN);
         let grows = !demand.exact && (wanted_parts..=most).contains(&for_one_chain);
         schedule.span =
             span_for(demand.len, if grows { for_one_chain } else { wanted_parts }, schedule.tile());
@@ -139,7 +143,7 @@ fn teams(context: &Context<'_>, base: Schedule) -> Schedule {
     let longest = LONGEST_CHAIN * if demand.scans { 1 } else { columns.chains_per_thread };
     let for_full_grid = (tuning.full_grid_blocks * tuning.block_threads * rows).div_ceil(demand.rows);
     let wanted = for_full_grid.max(demand.len.div_ceil(longest)).min(demand.len.div_ceil(unroll));
-    let lanes = (base.threads / spacing).min(wanted.next_power_of_two());
-    let spacing = if lanes == 1 { 1 } else { spacing };
-    Schedule { lanes, spacing, unroll, rows, adjacent_rows: rows > 1, ..base }
+    let team_size = (base.threads / spacing).min(wanted.next_power_of_two());
+    let spacing = if team_size == 1 { 1 } else { spacing };
+    Schedule { team_size, spacing, unroll, rows, row_order: side_by_side(rows), ..base }
 }

@@ -3,9 +3,8 @@
 //! No limit that differs between GPUs decides an order of additions, so all GPUs add alike.
 
 use crate::Arch;
+pub(super) use crate::schedule::WARP;
 
-/// The threads of a warp.
-pub(super) const WARP: usize = 32;
 /// The bytes of a register.
 pub(super) const REGISTER_BYTES: usize = 4;
 /// A thread's registers are allotted in multiples of this.

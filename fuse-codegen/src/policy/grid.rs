@@ -1,48 +1,108 @@
-//! How a kernel's blocks share out its stages, and how many copies of a histogram each keeps.
+//! How a kernel's blocks share out its stages, and how late each can wait for those that it needs.
 
-use gpu_fuse_core::Plan;
+use std::collections::BTreeSet;
+
+use gpu_fuse_core::plan::{Access, Action, BufferId, Step};
+use gpu_fuse_core::{Error, ErrorKind, Plan, Result};
 
 use super::Policy;
-use super::budget::floor_power;
-use crate::Schedule;
-use crate::demand::Demand;
-use crate::schedule::blocks;
+use crate::phases::is_preloaded;
+use crate::schedule::{Dispatch, KernelSchedule, Wait, blocks, written};
+use crate::{Home, Schedule, Split};
 
-impl Policy<'_> {
-    /// Whether stages that wait for each other are so small that one block is quicker than tickets:
-    /// all but one have a single block, and that one has at most two.
-    pub fn fits_one_block(self, schedules: &[Schedule]) -> bool {
-        blocks(schedules) <= schedules.len() + 1
-    }
-
-    /// Whether the blocks of the `early` stages should persist and go on to the `later` ones. That spares them
-    /// the wait for a ticket, which would also deal the early pieces unevenly among multiprocessors.
-    pub fn suits_crew(self, early: &[Schedule], later: &[Schedule]) -> bool {
-        let (early, later, grid) = (blocks(early), blocks(later), &self.tuning.grid);
-        early + later > self.tuning.wave_blocks
-            && early.max(later) <= grid.max_persistent_blocks
-            && later <= grid.max_later_work * early
-    }
-
-    /// For a kernel that is one long scan, the persistent blocks that should take its tiles one after another.
-    /// That takes registers, which only a scan that spills its values to shared memory has to spare.
-    pub fn streaming_blocks(self, schedules: &[Schedule]) -> Option<usize> {
-        let ([schedule], full) = (schedules, self.tuning.full_grid_blocks) else { return None };
-        let each = self.tuning.grid.scan_blocks_per_multiprocessor;
-        let persistent = self.gpu.multiprocessors.map_or(full, |count| full.min(count * each));
-        (schedule.parks && schedule.blocks() > full).then_some(persistent)
-    }
-
-    /// How many copies of a privatised histogram a block keeps, if it has `room` for so many and makes
-    /// `additions` to each bin.
-    pub fn tally_copies(self, plan: &Plan, schedule: &Schedule, room: usize, additions: usize) -> usize {
-        let grid = &self.tuning.grid;
-        let copies = floor_power(room.min(grid.histogram_max_copies));
-        if copies == 1 || additions < grid.histogram_additions_per_copy * copies {
-            return 1;
+impl<'a> Policy<'a> {
+    /// Every remaining choice for the kernel whose stages have `schedules`.
+    pub fn schedule_kernel(self, plan: &'a Plan, schedules: &[Schedule]) -> Result<KernelSchedule<'a>> {
+        if schedules
+            .iter()
+            .try_fold(0i32, |total, schedule| total.checked_add(schedule.blocks().try_into().ok()?))
+            .is_none()
+        {
+            let message =
+                "the program needs more than 2^31 blocks of threads, which is past what one launch can have";
+            return Err(Error::new(ErrorKind::Limit, message));
         }
-        let streams = Demand::of(plan, &plan.stages[schedule.stage]).streams;
-        let item_bytes: usize = streams.iter().map(|stream| stream.size).sum();
-        if item_bytes <= grid.histogram_narrow_item_bytes { copies } else { 1 }
+        let waits =
+            |schedule: &Schedule| schedules.len() > 1 && !plan.stages[schedule.stage].needs.is_empty();
+        let (dispatch, grid) = self.dispatch(schedules, schedules.iter().position(waits));
+        let writes = |schedule: &Schedule| {
+            written(&plan.stages[schedule.stage]).zip(std::iter::repeat(schedule.stage))
+        };
+        let writers = schedules.iter().flat_map(writes).collect();
+        let stage = |schedule: &Schedule| {
+            let wait = waits(schedule).then(|| self.latest_wait(plan, schedule, &writers));
+            crate::schedule::StageSchedule { wait, ..self.schedule_steps(plan, *schedule) }
+        };
+        Ok(KernelSchedule {
+            stages: schedules.iter().map(stage).collect(),
+            dispatch,
+            grid,
+            threads: schedules[0].threads,
+            cluster: if schedules[0].split == Split::Cluster { schedules[0].parts } else { 1 },
+            min_resident_blocks: self.resident_blocks(plan, schedules),
+            literals: &self.tuning.literals,
+            sector_bytes: self.gpu.sector_bytes,
+        })
+    }
+
+    /// The dispatch and its number of blocks, given the position of the first stage that waits for another.
+    fn dispatch(self, schedules: &[Schedule], first_waiter: Option<usize>) -> (Dispatch, usize) {
+        let (tuning, grid, leading) =
+            (self.tuning, &self.tuning.grid, first_waiter.unwrap_or(schedules.len()));
+        let (early, later, full) =
+            (blocks(&schedules[..leading]), blocks(&schedules[leading..]), tuning.full_grid_blocks);
+        // One block is quicker than tickets if all stages but one have a single block, and that one has at most two.
+        let fits_one_block = |schedules: &[Schedule]| blocks(schedules) <= schedules.len() + 1;
+        // Persisting spares blocks the wait for a ticket, which would also spread the early pieces unevenly over multiprocessors.
+        let persists = early + later > tuning.wave_blocks
+            && early.max(later) <= grid.max_persistent_blocks
+            && later <= grid.max_later_work * early;
+        match schedules {
+            // A loop of tickets takes registers, which only a scan that spills to shared memory has to spare.
+            [scan] if scan.home == Home::Shared && early > full => {
+                let resident =
+                    self.gpu.multiprocessors.map(|count| count * grid.scan_blocks_per_multiprocessor);
+                (Dispatch::TicketLoop, full.min(resident.unwrap_or(full)))
+            }
+            _ if schedules.iter().any(|schedule| matches!(schedule.split, Split::LookBack { .. })) => {
+                (Dispatch::Tickets, early + later)
+            }
+            _ if first_waiter.is_some() && fits_one_block(schedules) => (Dispatch::Direct { leading: 0 }, 1),
+            _ if fits_one_block(&schedules[leading..]) => (Dispatch::Direct { leading }, early.max(1)),
+            _ if persists => (Dispatch::Persistent { leading }, early.max(later)),
+            _ => (Dispatch::Tickets, early + later),
+        }
+    }
+
+    /// The last point before the stage does anything that another could affect, or be affected by.
+    /// `writers` has each buffer that is written, with each stage that writes it.
+    fn latest_wait(self, plan: &Plan, schedule: &Schedule, writers: &BTreeSet<(BufferId, usize)>) -> Wait {
+        let steps = &plan.stages[schedule.stage].steps;
+        let is_settled = |step: &Step| {
+            let Action::Load(Access { buffer, .. }) = step.action else { return true };
+            writers.range((buffer, 0)..=(buffer, usize::MAX)).all(|&(_, writer)| writer == schedule.stage)
+        };
+        let is_private = |step: &Step| match step.action {
+            Action::Add { .. } => true,
+            // The rows' own effects follow the flush, unless the block takes several turns.
+            _ if step.action.is_effect() => !step.per_item && schedule.turns == 1,
+            _ => is_settled(step),
+        };
+        // A hashed histogram sends some additions straight to global memory.
+        let histograms = self.histograms(plan, schedule, self.tuning.max_exchange_bytes);
+        let adds_only_on_flush =
+            !histograms.is_empty() && histograms.iter().all(|histogram| !histogram.hashed);
+        let mut loads = steps.iter().filter(|step| step.per_item && is_preloaded(&step.action)).peekable();
+        if adds_only_on_flush && steps.iter().all(is_private) {
+            Wait::AfterSweeps
+        } else if schedule.is_one_tile()
+            && schedule.turns == 1
+            && loads.peek().is_some()
+            && loads.all(is_settled)
+        {
+            Wait::AfterLoads
+        } else {
+            Wait::AtStart
+        }
     }
 }

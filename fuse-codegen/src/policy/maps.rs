@@ -2,9 +2,9 @@
 
 use super::Context;
 use super::budget::{floor_power, span_for};
+use super::demand::{Stream, is_transposed};
 use super::gpu::{REGISTER_BYTES, WARP};
-use crate::Schedule;
-use crate::demand::{Stream, is_transposed};
+use crate::{Loads, Schedule};
 
 /// A launch has fewer than 2^31 blocks.
 const MOST_BLOCKS: usize = 1 << 30;
@@ -23,7 +23,7 @@ pub fn flat(context: &Context<'_>, base: Schedule) -> Schedule {
     });
     // Such blocks each take a ticket or flush a histogram.
     let costly = !context.alone || demand.adds;
-    let mut schedule = Schedule { threads, lanes: threads, ..base };
+    let mut schedule = Schedule { threads, team_size: threads, ..base };
     if !small {
         schedule.vector = context.free_vector();
         schedule.unroll = unroll(context, &schedule, costly);
@@ -69,7 +69,8 @@ fn unroll(context: &Context<'_>, &Schedule { threads, vector, .. }: &Schedule, c
 /// one is loaded as it lies. Otherwise, what runs across the rows is transposed in shared memory.
 pub fn transposing(context: &Context<'_>, base: Schedule) -> Schedule {
     let transposes = &context.tuning.transposes;
-    let small = Schedule { lanes: transposes.direct_lanes, spacing: transposes.direct_spacing, ..base };
+    let small =
+        Schedule { team_size: transposes.direct_team_size, spacing: transposes.direct_spacing, ..base };
     let schedule = if context.is_small() {
         small
     } else {
@@ -107,21 +108,21 @@ fn staged(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
         }
         _ => (base.threads, transposes.staged_side, transposes.staged_side),
     };
-    let lanes = (side / vector).clamp(transposes.staged_min_lanes, WARP);
+    let team_size = (side / vector).clamp(transposes.staged_min_team_size, WARP);
     // The tile takes at most half of the shared memory.
-    let rows = floor_power(context.shared_bytes() / 2 / (bytes * side)).min(most_rows) * lanes / threads;
-    let rows = rows.min(context.repeats_in_long_tile(side / lanes, rows));
-    let block_rows = rows * threads / lanes;
+    let rows = floor_power(context.shared_bytes() / 2 / (bytes * side)).min(most_rows) * team_size / threads;
+    let rows = rows.min(context.repeats_in_long_tile(side / team_size, rows));
+    let block_rows = rows * threads / team_size;
     let fills =
         2 * demand.len >= side && 2 * demand.rows >= block_rows && block_rows >= transposes.staged_min_rows;
     let together = context.row_vector().min(block_rows * side / threads).max(1);
     (forwards && fills && demand.is_flat() && !demand.adds).then_some(Schedule {
         threads,
-        lanes,
+        team_size,
         vector,
-        unroll: side / (lanes * vector),
+        unroll: side / (team_size * vector),
         rows,
-        staged_rows: Some(together),
+        loads: Loads::Staged { rows: together },
         ..base
     })
 }

@@ -1,11 +1,13 @@
-//! The policy: a [`Schedule`] for each stage, from a [`Gpu`]'s limits and a `Tuning`'s figures.
+//! The policy makes every decision about a kernel, from its plan, a [`Gpu`]'s limits and a `Tuning`'s figures.
+//! It gives each stage a [`Schedule`], and then settles how each step runs and how blocks get their work.
 //!
-//! For a fold over the last axis, the vector, lanes and span fix the order of combination, so they
+//! For a fold over the last axis, the vector, team size and span fix the order of combination, so they
 //! come from the row's length and the program alone. All else may follow the batch and the layout.
 
 mod budget;
 mod clusters;
 mod columns;
+mod demand;
 mod gpu;
 mod grid;
 mod maps;
@@ -14,17 +16,19 @@ mod pairs;
 mod patches;
 mod rows;
 mod scans;
+mod steps;
 mod tiles;
+mod transfers;
 mod tuning;
 
+use demand::Demand;
 pub use gpu::Gpu;
 use gpu::REGISTER_BYTES;
 use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW};
-use gpu_fuse_core::{ArraySpec, InputSpec, Plan};
-pub(crate) use tuning::Tuning;
+use gpu_fuse_core::{ArraySpec, DType, InputSpec, Plan};
+pub(crate) use tuning::{Literals, Tuning};
 
-use crate::demand::Demand;
-use crate::{Patch, Schedule, Scope};
+use crate::{Cover, Home, Loads, RowOrder, Schedule, Scope, Split, Stores, Walk};
 
 /// The most vectors that a thread adds in turn. The documented bound on a sum's error rests on it.
 pub const LONGEST_CHAIN: usize = 64;
@@ -37,10 +41,11 @@ const SHORT_PAIRWISE_ROW: usize = 128;
 pub fn thresholds() -> Vec<usize> {
     let tuning = &Tuning::H100;
     let powers = (1..=tuning.large_points.ilog2() + 2).map(|power| 1 << power);
-    let teams = tuning.rows.min_lanes.ilog2()..=(LONGEST_BLOCK_ROW / tuning.held_items).ilog2();
-    let lanes = teams.map(|power| tuning.rows.items_per_lane << power).chain([tuning.rows.few_lanes_max_len]);
+    let teams = tuning.rows.min_team_size.ilog2()..=(LONGEST_BLOCK_ROW / tuning.held_items).ilog2();
+    let lengths =
+        teams.map(|power| tuning.rows.items_per_thread << power).chain([tuning.rows.small_team_max_len]);
     let parts = (3..LONGEST_HELD_ROW / LONGEST_BLOCK_ROW).map(|blocks| blocks * LONGEST_BLOCK_ROW);
-    powers.chain(lanes).chain(parts).collect()
+    powers.chain(lengths).chain(parts).collect()
 }
 
 /// All that the policy reads beside the plan.
@@ -65,7 +70,7 @@ impl Policy<'_> {
     /// Whether one kernel can follow `schedules`.
     pub fn can_run(self, plan: &Plan, schedules: &[Schedule]) -> bool {
         schedules.iter().all(|schedule| {
-            let demand = Demand::of(plan, &plan.stages[schedule.stage]);
+            let demand = Demand::of(self.tuning, plan, &plan.stages[schedule.stage]);
             // A cluster's blocks are fixed by their numbers, so they cannot take tickets, as scans and other stages need.
             let takes_tickets = demand.scans || schedules.len() > 1;
             !(schedule.scope() == Scope::Cluster && takes_tickets)
@@ -85,7 +90,8 @@ impl Policy<'_> {
         held_lengths: &[usize],
     ) -> Vec<Schedule> {
         let Policy { gpu, tuning } = self;
-        let demands: Vec<_> = stages.iter().map(|&stage| Demand::of(plan, &plan.stages[stage])).collect();
+        let demands: Vec<_> =
+            stages.iter().map(|&stage| Demand::of(self.tuning, plan, &plan.stages[stage])).collect();
         let (alone, main_size) = (stages.len() == 1, main_element_size(inputs));
         let choose = |threads| {
             stages.iter().zip(&demands).map(move |(&stage, demand)| {
@@ -140,6 +146,11 @@ fn main_element_size(inputs: &[InputSpec]) -> usize {
     main.map_or(REGISTER_BYTES, |(.., size)| size)
 }
 
+/// For a thread that has `rows` rows, which lie side by side in memory.
+fn side_by_side(rows: usize) -> RowOrder {
+    if rows > 1 { RowOrder::Adjacent } else { RowOrder::Strided }
+}
+
 /// The items of `size` bytes in the widest access that a thread can make.
 fn full_vector(size: usize) -> usize {
     ArraySpec::ALIGNMENT / size
@@ -150,35 +161,28 @@ fn choose(context: &Context<'_>, stage: usize) -> Schedule {
     let base = Schedule {
         stage,
         threads: context.threads.unwrap_or(tuning.block_threads),
-        lanes: 1,
+        team_size: 1,
         spacing: 1,
         vector: 1,
         unroll: 1,
         rows: 1,
-        adjacent_rows: false,
         span: demand.len,
         parts: 1,
-        interleaved: false,
         turns: demand.stage.group,
         row_blocks: 1,
-        padded_run: None,
-        tile_runs: 1,
-        patch: Patch::Along,
         chains: 1,
-        siblings: 1,
         sure_vectors: 0,
-        has_tail: false,
         prefetch: if demand.across { tuning.rows.group_prefetch_rows } else { 0 },
-        keeps_row: demand.stage.sweeps() > 1 || demand.across,
-        staged_rows: None,
-        gathered_parts: 1,
-        parks: false,
-        dealt_store: None,
-        rotates: false,
-        fetches_lines: false,
-        wide_positions: demand.needs_wide_positions(),
+        positions: if demand.needs_wide_positions() { DType::I64 } else { DType::I32 },
+        row_order: RowOrder::Strided,
+        split: Split::Whole,
+        walk: Walk::Contiguous,
+        cover: Cover::Flat,
+        home: if demand.stage.sweeps() > 1 || demand.across { Home::Row } else { Home::Tile },
+        loads: Loads::Direct,
+        stores: Stores::Direct,
     };
-    let (combines, streams) = (demand.folds || demand.scans || demand.across, !base.keeps_row);
+    let (combines, streams) = (demand.folds || demand.scans || demand.across, base.home != Home::Row);
     let promised = demand.stage.fixed_order && demand.folds && !demand.exact;
     let columns_fit =
         !demand.across && (streams || demand.len <= LONGEST_BLOCK_ROW / tuning.columns.min_spacing);

@@ -7,10 +7,10 @@ use gpu_fuse_core::plan::{Action, Stage, Step};
 use gpu_fuse_core::{Op, Plan};
 
 use super::Policy;
+use super::demand::Demand;
 use super::gpu::{REGISTER_BYTES, REGISTER_GRANULE};
-use crate::demand::Demand;
 use crate::phases::Phases;
-use crate::{Schedule, Scope, schedule};
+use crate::{Home, Loads, Schedule, Scope, schedule};
 
 impl Policy<'_> {
     /// The second number of the kernel's `__launch_bounds__`. The assembler would ignore one that
@@ -32,7 +32,7 @@ impl Policy<'_> {
         let only_reads = !any(|step| step.per_item && step.action.is_effect());
         let (first, blocks) = (&schedules[0], schedule::blocks(schedules));
         let is_light_pairwise = |stage: &Stage| {
-            Demand::of(plan, stage).work <= occupancy.light_instructions
+            Demand::of(self.tuning, plan, stage).work <= occupancy.light_instructions
                 && stage.pairwise
                 && stage.sweeps() == 1
         };
@@ -45,19 +45,20 @@ impl Policy<'_> {
         }
         if blocks <= occupancy.small_grid_blocks
             || only_reads && first.scope() == Scope::Grid && first.loops()
-            || first.fetches_lines && first.parts == 1
+            || first.loads == Loads::WithLines && first.parts == 1
         {
             return Some(1);
         }
         let [schedule] = schedules else { return None };
-        let demand = Demand::of(plan, &plan.stages[schedule.stage]);
-        let holds_long_row = schedule.keeps_row && !demand.across && demand.len > occupancy.long_held_len;
+        let demand = Demand::of(self.tuning, plan, &plan.stages[schedule.stage]);
+        let holds_long_row =
+            schedule.home == Home::Row && !demand.across && demand.len > occupancy.long_held_len;
         let scans_long_row = demand.scans && schedule.parts > 1 && schedule.spacing == 1;
         let blocks_with = |registers: usize| {
             self.gpu.registers_per_multiprocessor
                 / (schedule.threads * registers.next_multiple_of(REGISTER_GRANULE))
         };
-        if scans_long_row && schedule.lanes < tuning.block_threads {
+        if scans_long_row && schedule.team_size < tuning.block_threads {
             return Some(occupancy.wide_scan_blocks);
         }
         if self.holds_many_singles(&demand, schedule) {
@@ -69,7 +70,7 @@ impl Policy<'_> {
 
     /// Whether a thread holds many narrow elements, each in a register of its own, beside a large state.
     fn holds_many_singles(self, demand: &Demand<'_>, schedule: &Schedule) -> bool {
-        let holds = schedule.keeps_row && !demand.across && schedule.parts == 1;
+        let holds = schedule.home == Home::Row && !demand.across && schedule.parts == 1;
         let two_would_share_a_register = demand.load_registers(2) == 1;
         holds
             && schedule.vector == 1
@@ -94,8 +95,9 @@ impl Policy<'_> {
             && demand.is_flat()
             && demand.state_bytes <= self.tuning.small_state_bytes;
         let spare = if plain { occupancy.plain_spare_registers } else { occupancy.spare_registers };
-        let held_bits =
-            Phases::of(demand.stage, schedule.parks).held_bits * schedule.vector * schedule.unroll;
+        let held_bits = Phases::of(demand.stage, schedule.home == Home::Shared).held_bits
+            * schedule.vector
+            * schedule.unroll;
         let scan_states =
             if demand.scans { schedule.unroll * demand.state_bytes / REGISTER_BYTES } else { 0 };
         let while_waiting = held_bits.div_ceil(u32::BITS as usize) + scan_states + spare;

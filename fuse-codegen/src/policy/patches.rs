@@ -1,9 +1,11 @@
 //! Tiles of an axis that has several dimensions. A *run* is one stretch of the last, such as a line of an image.
 
+use gpu_fuse_core::DType;
+
 use super::Context;
 use super::budget::{halves, span_for};
 use super::gpu::WARP;
-use crate::{Patch, Schedule};
+use crate::{Cover, Patch, Schedule};
 
 /// Padding must not take a 32-bit position past 2^31.
 const LONGEST_PADDED_ROW: usize = 1 << 30;
@@ -20,15 +22,16 @@ pub fn pad_runs(context: &Context<'_>, schedule: &mut Schedule) {
     let demand = context.demand;
     let [.., runs, run] = demand.stage.axis[..] else { return };
     let padded = |shape: &Shape| {
-        run.next_multiple_of(shape.unroll * schedule.lanes / shape.tile_runs * schedule.vector)
+        run.next_multiple_of(shape.unroll * schedule.team_size / shape.tile_runs * schedule.vector)
     };
-    let room = schedule.wide_positions || demand.len < LONGEST_PADDED_ROW;
+    let room = schedule.positions == DType::I64 || demand.len < LONGEST_PADDED_ROW;
     let mut shapes =
         shapes_down(context, schedule, runs).into_iter().chain(shapes_along(context, schedule, runs));
     let Some(shape) = shapes.find(|shape| room && pads_little(context, run, padded(shape))) else { return };
     let (parts, one_tile) = (demand.len.div_ceil(schedule.span), !schedule.loops());
     let Shape { patch, unroll, tile_runs } = shape;
-    *schedule = Schedule { padded_run: Some(padded(&shape)), patch, unroll, tile_runs, ..schedule.clone() };
+    (schedule.cover, schedule.unroll) =
+        (Cover::Padded { run: padded(&shape), runs: tile_runs, patch }, unroll);
     schedule.span = if one_tile && parts > 1 {
         schedule.tile()
     } else {
@@ -41,7 +44,7 @@ fn pads_little(context: &Context<'_>, len: usize, padded: usize) -> bool {
 }
 
 fn suits_patches(context: &Context<'_>, schedule: &Schedule) -> bool {
-    context.demand.commutes && schedule.lanes >= context.tuning.block_threads
+    context.demand.commutes && schedule.team_size >= context.tuning.block_threads
 }
 
 /// The shapes to try in turn in which a thread takes a column of runs, because they share what they load: as the
@@ -69,8 +72,8 @@ fn shapes_down(context: &Context<'_>, schedule: &Schedule, runs: usize) -> Vec<S
     let unroll = context.repeats_in_long_tile(schedule.vector, vectors);
     let is_flat_stencil = demand.is_stencil() && !demand.is_transposed_along_axis() && schedule.rows == 1;
     let gains = is_flat_stencil && demand.streams.len() >= patches.column_min_accesses && unroll > 1;
-    let shapes =
-        halves(patches.column_max_lanes, WARP).map(|along| down(unroll, schedule.lanes / along * unroll));
+    let shapes = halves(patches.column_max_threads, WARP)
+        .map(|along| down(unroll, schedule.team_size / along * unroll));
     shapes
         .filter(|shape| gains && pads_little(context, runs, runs.next_multiple_of(shape.tile_runs)))
         .collect()

@@ -1,50 +1,56 @@
-//! Stages whose rows run along memory: a team's lanes take neighbouring vectors.
+//! Stages whose rows run along memory: a team's threads take neighbouring vectors.
 //!
-//! The vector, the lanes and the span fix the order of a fold's additions, so [`order`] takes them from the
-//! row's length alone. The rest of the schedule follows the batch: how many vectors a lane loads at once, how
+//! The vector, the team's size and the span fix the order of a fold's additions, so [`order`] takes them from the
+//! row's length alone. The rest of the schedule follows the batch: how many vectors a thread loads at once, how
 //! many rows a thread takes, and the size of a block. A row is *held* if it stays in registers between sweeps.
 
 use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW};
 
 use super::budget::{floor_power, span_for};
+use super::demand::Demand;
 use super::gpu::{PORTABLE_CLUSTER, REGISTER_BYTES, WARP};
-use super::{Context, LONGEST_CHAIN, SHORT_ROW, full_vector, pairs};
-use crate::Schedule;
-use crate::demand::Demand;
+use super::{Context, LONGEST_CHAIN, SHORT_ROW, full_vector, pairs, side_by_side};
+use crate::{Home, Schedule, Stores};
 
 /// The three figures of a [`Schedule`] that fix the order of a fold's additions.
 pub struct Order {
     pub vector: usize,
-    pub lanes: usize,
+    pub team_size: usize,
     pub span: usize,
 }
 
 pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let &Context { tuning, demand, .. } = context;
-    let (held, Order { vector, lanes, span }) = (is_held(demand), order_for_batch(context));
-    let (whole_rows, unroll) = (span == demand.len, unroll(context, vector, span.div_ceil(lanes * vector)));
+    let (held, Order { vector, team_size, span }) = (is_held(demand), order_for_batch(context));
+    let (whole_rows, unroll) =
+        (span == demand.len, unroll(context, vector, span.div_ceil(team_size * vector)));
     let wanted_threads = match held {
         _ if context.is_small() => tuning.rows.small_stage_threads,
-        true if span < demand.len => lanes,
-        true if lanes > WARP => tuning.rows.holding_threads,
+        true if span < demand.len => team_size,
+        true if team_size > WARP => tuning.rows.holding_threads,
         _ => tuning.block_threads,
     };
-    let spacing =
-        if demand.scans || demand.across || span < demand.len { 1 } else { pairs::spacing(context, lanes) };
-    let useful_threads = wanted_threads.min((lanes * demand.rows).next_power_of_two());
-    let threads = context.threads.unwrap_or(useful_threads.max(lanes * spacing).max(WARP));
-    let mut schedule = Schedule { threads, lanes, spacing, vector, unroll, span, ..base };
+    let spacing = if demand.scans || demand.across || span < demand.len {
+        1
+    } else {
+        pairs::spacing(context, team_size)
+    };
+    let useful_threads = wanted_threads.min((team_size * demand.rows).next_power_of_two());
+    let threads = context.threads.unwrap_or(useful_threads.max(team_size * spacing).max(WARP));
+    let mut schedule = Schedule { threads, team_size, spacing, vector, unroll, span, ..base };
     let lies_across = demand.lies_in_columns() || demand.has_transposed_stream();
     if lies_across && !held && !demand.across && demand.commutes {
         // Neighbouring threads take neighbouring rows, which coalesces their loads and keeps the order.
-        schedule.spacing = if lanes == 1 { 1 } else { schedule.teams().min(WARP) };
+        schedule.spacing = if team_size == 1 { 1 } else { schedule.teams().min(WARP) };
         schedule.rows = context.row_vector().min(context.affordable(vector, tuning.max_rows_per_thread));
-        schedule.adjacent_rows = schedule.rows > 1;
+        schedule.row_order = side_by_side(schedule.rows);
         schedule.unroll = context.affordable(vector * schedule.rows, unroll);
     } else if context.is_large() && !demand.across && whole_rows {
         schedule.rows = rows_per_thread(context, &schedule).min(floor_power(demand.rows));
     }
-    schedule.rotates = context.is_large() && gains_by_rotating(context, &schedule);
+    if context.is_large() && gains_by_rotating(context, &schedule) {
+        schedule.stores = Stores::Rotated;
+    }
     schedule
 }
 
@@ -57,17 +63,18 @@ fn order(context: &Context<'_>, held: bool) -> Order {
     let (tuning, rows, len) = (context.tuning, &context.tuning.rows, context.demand.len);
     let vector = vector(context, held);
     let (vectors, threads) = (len.div_ceil(vector), tuning.block_threads);
-    let (lanes, span) = if len <= SHORT_ROW {
+    let (team_size, span) = if len <= SHORT_ROW {
         (vectors.next_power_of_two(), len)
     } else if len <= LONGEST_BLOCK_ROW {
-        let wanted = len.div_ceil(rows.items_per_lane).next_power_of_two();
+        let wanted = len.div_ceil(rows.items_per_thread).next_power_of_two();
         let most = if held { LONGEST_BLOCK_ROW / tuning.held_items } else { threads };
-        (wanted.max(rows.min_lanes.min(floor_power(vectors))).min(most), len)
+        (wanted.max(rows.min_team_size.min(floor_power(vectors))).min(most), len)
     } else if held {
         // Each block of a cluster holds one part.
-        let items = rows.cluster_items_per_lane;
-        let lanes = len.div_ceil(PORTABLE_CLUSTER * items).next_power_of_two().max(rows.cluster_min_lanes);
-        (lanes, span_for(len, len.div_ceil(lanes * items).next_power_of_two(), vector))
+        let items = rows.cluster_items_per_thread;
+        let team_size =
+            len.div_ceil(PORTABLE_CLUSTER * items).next_power_of_two().max(rows.cluster_min_threads);
+        (team_size, span_for(len, len.div_ceil(team_size * items).next_power_of_two(), vector))
     } else {
         let least = if len > rows.long_len { rows.min_long_part_items } else { rows.min_part_items };
         let for_speed = (len / least).min(tuning.wave_blocks).max(len / (rows.part_growth * least));
@@ -75,8 +82,9 @@ fn order(context: &Context<'_>, held: bool) -> Order {
         let parts = for_speed.min(tuning.full_grid_blocks).max(for_one_chain).min(rows.max_parts);
         (threads, span_for(len, parts, rows.part_step_vectors * threads * vector))
     };
-    let lanes = if vector == 1 { lanes_for_singles(context, held).unwrap_or(lanes) } else { lanes };
-    Order { vector, lanes, span }
+    let team_size =
+        if vector == 1 { team_for_singles(context, held).unwrap_or(team_size) } else { team_size };
+    Order { vector, team_size, span }
 }
 
 /// The items of a vector. Rows that it does not divide start at every alignment. That costs a short
@@ -97,16 +105,16 @@ fn vector(context: &Context<'_>, held: bool) -> usize {
     }
 }
 
-/// The lanes of a row that goes one element at a time, where it is better off with fewer than usual.
-fn lanes_for_singles(context: &Context<'_>, held: bool) -> Option<usize> {
+/// The team's size for a row that goes one element at a time, where it is better off with fewer than usual.
+fn team_for_singles(context: &Context<'_>, held: bool) -> Option<usize> {
     let (demand, rows) = (context.demand, &context.tuning.rows);
     if held {
-        let is_long = (rows.full_lanes_above_len + 1..=LONGEST_BLOCK_ROW).contains(&demand.len);
+        let is_long = (rows.full_threads_above_len + 1..=LONGEST_BLOCK_ROW).contains(&demand.len);
         let gains = is_long && context.main_size < REGISTER_BYTES && !demand.scans;
         gains.then(|| demand.len.div_ceil(context.tuning.held_items).next_power_of_two())
     } else {
-        let is_short = (SHORT_ROW + 1..=rows.few_lanes_max_len).contains(&demand.len);
-        (is_short && !demand.stores_items()).then_some(rows.few_lanes)
+        let is_short = (SHORT_ROW + 1..=rows.small_team_max_len).contains(&demand.len);
+        (is_short && !demand.stores_items()).then_some(rows.small_team)
     }
 }
 
@@ -115,28 +123,28 @@ fn order_for_batch(context: &Context<'_>) -> Order {
     let &Context { tuning, demand, .. } = context;
     let (rows, len, flat) = (&tuning.rows, demand.len, demand.is_flat());
     if demand.stage.one_tree {
-        // Each lane has one vector, so the lanes' trees join into one balanced tree.
+        // Each thread has one vector, so the threads' trees join into one balanced tree.
         let vector = len.div_ceil(WARP).next_power_of_two().clamp(rows.short_vector, SHORT_ROW);
-        return Order { vector, lanes: len.div_ceil(vector).next_power_of_two(), span: len };
+        return Order { vector, team_size: len.div_ceil(vector).next_power_of_two(), span: len };
     }
     let held = is_held(demand) || context.was_held && demand.stage.fixed_order;
-    let usual @ Order { vector, lanes, span } = order(context, held);
+    let usual @ Order { vector, team_size, span } = order(context, held);
     let any_order = demand.exact || !demand.stage.fixed_order && !demand.scans;
     let streams = !is_held(demand) && !demand.across;
     let short_and_many = len <= SHORT_ROW && flat && !context.is_small() && !demand.scans;
     let long_and_few = len > LONGEST_BLOCK_ROW && demand.points() <= rows.few_rows_max_points;
     if short_and_many && (demand.lies_in_columns() || vector < rows.short_vector && !demand.stores_items()) {
         // The L1 cache can serve each thread a short row of its own, and the tree is the same.
-        Order { vector: len.next_power_of_two(), lanes: 1, span: len }
+        Order { vector: len.next_power_of_two(), team_size: 1, span: len }
     } else if any_order && streams && !held && long_and_few {
         Order { span: rows.min_long_part_items, ..usual }
     } else if demand.exact && streams && span == len && demand.rows >= rows.warp_team_min_rows {
-        Order { lanes: lanes.min(WARP), ..usual }
+        Order { team_size: team_size.min(WARP), ..usual }
     } else if any_order && demand.rows == 1 && span == len {
         // No other row needs the rest of the block.
         let block = if context.alone { tuning.wide_block_threads } else { tuning.block_threads };
         let useful = len.div_ceil(vector).next_power_of_two().min(context.threads.unwrap_or(block));
-        Order { lanes: lanes.max(useful), ..usual }
+        Order { team_size: team_size.max(useful), ..usual }
     } else if !flat && !held && len > rows.long_len {
         let for_one_chain = len / (tuning.block_threads * vector * LONGEST_CHAIN);
         let parts = (rows.strided_blocks / demand.rows).max(for_one_chain).min(rows.max_parts);
@@ -146,7 +154,7 @@ fn order_for_batch(context: &Context<'_>) -> Order {
     }
 }
 
-/// How many of the `rounds` vectors that a lane has in its part it loads at once.
+/// How many of the `rounds` vectors that a thread has in its part it loads at once.
 fn unroll(context: &Context<'_>, vector: usize, rounds: usize) -> usize {
     let &Context { tuning, demand, .. } = context;
     let (rows, fits_a_block) = (&tuning.rows, demand.len <= LONGEST_BLOCK_ROW);
@@ -180,13 +188,14 @@ fn rows_per_thread(context: &Context<'_>, schedule: &Schedule) -> usize {
     if !is_held(demand) && demand.streams.iter().any(|stream| stream.row_stride == 0) {
         return context.repeats_in_long_tile(items, rows.rows_sharing_a_load);
     }
-    let few_lanes = schedule.vector == 1 && schedule.lanes < rows.min_lanes && demand.len > SHORT_ROW;
-    let wanted = if few_lanes { rows.few_lanes_items_per_thread } else { tuning.items_per_thread };
+    let small_team =
+        schedule.vector == 1 && schedule.team_size < rows.min_team_size && demand.len > SHORT_ROW;
+    let wanted = if small_team { rows.small_team_items } else { tuning.items_per_thread };
     context.affordable(items, (wanted / items).min(tuning.max_rows_per_thread))
 }
 
 /// Whether a block's one team stores single elements of a held row that may start anywhere in a sector, and
-/// any lane may hold any item. Its lanes can then shift along the row until each warp's stores start a sector.
+/// any thread may hold any item. Its threads can then shift along the row until each warp's stores start a sector.
 fn gains_by_rotating(context: &Context<'_>, schedule: &Schedule) -> bool {
     let demand = context.demand;
     let mut effects = demand.stage.steps.iter().filter(|step| step.per_item && step.action.is_effect());
@@ -195,7 +204,7 @@ fn gains_by_rotating(context: &Context<'_>, schedule: &Schedule) -> bool {
     let dense =
         demand.streams.iter().find(|stream| stream.stores).is_some_and(|stream| stream.item_stride == 1);
     let one_team = schedule.warps() > 1 && schedule.teams() == 1 && schedule.rows == 1;
-    let held = schedule.keeps_row && !demand.across && !demand.scans && demand.commutes;
+    let held = schedule.home == Home::Row && !demand.across && !demand.scans && demand.commutes;
     let single = schedule.vector == 1 && demand.is_flat();
     plain && dense && one_team && held && single && demand.state_bytes <= context.tuning.small_state_bytes
 }

@@ -1,14 +1,14 @@
 //! Scans of long rows: each block takes one tile, and looks back for what precedes it.
 
-use gpu_fuse_core::ArraySpec;
 use gpu_fuse_core::plan::{Action, StepId};
+use gpu_fuse_core::{ArraySpec, DType};
 
 use super::Context;
 use super::budget::exchange_bytes;
+use super::demand::Demand;
 use super::gpu::REGISTER_BYTES;
-use crate::Schedule;
-use crate::demand::Demand;
 use crate::phases::Phases;
+use crate::{Home, Schedule, Stores};
 
 /// A scan pays in shuffles for each vector, so it takes whole ones even if they must be loaded piecemeal.
 pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
@@ -30,11 +30,13 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let wanted = (items / vector).min(scans.max_unroll).min(scans.item_registers * share / vector_registers);
     let unroll = context.repeats_in_long_tile(vector, wanted);
     let mut schedule =
-        Schedule { threads, lanes: threads, vector, unroll, span: threads * vector * unroll, ..base };
+        Schedule { threads, team_size: threads, vector, unroll, span: threads * vector * unroll, ..base };
     if large && !demand.adds && demand.loop_bytes == 0 {
-        schedule.parks = gains_by_spilling(context, &schedule);
-        schedule.dealt_store =
-            compacting_store(demand).filter(|_| !schedule.parks && can_compact(context, &schedule));
+        if gains_by_spilling(context, &schedule) {
+            schedule.home = Home::Shared;
+        } else if let Some(store) = compacting_store(demand).filter(|_| can_compact(context, &schedule)) {
+            schedule.stores = Stores::Compacted(store);
+        }
     }
     if flat && demand.len >= scans.prefetch_min_len && loaded > 0 {
         // What is stored meanwhile takes room in the cache too.
@@ -49,7 +51,10 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
 fn gains_by_spilling(context: &Context<'_>, schedule: &Schedule) -> bool {
     let (tuning, stage) = (context.tuning, context.demand.stage);
     let [lazy, eager] = [false, true].map(|eager| Phases::of(stage, eager));
-    let bytes = eager.parked(stage).map(|(_, dtype)| dtype.size() * schedule.tile()).sum::<usize>();
+    // Truth values stay in registers, as bits.
+    let spilled =
+        stage.steps.iter().zip(&eager.kept).filter(|&(step, &kept)| kept && step.dtype != DType::Bool);
+    let bytes: usize = spilled.map(|(step, _)| step.dtype.size() * schedule.tile()).sum();
     100 * eager.held_bits <= tuning.scans.spill_max_percent * lazy.held_bits
         && bytes + 2 * tuning.exchange_bytes <= context.shared_bytes()
 }

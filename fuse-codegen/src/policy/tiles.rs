@@ -1,21 +1,20 @@
 //! Once a stage has its teams: how their tiles cover it, and how their parts meet.
 
 use super::budget::floor_power;
+use super::demand::Demand;
 use super::gpu::REGISTER_BYTES;
 use super::{Context, LONGEST_CHAIN, patches};
-use crate::demand::Demand;
-use crate::{Schedule, Scope};
+use crate::{Cover, Home, Schedule, Scope, Split, Walk};
 
 pub fn lay_out(context: &Context<'_>, schedule: &mut Schedule) {
     let demand = context.demand;
-    if !schedule.keeps_row && !demand.scans {
+    if schedule.home != Home::Row && !demand.scans {
         patches::pad_runs(context, schedule);
     }
     cut_chains(demand, schedule);
     count_blocks(context, schedule);
     schedule.sure_vectors = sure_vectors(context, schedule);
     cut_tail(context, schedule);
-    size_requests(context, schedule);
 }
 
 /// Cuts what a thread adds in turn into chains, to bound the rounding error. A scan's carry from tile to tile
@@ -35,9 +34,10 @@ fn cut_chains(demand: &Demand<'_>, schedule: &mut Schedule) {
 
 fn count_blocks(context: &Context<'_>, schedule: &mut Schedule) {
     let demand = context.demand;
-    schedule.parts = schedule.padded_len(demand.stage).div_ceil(schedule.span);
-    schedule.interleaved =
-        schedule.scope() == Scope::Grid && schedule.loops() && demand.commutes && demand.stage.axis.len() > 1;
+    split(context, schedule, schedule.padded_len(demand.stage).div_ceil(schedule.span));
+    if schedule.scope() == Scope::Grid && schedule.loops() && demand.commutes && demand.stage.axis.len() > 1 {
+        schedule.walk = Walk::Interleaved;
+    }
     let row_blocks =
         |schedule: &Schedule| demand.rows.div_ceil(schedule.turns).div_ceil(schedule.teams() * schedule.rows);
     if !demand.across && schedule.parts == 1 && (!context.alone || demand.adds) {
@@ -52,50 +52,54 @@ fn cut_tail(context: &Context<'_>, schedule: &mut Schedule) {
     let demand = context.demand;
     let tested = schedule.sure_vectors < schedule.unroll && schedule.unroll > 1;
     let along = schedule.spacing == 1 || demand.lies_in_columns() && !demand.scans;
-    let flat = demand.is_flat() && along && !schedule.keeps_row;
+    let flat = demand.is_flat() && along && schedule.home != Home::Row;
     let long_scan = demand.scans && schedule.parts > 1 && !schedule.loops();
     let many_tiles = schedule.span.min(demand.len) >= context.tuning.grid.tail_min_tiles * schedule.tile();
-    schedule.has_tail = tested && flat && (long_scan || many_tiles && schedule.parts > 1);
-    if schedule.has_tail {
-        schedule.sure_vectors = schedule.unroll;
-    }
-    if schedule.has_tail && long_scan {
-        schedule.parts = demand.len / schedule.span + (demand.len % schedule.span).div_ceil(schedule.round());
+    if tested && flat && (long_scan || many_tiles && schedule.parts > 1) {
+        (schedule.walk, schedule.sure_vectors) = (Walk::WithTail, schedule.unroll);
+        if long_scan {
+            let rounds = (demand.len % schedule.span).div_ceil(schedule.round());
+            split(context, schedule, demand.len / schedule.span + rounds);
+        }
     }
 }
 
 /// How many of a tile's first vectors need no bounds test, since every thread has them.
 fn sure_vectors(context: &Context<'_>, schedule: &Schedule) -> usize {
     let (stage, tested) = (context.demand.stage, context.tuning.grid.tested_vectors);
-    if schedule.tile_runs > 1 {
+    if schedule.tile_runs() > 1 {
         return 0;
     }
     let (len, tile, unroll) = (stage.row_len(), schedule.tile(), schedule.unroll);
-    let pieces = match schedule.padded_run.and(stage.axis.last()) {
-        Some(&run) => [run; 2],
-        None if schedule.interleaved => [len; 2],
-        None => [schedule.span.min(len), len - (schedule.parts - 1) * schedule.span],
+    let pieces = match (schedule.cover, schedule.walk) {
+        (Cover::Padded { .. }, _) | (_, Walk::Interleaved) => [schedule.run_len(stage); 2],
+        _ => [schedule.span.min(len), len - (schedule.parts - 1) * schedule.span],
     };
     let [first, last] = pieces.map(|len| (len - 1) % tile + 1);
-    let sure = first.min(last) / (schedule.lanes * schedule.vector);
+    let sure = first.min(last) / (schedule.team_size * schedule.vector);
     let one_tile = !schedule.loops() && schedule.scope() != Scope::Grid;
     let nearly =
         [tested, 2 * tested].into_iter().map(|tested| unroll.saturating_sub(tested)).filter(|_| one_tile);
     [unroll].into_iter().chain(nearly).find(|&count| count <= sure).unwrap_or(0)
 }
 
-/// How many other blocks' states a lane asks for at once, in a look-back and when it gathers a fold's parts.
-fn size_requests(context: &Context<'_>, schedule: &mut Schedule) {
+/// Cuts a row into `parts`, and says how they meet.
+fn split(context: &Context<'_>, schedule: &mut Schedule, parts: usize) {
     let (demand, scans, grid) = (context.demand, &context.tuning.scans, &context.tuning.grid);
-    if demand.scans && schedule.parts > 1 {
-        let coalesced = demand.commutes || schedule.spacing > 1;
-        let words = if coalesced { scans.look_back_words } else { scans.ordered_look_back_words };
-        schedule.siblings = floor_power(REGISTER_BYTES * words / demand.state_bytes);
-    }
-    if schedule.parts > schedule.lanes {
-        let words = (schedule.rows * demand.state_bytes).div_ceil(REGISTER_BYTES).max(1);
-        let many = words == 1 && schedule.parts > grid.gathered_words * schedule.lanes;
-        let wanted = if many { grid.many_gathered_words } else { grid.gathered_words };
-        schedule.gathered_parts = (wanted / words).max(1);
-    }
+    let words = (schedule.rows * demand.state_bytes).div_ceil(REGISTER_BYTES).max(1);
+    let many = words == 1 && parts > grid.gathered_words * schedule.team_size;
+    let wanted = if many { grid.many_gathered_words } else { grid.gathered_words };
+    let batch = if parts > schedule.team_size { (wanted / words).max(1) } else { 1 };
+    schedule.parts = parts;
+    schedule.split = match parts {
+        1 => Split::Whole,
+        _ if schedule.home == Home::Row => Split::Cluster,
+        _ if demand.scans => {
+            let coalesced = demand.commutes || schedule.spacing > 1;
+            let words = if coalesced { scans.look_back_words } else { scans.ordered_look_back_words };
+            Split::LookBack { siblings: floor_power(REGISTER_BYTES * words / demand.state_bytes), batch }
+        }
+        _ if demand.folds => Split::Gather { batch },
+        _ => Split::Independent,
+    };
 }

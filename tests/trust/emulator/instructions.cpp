@@ -84,16 +84,16 @@ unsigned long long load_relaxed(const unsigned long long* from) { return poll(fr
 void store_relaxed(unsigned long long* to, unsigned long long value) { update(to, value); }
 
 // An mbarrier that awaits one arrival, and the bytes that it announces.
-struct Inbox {
+struct Mbarrier {
   static constexpr unsigned short OPEN = 0x0b0c;
   unsigned short mark;
   unsigned char phase, arrived;
   int missing_bytes;
 
-  static Inbox& at(void* address) {
-    Inbox& inbox = *static_cast<Inbox*>(address);
-    if (inbox.mark != OPEN) machine::fail("an inbox is used before it is opened");
-    return inbox;
+  static Mbarrier& at(void* address) {
+    Mbarrier& mbarrier = *static_cast<Mbarrier*>(address);
+    if (mbarrier.mark != OPEN) machine::fail("an mbarrier is used before it is initialised");
+    return mbarrier;
   }
   void settle() {
     if (arrived && missing_bytes == 0) ++phase, arrived = false;
@@ -101,24 +101,24 @@ struct Inbox {
   }
 };
 
-void open_inbox(unsigned long long* inbox) { *reinterpret_cast<Inbox*>(inbox) = {Inbox::OPEN}; }
-void expect(unsigned long long* address, unsigned bytes) {
-  Inbox& inbox = Inbox::at(address);
-  if (inbox.arrived) machine::fail("two arrivals in one phase of an inbox");
-  inbox.arrived = true, inbox.missing_bytes += bytes;
-  inbox.settle();
+void init_mbarrier(unsigned long long* mbarrier) { *reinterpret_cast<Mbarrier*>(mbarrier) = {Mbarrier::OPEN}; }
+void expect_bytes(unsigned long long* address, unsigned bytes) {
+  Mbarrier& mbarrier = Mbarrier::at(address);
+  if (mbarrier.arrived) machine::fail("two arrivals in one phase of an mbarrier");
+  mbarrier.arrived = true, mbarrier.missing_bytes += bytes;
+  mbarrier.settle();
 }
-void post(unsigned peer, unsigned* to, unsigned word, unsigned long long* address) {
-  Inbox& inbox = Inbox::at(machine::cluster_map(address, peer));
+void store_async(unsigned peer, unsigned* to, unsigned word, unsigned long long* address) {
+  Mbarrier& mbarrier = Mbarrier::at(machine::cluster_map(address, peer));
   to = static_cast<unsigned*>(machine::cluster_map(to, peer));
   races::access(to, sizeof word, true);
   *to = word;
-  races::release(&inbox);
-  inbox.missing_bytes -= sizeof word;
-  inbox.settle();
+  races::release(&mbarrier);
+  mbarrier.missing_bytes -= sizeof word;
+  mbarrier.settle();
 }
-void await_inbox(unsigned long long* address, unsigned phase_parity) {
-  for (Inbox& inbox = Inbox::at(address); inbox.phase % 2 == phase_parity;) machine::polled(address, inbox.phase);
+void await_mbarrier(unsigned long long* address, unsigned phase_parity) {
+  for (Mbarrier& mbarrier = Mbarrier::at(address); mbarrier.phase % 2 == phase_parity;) machine::polled(address, mbarrier.phase);
   races::acquire(address);
 }
 

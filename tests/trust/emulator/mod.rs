@@ -74,19 +74,19 @@ impl Machine {
         Machine { arch, seed, resident: [3, 1, 2, 5][seed as usize % 4], fuse: true }
     }
 
-    /// Mail memory that is new, or else full of the previous kernel's mail.
-    fn used_mail(self, bytes: usize) -> Region {
-        let mut mail = Region::filled("the mail", 0, bytes);
+    /// Status memory that is new, or else full of what the previous kernel wrote.
+    fn used_status(self, bytes: usize) -> Region {
+        let mut status = Region::filled("the status memory", 0, bytes);
         let kernels = self.seed % 3;
-        for (number, word) in mail.bytes.chunks_exact_mut(8).enumerate().filter(|_| kernels > 0) {
+        for (number, word) in status.bytes.chunks_exact_mut(8).enumerate().filter(|_| kernels > 0) {
             let stale = !(kernels - 1) << 32 | u64::from(u32::from_le_bytes([POISON; 4]));
             word.copy_from_slice(&if number == 0 { kernels << 32 } else { stale }.to_le_bytes());
         }
-        mail
+        status
     }
 
     pub fn run(self, graph: &Graph, case: &Case) -> Outcome {
-        let Compiled { plan, kernels, scratch_bytes, counter_bytes, mail_bytes } =
+        let Compiled { plan, kernels, scratch_bytes, counter_bytes, status_bytes } =
             generate(graph, &case.specs(graph.inputs()), self.arch, self.fuse)?;
         if self.fuse && kernels.len() > 1 {
             return Err(format!("a fused program has {} kernels", kernels.len()).into());
@@ -120,17 +120,17 @@ impl Machine {
                 Role::Temporary => (None, 0),
             });
         }
-        let [scratch, counters, mail, fault] = [0, 1, 2, 3].map(|later| regions.len() + later);
+        let [scratch, counters, status, fault] = [0, 1, 2, 3].map(|later| regions.len() + later);
         regions.push(Region::filled("the scratch memory", POISON, scratch_bytes));
         regions.push(Region::filled("the counters", 0, counter_bytes));
-        regions.push(self.used_mail(mail_bytes));
+        regions.push(self.used_status(status_bytes));
         regions.push(Region::filled("the fault word", 0, 4));
 
         let word = |argument: &Argument| match *argument {
             Argument::Buffer(id) => places[id],
             Argument::Scratch(offset) => (Some(scratch), offset as u64),
             Argument::Counters(offset) => (Some(counters), offset as u64),
-            Argument::Mail(offset) => (Some(mail), offset as u64),
+            Argument::Status(offset) => (Some(status), offset as u64),
             Argument::Fault => (Some(fault), 0),
             Argument::Uniform(index) => (None, uniforms[index]),
             Argument::Value(bits) => (None, bits),
@@ -148,7 +148,7 @@ impl Machine {
         if let Some(byte) = regions[counters].bytes.iter().position(|&byte| byte != 0) {
             return Err(format!("byte {byte} of the counters is not zero after the run").into());
         }
-        if regions[mail].bytes.iter().take(4).any(|&byte| byte != 0) {
+        if regions[status].bytes.iter().take(4).any(|&byte| byte != 0) {
             return Err("the next kernel's tickets would not start from zero".to_string().into());
         }
         let raised = u32::from_le_bytes(regions[fault].bytes[..].try_into().unwrap()) as usize;

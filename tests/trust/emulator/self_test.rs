@@ -15,17 +15,18 @@ const TICKETS: &str = "if (t == 0) shared.slots[0] = atomicAdd(counter + 1, 1u);
     __syncthreads(); if (t == 0) count_release(counter);";
 
 /// Each block of a pair gives its values to the other.
-const POSTS: &str = "if (t == 0) open_inbox(&shared.inbox), expect(&shared.inbox, sizeof shared.slots);
+const POSTS: &str =
+    "if (t == 0) init_mbarrier(&shared.mbarrier), expect_bytes(&shared.mbarrier, sizeof shared.slots);
     cluster_arrive(); cluster_wait();
-    post(~blockIdx.x & 1, &shared.slots[t], in[i], &shared.inbox);
-    await_inbox(&shared.inbox, 0);
+    store_async(~blockIdx.x & 1, &shared.slots[t], in[i], &shared.mbarrier);
+    await_mbarrier(&shared.mbarrier, 0);
     out[i] = shared.slots[t];";
 
 /// Runs `body` over `in[i] = i`, with an element for each thread, and gives `out`.
 fn run(body: &str, cluster: u32, seed: u64) -> Result<Vec<u32>, String> {
     let source = format!(
         "using namespace fuse::ptx;
-        struct Shared {{ unsigned long long inbox; unsigned slots[{THREADS}]; }};
+        struct Shared {{ unsigned long long mbarrier; unsigned slots[{THREADS}]; }};
         struct alignas(16) Wide {{ unsigned parts[4]; }};
         extern \"C\" __global__ void test(unsigned* in, unsigned* out, unsigned* counter) {{
             await_previous_kernel();
@@ -48,7 +49,7 @@ fn run(body: &str, cluster: u32, seed: u64) -> Result<Vec<u32>, String> {
     Ok(regions[1].bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect())
 }
 
-fn expect(value: impl Fn(u32) -> u32) -> Result<Vec<u32>, String> {
+fn expect_bytes(value: impl Fn(u32) -> u32) -> Result<Vec<u32>, String> {
     Ok((0..BLOCKS * THREADS).map(value).collect())
 }
 
@@ -60,10 +61,10 @@ fn right_kernels_give_their_values() {
     let exchange = "shared.slots[t] = in[i]; __syncthreads(); out[i] = shared.slots[t ^ 33];";
     let shuffles = "out[i] = __shfl_up_sync(~0u, __shfl_xor_sync(~0u, in[i], 1), 2, 8);";
     for seed in 0..8 {
-        assert_eq!(run(exchange, 1, seed), expect(|i| i ^ 33));
-        assert_eq!(run(shuffles, 1, seed), expect(|i| if i % 8 < 2 { i ^ 1 } else { (i - 2) ^ 1 }));
-        assert_eq!(run(POSTS, 2, seed), expect(|i| i ^ THREADS));
-        assert_eq!(run(TICKETS, 1, seed), expect(|i| i));
+        assert_eq!(run(exchange, 1, seed), expect_bytes(|i| i ^ 33));
+        assert_eq!(run(shuffles, 1, seed), expect_bytes(|i| if i % 8 < 2 { i ^ 1 } else { (i - 2) ^ 1 }));
+        assert_eq!(run(POSTS, 2, seed), expect_bytes(|i| i ^ THREADS));
+        assert_eq!(run(TICKETS, 1, seed), expect_bytes(|i| i));
     }
 }
 
@@ -73,12 +74,14 @@ fn wrong_kernels_are_caught() {
         return;
     }
     let lanes_race = "shared.slots[t] = in[i]; out[i] = shared.slots[t ^ 1];";
-    assert_ne!(run(lanes_race, 1, 0).unwrap(), expect(|i| i ^ 1).unwrap());
+    assert_ne!(run(lanes_race, 1, 0).unwrap(), expect_bytes(|i| i ^ 1).unwrap());
     // Its values are right in every order of threads, but a GPU may reorder the writes.
     let no_release = TICKETS.replace("count_release(counter)", "atomicAdd(counter, 1u)");
-    let unopened = POSTS.replace("cluster_arrive(); cluster_wait();", "__syncthreads();");
-    assert!((0..8).any(|seed| run(&unopened, 2, seed).is_err_and(|message| message.contains("before it is opened"))));
-    assert!(run(&POSTS.replace("await_inbox(&shared.inbox, 0);", ""), 2, 0).is_err());
+    let uninitialised = POSTS.replace("cluster_arrive(); cluster_wait();", "__syncthreads();");
+    assert!((0..8).any(|seed| {
+        run(&uninitialised, 2, seed).is_err_and(|message| message.contains("before it is initialised"))
+    }));
+    assert!(run(&POSTS.replace("await_mbarrier(&shared.mbarrier, 0);", ""), 2, 0).is_err());
     let complaints = [
         ("out[i + 1] = 0;", "byte 1024 of out"),
         (no_release.as_str(), "a race on byte"),

@@ -92,10 +92,10 @@ unsigned count_in_order(unsigned* counter, unsigned last);
 #if __CUDA_ARCH__ >= 900
 using machine::cluster_arrive;
 using machine::cluster_wait;
-void open_inbox(unsigned long long* inbox);
-void expect(unsigned long long* inbox, unsigned bytes);
-void post(unsigned peer, unsigned* to, unsigned word, unsigned long long* inbox);
-void await_inbox(unsigned long long* inbox, unsigned phase_parity);
+void init_mbarrier(unsigned long long* mbarrier);
+void expect_bytes(unsigned long long* mbarrier, unsigned bytes);
+void store_async(unsigned peer, unsigned* to, unsigned word, unsigned long long* mbarrier);
+void await_mbarrier(unsigned long long* mbarrier, unsigned phase_parity);
 #endif
 
 float f16_to_f32(unsigned short bits);

@@ -188,7 +188,10 @@ fn resolve<'a>(tokens: &mut [Token<'a>], included: &Names<'_>) -> Names<'a> {
                 let is_member = matches!(before.text, "::" | "." | "->");
                 let is_library = before.text == "::" && matches!(tokens[at - 2].text, "fuse" | "ptx");
                 let is_counter = before.text == "(" && tokens[at - 2].text == "FUSE_EACH";
-                let declares = is_counter || before.ends_type() && !matches!(tokens[at + 1].text, "::" | "&");
+                let is_pointer = before.text == "*" && tokens[at].attached && scopes.last().unwrap().1;
+                let declares = is_counter
+                    || is_pointer && parentheses == 0
+                    || before.ends_type() && !matches!(tokens[at + 1].text, "::" | "&");
                 if declares && (parentheses > 0 || !scopes.last().unwrap().1) {
                     locals.push((text, declared));
                     declared += 1;
@@ -235,8 +238,6 @@ fn simplify<'a>(tokens: &[Token<'a>]) -> Vec<Token<'a>> {
         let (before, next) = (kept.last().map_or("", |last| last.text), tokens.get(at + 1).unwrap_or(&token));
         let open = if matches!(token.text, ")" | "}") { opens.pop().unwrap_or(0) } else { 0 };
         match token.text {
-            "1" if before == "*" => _ = kept.pop(),
-            "0" if before == "+" && next.precedence() <= Some(10) => _ = kept.pop(),
             ")" if is_redundant(&kept, open, next) => _ = kept.remove(open),
             "}" if open > 0 && kept[open - 1].text == ")" && next.text != "else" && {
                 let ends = kept[open + 1..].iter().filter(|token| token.text == ";");
@@ -250,6 +251,12 @@ fn simplify<'a>(tokens: &[Token<'a>]) -> Vec<Token<'a>> {
                 kept.push(token);
             }
             _ => kept.push(token),
+        }
+        if let [.., operator, operand] = kept[..]
+            && matches!((operator.text, operand.text), ("*", "1") | ("+", "0"))
+            && next.precedence() <= operator.precedence()
+        {
+            kept.truncate(kept.len() - 2);
         }
     }
     kept

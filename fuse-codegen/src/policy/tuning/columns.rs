@@ -69,11 +69,11 @@ figures! {
         scan_min_len: usize = 128,
         /// Under this many columns, scanned strips are half a warp wide, so that there are more of them. No case.
         scan_full_width_min_columns: usize = 256,
-        /// The fewest lanes down a scanned strip. No case.
-        scan_min_lanes: usize = 2,
-        /// The most lanes down a strip that one block scans from top to bottom. Past that, blocks look back.
+        /// The fewest threads down a scanned strip. No case.
+        scan_min_team_size: usize = 2,
+        /// The most threads down a strip that one block scans from top to bottom. Past that, blocks look back.
         /// Case: `compound_growth`.
-        scan_max_lanes: usize = 8,
+        scan_max_team_size: usize = 8,
         /// The vectors down a column of a tile that looks back, to spread the cost of doing so. No case.
         look_back_vectors: usize = 32,
     }

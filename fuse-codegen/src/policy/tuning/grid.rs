@@ -23,12 +23,14 @@ figures! {
         /// The bounds of this many of a tile's last vectors are tested, or of twice as many, or of all. Each further
         /// choice would be another kernel. Case: `softmax m=2048 n=50257`.
         tested_vectors: usize = 4,
-        /// The words of other parts' states that a lane asks for at once. Each request is a trip to memory, and each
+        /// The words of other parts' states that a thread asks for at once. Each request is a trip to memory, and each
         /// word takes registers. Case: `stats n=268435456`.
         gathered_words: usize = 4,
-        /// The same where states are one word, and a lane has more than `gathered_words` of them.
+        /// The same where states are one word, and a thread has more than `gathered_words` of them.
         /// Case: `sum_abs n=268435456`.
         many_gathered_words: usize = 16,
+        /// The fewest bins of a privatised histogram, so that short ones share a kernel.
+        histogram_min_bins: usize = 256,
         /// Items of up to this many bytes arrive faster than one privatised histogram can count them.
         /// Case: `confusion_matrix`.
         histogram_narrow_item_bytes: usize = 2,

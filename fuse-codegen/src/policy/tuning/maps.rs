@@ -33,7 +33,7 @@ figures! {
     Transposes {
         /// The threads along a row where elements are loaded as they lie: some sectors' worth.
         /// Case: `transpose_add m=64 n=64`.
-        direct_lanes: usize = 16,
+        direct_team_size: usize = 16,
         /// The threads side by side across rows, so that a warp uses what it fetches of the transposed array.
         /// Case: `transpose_add m=64 n=64`.
         direct_spacing: usize = 4,
@@ -47,7 +47,7 @@ figures! {
         /// The fewest rows of such a tile, below which its loads fill too few sectors. Case: `swap_last_axes`.
         staged_min_rows: usize = 16,
         /// The fewest threads along its rows. No case.
-        staged_min_lanes: usize = 8,
+        staged_min_team_size: usize = 8,
         /// The most items of a vector that is read back from it. Case: `transpose_f16`.
         staged_max_vector: usize = 8,
         /// The cache lines along a tile whose rows start anywhere. They share sectors with other tiles, so the tile
@@ -55,7 +55,7 @@ figures! {
         unaligned_lines: usize = 2,
         /// The most items along such a tile, unless it takes its rows whole. No case.
         unaligned_max_side: usize = 128,
-        /// It takes rows whole, sharing no sector along them, if they have at most this many items a lane.
+        /// It takes rows whole, sharing no sector along them, if they have at most this many items a thread.
         /// Case: `swap_last_axes`.
         unaligned_whole_items: usize = 8,
         /// Such a tile has a row for this many threads. No case.
@@ -107,6 +107,6 @@ figures! {
         column_large_items: usize = 16,
         /// The most threads side by side along a run. Halves are tried, down to a warp, until little is padding.
         /// Case: `jacobi m=8194 n=8194`.
-        column_max_lanes: usize = 128,
+        column_max_threads: usize = 128,
     }
 }

@@ -24,6 +24,9 @@ mod grid;
 mod maps;
 mod pairs;
 mod rows;
+mod steps;
+
+pub(crate) use steps::Literals;
 
 figures! {
     /// The policy's choices. Those that several kinds of stage share are here, and the others in its parts.
@@ -66,7 +69,7 @@ figures! {
         /// The registers that a thread's loads for one tile may fill, so that enough threads stay resident.
         /// Case: `argmax_error n=134217728`.
         tile_load_registers: usize = 32,
-        /// Up to this many bytes, a fold's state is cheap to hold, combine and pass between lanes.
+        /// Up to this many bytes, a fold's state is cheap to hold, combine and pass between threads.
         /// Case: `colour_moments`.
         small_state_bytes: usize = 8,
         /// Up to this stride, in elements, the L1 cache makes a vector that is loaded piecemeal as quick as a whole
@@ -99,5 +102,7 @@ figures! {
         pairs: pairs::Pairs = pairs::Pairs::H100,
         grid: grid::Grid = grid::Grid::H100,
         occupancy: grid::Occupancy = grid::Occupancy::H100,
+        steps: steps::Steps = steps::Steps::H100,
+        literals: Literals = Literals::H100,
     }
 }

@@ -22,13 +22,13 @@ figures! {
         /// A row gets a lane for this many items until it has a warp, which needs no barrier. Sets the order.
         /// Case: `gaussian_sum m=256 n=256 d=3`.
         warp_items_per_lane: usize = 8,
-        /// It gets more than a warp only for this many items a lane. An exact fold never has fewer. Sets the order.
+        /// It gets more than a warp only for this many items a thread. An exact fold never has fewer. Sets the order.
         /// Case: `nearest_centroid m=65536 n=256 d=3`.
-        items_per_lane: usize = 32,
+        items_per_thread: usize = 32,
         /// The most items of a part, so that a few long rows still fill the GPU. Sets the order.
         /// Case: `gaussian_sum m=32768 n=32768 d=3`.
         max_part_items: usize = 1 << 15,
-        /// From this many rows, an exact fold takes only as many lanes as fill the GPU, to save their shuffles.
+        /// From this many rows, an exact fold takes only as many threads as fill the GPU, to save their shuffles.
         /// No case.
         exact_min_rows: usize = 4096,
         /// The threads that it aims for. Case: `nearest_centroid m=65536 n=256 d=3`.

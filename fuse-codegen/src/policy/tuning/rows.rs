@@ -9,22 +9,22 @@ figures! {
         /// From this many items, a row that is only read takes vectors even if they do not divide it. Sets the order.
         /// Case: `mean_pool`.
         min_ragged_len: usize = 256,
-        /// A row gets a lane for about this many items, so that the lanes' fold costs little. Sets the order.
+        /// A row gets a thread for about this many items, so that the threads' fold costs little. Sets the order.
         /// Case: `cross_entropy m=4096 n=50257`.
-        items_per_lane: usize = 24,
-        /// The fewest lanes of a row that has a vector for each, so that a load fills some sectors. Sets the order.
+        items_per_thread: usize = 24,
+        /// The fewest threads of a row that has a vector for each, so that a load fills some sectors. Sets the order.
         /// Case: `softmax m=32 n=128`.
-        min_lanes: usize = 16,
-        /// The lanes of a short row that is read an element at a time: they leave less of their last round empty.
+        min_team_size: usize = 16,
+        /// The threads of a short row that is read an element at a time: they leave less of their last round empty.
         /// Sets the order. Case: `row_entropy`.
-        few_lanes: usize = 8,
+        small_team: usize = 8,
         /// The items of the longest such row. Sets the order. Case: `row_entropy`.
-        few_lanes_max_len: usize = 96,
+        small_team_max_len: usize = 96,
         /// The items that a thread of such a team takes, over several rows. Case: `row_entropy`.
-        few_lanes_items_per_thread: usize = 8,
-        /// Above this many narrow elements, a row that is held an element at a time fills each lane's registers: the
+        small_team_items: usize = 8,
+        /// Above this many narrow elements, a row that is held an element at a time fills each thread's registers: the
         /// elements arrive too fast for a larger team to fold them. Sets the order. Case: `causal_softmax`.
-        full_lanes_above_len: usize = 1024,
+        full_threads_above_len: usize = 1024,
         /// The items of the longest row that is held where a larger team's states would not fit in shared memory.
         /// No case.
         warp_held_max_len: usize = 512,
@@ -34,10 +34,10 @@ figures! {
 
         /// The fewest threads of a cluster's block. Small blocks give a multiprocessor others to run while one waits
         /// for its peers. Sets the order. Case: `softmax m=2048 n=50257`.
-        cluster_min_lanes: usize = 128,
+        cluster_min_threads: usize = 128,
         /// The items that each thread of a cluster holds, so that a portable cluster holds the longest row.
         /// Sets the order. Case: `softmax m=1024 n=131072`.
-        cluster_items_per_lane: usize = 64,
+        cluster_items_per_thread: usize = 64,
         /// Above this many items a row is *long*: there are seldom enough such rows to fill the GPU. Sets the order.
         /// Case: `cross_entropy m=4096 n=50257`.
         long_len: usize = 1 << 16,
@@ -50,7 +50,7 @@ figures! {
         /// Past one wave of blocks, a row gets more parts only once each is this many times the least.
         /// Sets the order. Case: `argmax_error n=1048576`.
         part_growth: usize = 2,
-        /// A part is a multiple of this many vectors a lane, so that its tiles are whole. Sets the order.
+        /// A part is a multiple of this many vectors a thread, so that its tiles are whole. Sets the order.
         /// Case: `cross_entropy m=4096 n=50257`.
         part_step_vectors: usize = 4,
         /// The most parts of a row: their states must stay small, and quick for one block to fold. Sets the order.
@@ -63,7 +63,7 @@ figures! {
         /// neighbouring memory even as they drift apart. Case: `jacobi m=8194 n=8194`.
         strided_blocks: usize = 4096,
 
-        /// The vectors that a lane loads at once from a row that is not held, to cover the latency of memory.
+        /// The vectors that a thread loads at once from a row that is not held, to cover the latency of memory.
         /// Case: `stats n=268435456`.
         unroll: usize = 4,
         /// The same for narrow vectors, and in a medium stage, where a second trip to memory is much of the time.
@@ -74,7 +74,7 @@ figures! {
         min_histogram_unroll: usize = 2,
         /// Up to this many bytes, a vector counts as narrow. Case: `factored_moments`.
         narrow_vector_bytes: usize = 8,
-        /// Up to this many instructions an item, a medium stage with just `deep_unroll` vectors a lane takes two
+        /// Up to this many instructions an item, a medium stage with just `deep_unroll` vectors a thread takes two
         /// trips. Case: `normalize n=1048576`.
         trivial_instructions: usize = 4,
         /// The threads of a small stage's blocks, which spreads it over more multiprocessors.

@@ -1,11 +1,16 @@
 //! What a stage asks of the hardware: the few facts that the policy is keyed on.
 
-use gpu_fuse_core::plan::{Access, Action, Monoid, Plan, Stage, Step};
+use gpu_fuse_core::plan::{Access, Action, Plan, Position, Stage, Step};
 use gpu_fuse_core::{ArraySpec, Op};
 
+use super::Tuning;
+use super::gpu::REGISTER_BYTES;
+use crate::bundle::StateSize;
 use crate::loops::Loop;
+use crate::schedule::run_dimension;
 
-pub(crate) struct Demand<'a> {
+pub struct Demand<'a> {
+    tuning: &'a Tuning,
     pub plan: &'a Plan,
     pub stage: &'a Stage,
     pub rows: usize,
@@ -22,7 +27,7 @@ pub(crate) struct Demand<'a> {
     pub commutes: bool,
     /// Whether a thread must still take its own items in order, for the sake of a cheaper way to combine them.
     pub appends: bool,
-    /// The bytes of the largest state.
+    /// The bytes of registers that the largest state takes.
     pub state_bytes: usize,
     /// Roughly, the instructions for one item.
     pub work: usize,
@@ -31,7 +36,7 @@ pub(crate) struct Demand<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Stream<'a> {
+pub struct Stream<'a> {
     pub access: &'a Access,
     pub size: usize,
     pub stores: bool,
@@ -42,15 +47,8 @@ pub(crate) struct Stream<'a> {
     pub spans_stage: bool,
 }
 
-impl Stream<'_> {
-    /// Whether it is dense from one run of the axis to the next, and steps at least `gap` within a run.
-    fn crosses_runs(&self, gap: i64) -> bool {
-        matches!(self.access.position.strides[..], [.., 1 | -1, last] if last.abs() >= gap)
-    }
-}
-
 impl<'a> Demand<'a> {
-    pub fn of(plan: &'a Plan, stage: &'a Stage) -> Demand<'a> {
+    pub fn of(tuning: &'a Tuning, plan: &'a Plan, stage: &'a Stage) -> Demand<'a> {
         let actions = || stage.steps.iter().map(|step| &step.action);
         let monoids = || actions().filter_map(Action::monoid).map(|monoid| &plan.monoids[monoid]);
         let items = || stage.steps.iter().filter(|step| step.per_item).map(|step| &step.action);
@@ -67,7 +65,9 @@ impl<'a> Demand<'a> {
             })
         };
         let combining = monoids().flat_map(|monoid| &monoid.steps).map(|step| &step.0);
+        let state_bytes = |monoid| StateSize::of([monoid]).register_bytes;
         Demand {
+            tuning,
             plan,
             stage,
             rows: stage.row_count(),
@@ -82,8 +82,8 @@ impl<'a> Demand<'a> {
             loop_bytes: Loop::all(stage).values().map(|own| state_bytes(&plan.monoids[own.monoid])).sum(),
             state_bytes: monoids().map(state_bytes).max().unwrap_or(0),
             work: items()
-                .map(|action| item_instructions(stage, action))
-                .chain(combining.map(instructions))
+                .map(|action| instructions(tuning, &stage.steps, action))
+                .chain(combining.map(|action| instructions(tuning, &[], action)))
                 .sum(),
             streams: items().filter_map(stream).collect(),
         }
@@ -125,27 +125,33 @@ impl<'a> Demand<'a> {
 
     /// Whether some stream is dense across rows but not along them, and rows are long enough to tile.
     pub fn has_transposed_stream(&self) -> bool {
-        self.len >= 8 && self.streams.iter().any(|stream| is_transposed(self.stage, stream.access))
+        self.len >= self.tuning.steps.min_tiled_side
+            && self.streams.iter().any(|stream| is_transposed(self.stage, stream.access))
+    }
+
+    fn has_many_runs(&self) -> bool {
+        matches!(self.stage.axis[..], [.., runs, _] if runs >= self.tuning.steps.min_tiled_side)
     }
 
     /// Whether some stream is dense from one run of the axis to the next, but not within a run.
     pub fn is_transposed_along_axis(&self) -> bool {
-        matches!(self.stage.axis[..], [.., runs, _] if runs >= 8)
-            && self.streams.iter().any(|stream| stream.crosses_runs(8))
+        let side = self.tuning.steps.min_tiled_side;
+        self.has_many_runs()
+            && self.streams.iter().any(|stream| crosses(stream.access, run_dimension(self.stage), side))
     }
 
     /// Whether the axis has a few runs, each of which takes one field of the same records.
     pub fn splits_records(&self) -> bool {
-        let [.., fields @ 2..8, _] = self.stage.axis[..] else { return false };
-        self.main_streams().any(|stream| stream.crosses_runs(fields as i64))
+        let [.., fields, _] = self.stage.axis[..] else { return false };
+        !self.has_many_runs()
+            && self.main_streams().any(|stream| crosses(stream.access, run_dimension(self.stage), fields))
     }
 
     /// Whether some array is read both in one run of the axis and in the next.
     pub fn is_stencil(&self) -> bool {
         let dense = self.streams.iter().filter(|stream| stream.item_stride == 1);
         let accesses: Vec<_> = dense.map(|stream| stream.access).collect();
-        matches!(self.stage.axis[..], [.., runs, _] if runs >= 8)
-            && Access::any_neighbours(&accesses, run_dimension(self.stage))
+        self.has_many_runs() && Access::any_neighbours(&accesses, run_dimension(self.stage))
     }
 
     pub fn stores_items(&self) -> bool {
@@ -154,7 +160,7 @@ impl<'a> Demand<'a> {
 
     /// The size of the widest element that streams through.
     pub fn element_size(&self) -> usize {
-        self.main_streams().map(|stream| stream.size).max().unwrap_or(4)
+        self.main_streams().map(|stream| stream.size).max().unwrap_or(REGISTER_BYTES)
     }
 
     /// Registers for the loads of one vector of `count` items.
@@ -162,14 +168,14 @@ impl<'a> Demand<'a> {
         self.streams
             .iter()
             .filter(|stream| !stream.stores)
-            .map(|stream| (count * stream.size).div_ceil(4))
+            .map(|stream| (count * stream.size).div_ceil(REGISTER_BYTES))
             .sum()
     }
 
     /// The bytes of each item that are loaded, [`without_overlaps`], and that are stored.
     pub fn item_bytes(&self) -> [usize; 2] {
         let side = |stores| self.streams.iter().filter(move |stream| stream.stores == stores);
-        let loads = without_overlaps(side(false).map(|stream| stream.access).collect());
+        let loads = without_overlaps(self.tuning, side(false).map(|stream| stream.access).collect());
         let loaded = loads.iter().map(|load| self.plan.buffers[load.buffer].dtype.size()).sum();
         [loaded, side(true).map(|stream| stream.size).sum()]
     }
@@ -182,6 +188,7 @@ impl<'a> Demand<'a> {
 
     /// Whether some count or offset is too near 2^31 for 32-bit arithmetic.
     pub fn needs_wide_positions(&self) -> bool {
+        // The last quarter is for positions past the end, as those of a last tile are.
         const LIMIT: u64 = 3 << 29;
         let extents = || self.stage.rows.iter().chain(&self.stage.axis);
         let positions = self.stage.steps.iter().filter_map(|step| step.action.position());
@@ -197,30 +204,30 @@ impl<'a> Demand<'a> {
     }
 }
 
-/// The dimension that counts the runs of an axis that has several.
-pub(crate) fn run_dimension(stage: &Stage) -> usize {
-    stage.rows.len() + stage.axis.len() - 2
+/// Whether `access` is dense along `dimension`, and steps at least `gap` elements along the last one.
+fn crosses(access: &Access, dimension: usize, gap: usize) -> bool {
+    let Position { strides, dynamic, .. } = &access.position;
+    dynamic.is_none()
+        && matches!(strides[dimension..], [1 | -1, .., last] if last.unsigned_abs() >= gap as u64)
 }
 
 /// Whether `access` is dense across the stage's rows, but not along them.
-pub(crate) fn is_transposed(stage: &Stage, access: &Access) -> bool {
-    let (rows, axis) = access.position.strides.split_at(stage.rows.len());
-    access.position.dynamic.is_none()
-        && matches!((rows, axis), ([.., 1 | -1], [.., along]) if along.abs() > 1)
+pub fn is_transposed(stage: &Stage, access: &Access) -> bool {
+    !stage.rows.is_empty() && crosses(access, stage.rows.len() - 1, 2)
 }
 
 /// `loads`, less each whose elements nearly all come into the cache with one of the few before it.
-pub(crate) fn without_overlaps(loads: Vec<&Access>) -> Vec<&Access> {
+pub fn without_overlaps<'a>(tuning: &Tuning, loads: Vec<&'a Access>) -> Vec<&'a Access> {
     let overlap = |a: &Access, b: &Access| {
         (a.buffer, &a.position.strides) == (b.buffer, &b.position.strides)
-            && a.position.offset.abs_diff(b.position.offset) <= 32
+            && a.position.offset.abs_diff(b.position.offset) <= tuning.steps.overlap_elements
     };
-    let is_new = |&k: &usize| !loads[..k].iter().rev().take(32).any(|earlier| overlap(earlier, loads[k]));
-    (0..loads.len()).filter(is_new).map(|k| loads[k]).collect()
+    let earlier = |k: usize| loads[..k].iter().rev().take(tuning.steps.overlap_candidates);
+    (0..loads.len()).filter(|&k| !earlier(k).any(|load| overlap(load, loads[k]))).map(|k| loads[k]).collect()
 }
 
 /// The bytes that one instruction can move of `count` neighbours along `dimension`, the first at a multiple of `count`.
-pub(crate) fn access_width(plan: &Plan, access: &Access, dimension: usize, count: usize) -> usize {
+pub fn access_width(plan: &Plan, access: &Access, dimension: usize, count: usize) -> usize {
     let (buffer, position) = (&plan.buffers[access.buffer], &access.position);
     let size = buffer.dtype.size() as i64;
     let lowest = match position.strides.get(dimension) {
@@ -239,29 +246,28 @@ pub(crate) fn access_width(plan: &Plan, access: &Access, dimension: usize, count
         |bits, step| bits | step,
     );
     // Pairs of bytes save too little to be a class of their own.
-    Some(1 << bits.trailing_zeros()).filter(|&width| width >= 4.max(size as usize)).unwrap_or(size as usize)
+    Some(1 << bits.trailing_zeros())
+        .filter(|&width| width >= REGISTER_BYTES.max(size as usize))
+        .unwrap_or(size as usize)
 }
 
-fn state_bytes(monoid: &Monoid) -> usize {
-    monoid.identity.iter().map(|&part| monoid.steps[part].1.size().max(4)).sum()
-}
-
-fn item_instructions(stage: &Stage, action: &Action) -> usize {
+/// Roughly, the instructions of `action`. If it is a step of a stage, `steps` are the others.
+fn instructions(tuning: &Tuning, steps: &[Step], action: &Action) -> usize {
     let is_whole_constant =
         |step: &Step| step.dtype.is_integer() && matches!(step.action, Action::Constant(_));
     match action {
-        Action::Map(Op::Div | Op::Rem, operands) if is_whole_constant(&stage.steps[operands[1]]) => 4,
-        _ => instructions(action),
-    }
-}
-
-fn instructions(action: &Action) -> usize {
-    match action {
         Action::Constant(_) | Action::Uniform(_) | Action::State { .. } | Action::Part(..) => 0,
-        Action::Map(Op::Div | Op::Sqrt | Op::Rsqrt | Op::Exp | Op::Exp2, _) | Action::Add { .. } => 8,
-        Action::Map(Op::Pow | Op::Rem | Op::Sin | Op::Cos | Op::Tan | Op::Erfc | Op::Atan2, _) => 80,
+        Action::Map(Op::Div | Op::Rem, operands) if steps.get(operands[1]).is_some_and(is_whole_constant) => {
+            tuning.steps.constant_division_instructions
+        }
+        Action::Map(Op::Div | Op::Sqrt | Op::Rsqrt | Op::Exp | Op::Exp2, _) | Action::Add { .. } => {
+            tuning.steps.short_function_instructions
+        }
+        Action::Map(Op::Pow | Op::Rem | Op::Sin | Op::Cos | Op::Tan | Op::Erfc | Op::Atan2, _) => {
+            tuning.steps.long_function_instructions
+        }
         Action::Map(Op::Fma | Op::Copysign, _) => 1,
-        Action::Map(op, _) if op.row().cuda_integer.is_none() => 25,
+        Action::Map(op, _) if op.row().cuda_integer.is_none() => tuning.steps.function_instructions,
         _ => 1,
     }
 }

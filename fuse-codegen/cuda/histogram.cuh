@@ -1,0 +1,49 @@
+// A privatised histogram: it adds to an array of 64-bit integers through shared memory, so that a
+// crowded element costs one global atomic a block.
+namespace fuse {
+
+// Element `i` uses bin `i % BINS`. If the array is longer than that (`HASHED`), the first
+// element to arrive owns the bin and the others go straight to global memory. Without `WIDE`
+// only ones are added, and a block has fewer than 2^32 of them.
+// Such a count may have `COPIES` in neighbouring banks, so that a warp's lanes need not take turns.
+template <int BINS, bool WIDE, bool HASHED, int COPIES> struct Histogram {
+  u32 low[BINS * COPIES], high[WIDE ? BINS : 1], owners[HASHED ? BINS : 1];
+
+  // For the whole block.
+  FUSE_DEVICE void clear() {
+    for (int bin = threadIdx.x; bin < BINS * COPIES; bin += blockDim.x) {
+      low[bin] = 0;
+      if (WIDE) high[bin] = 0;
+      if (HASHED) owners[bin] = 0;
+    }
+    __syncthreads();
+  }
+
+  template <class I> FUSE_DEVICE void add(i64* array, I index, u64 value) {
+    const u32 round = HASHED ? index / BINS : 0;
+    const u32 bin = u32(index) - round * BINS, claim = round + 1;
+    const u32 owner = HASHED ? atomicCAS(owners + bin, 0u, claim) : 0;
+    if (owner != 0 && owner != claim) {
+      atomicAdd(reinterpret_cast<u64*>(array) + index, value);
+    } else if (WIDE) {
+      // Shared memory has no 64-bit addition; whoever overflows the low half carries.
+      const u32 carry = u32(value >> 32) + (atomicAdd(low + bin, u32(value)) > ~u32(value));
+      if (carry != 0) atomicAdd(high + bin, carry);
+    } else {
+      atomicAdd(low + bin * COPIES + threadIdx.x % COPIES, 1u);
+    }
+  }
+
+  // For the whole block.
+  FUSE_DEVICE void flush(i64* array) {
+    __syncthreads();
+    for (int bin = threadIdx.x; bin < BINS; bin += blockDim.x) {
+      u32 count = 0;
+      FUSE_EACH(k, COPIES) count += low[bin * COPIES + (bin + k) % COPIES];
+      const u64 total = (WIDE ? u64(high[bin]) << 32 : 0) | count;
+      if (total != 0) atomicAdd(reinterpret_cast<u64*>(array) + (HASHED ? u64(owners[bin] - 1) * BINS : 0) + bin, total);
+    }
+  }
+};
+
+}

@@ -1,0 +1,128 @@
+//! Everything of `cuda/*.cuh` that a kernel can call. A row has the header, the spelling, and the type rule.
+
+use gpu_fuse_core::DType::*;
+
+use super::Expr;
+use super::Type::{self, *};
+
+/// The `.cuh` files, each after those that it uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[rustfmt::skip]
+pub enum Header { Ptx, Math, Pack, Loop, Team, Grid, Parts, Persistent, Cluster, Histogram, Compact }
+
+pub struct Row {
+    pub header: Header,
+    /// The C++, with `$0` for the first operand.
+    pub spelling: &'static str,
+    /// The type of the result, if the operands' types are right.
+    pub result: fn(&[Type]) -> Option<Type>,
+}
+
+macro_rules! int {
+    () => {
+        Scalar(I32 | U32 | I64 | U64)
+    };
+}
+
+macro_rules! table {
+    ($(#[$doc:meta])* $table:ident: $($name:ident $header:ident $spelling:literal $operands:pat $(if $guard:expr)? => $result:expr;)*) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $table { $($name),* }
+
+        impl $table {
+            pub fn row(self) -> Row {
+                match self { $($table::$name => Row {
+                    header: Header::$header,
+                    spelling: $spelling,
+                    result: |operands| match *operands { $operands $(if $guard)? => Some($result), _ => None },
+                },)* }
+            }
+
+            pub fn of(self, operands: Vec<Expr>) -> Expr {
+                Expr::$table(self, operands)
+            }
+        }
+    };
+}
+
+table! {
+    /// What one thread can do by itself.
+    Intrinsic:
+    ThreadIndex Ptx "threadIdx.x" [] => Scalar(U32);
+    BlockIndex Ptx "blockIdx.x" [] => Scalar(U32);
+    GridSize Ptx "gridDim.x" [] => Scalar(U32);
+    AwaitPreviousKernel Ptx "fuse::ptx::await_previous_kernel()" [] => Void;
+    Prefetch Ptx "fuse::ptx::prefetch($0)" [Pointer(..)] => Void;
+    ElementAddress Ptx "&$0" [Scalar(dtype)] => Pointer(dtype, false, false);
+    StateAddress Ptx "&$0" [State(m)] => States(m);
+    Reinterpret Ptx "($0)($1)" [to @ Pointer(..), Pointer(..)] => to;
+    Raise Ptx "*$0 = $1" [Pointer(U32, true, _), Scalar(U32)] => Void;
+
+    Cast Math "$0($1)" [to @ Scalar(_), Scalar(_)] => to;
+    Truncate Math "$0($1ull)" [to @ int!(), int!()] => to;
+    Saturate Math "fuse::saturate<$0>($1)" [Scalar(to), Scalar(F32 | F64)] if to.is_integer() => Scalar(to);
+    Widen Math "fuse::from_$0($1)" [Scalar(from), Scalar(x)] if x == from && from != from.wide() => Scalar(F32);
+    Narrow Math "fuse::to_$0($1)" [Scalar(to), Scalar(F32)] if to != to.wide() => Scalar(to);
+    RoundToOdd Math "fuse::round_to_odd($0)" [Scalar(F64)] => Scalar(F32);
+    ToBits Math "fuse::to_bits($0)" [Scalar(x @ (F32 | F64))] => Scalar(if x == F32 { U32 } else { U64 });
+    FromBits Math "fuse::from_bits<$0>($1)" [Scalar(to), Scalar(x @ (U32 | U64))] if x.size() == to.size() => Scalar(to);
+    Lesser Math "fuse::lesser($0, $1)" [a @ int!(), int!()] => a;
+    LesserAs Math "fuse::lesser<$0>($1, $2)" [to @ int!(), int!(), int!()] => to;
+    DivideByMagic Math "fuse::divide_by($0, $1, $2)" [Scalar(I32 | U32), Scalar(U32), Scalar(U32)] => Scalar(U32);
+    DivideOrdinary Math "fuse::divide_ordinary($0, $1)" [Scalar(F32), Scalar(F32)] => Scalar(F32);
+
+    Get Pack "$0.get($1)" [Pack { dtype, .. }, int!()] => Scalar(dtype);
+    Set Pack "$0.set($1, $2)" [Pack { dtype, .. }, int!(), Scalar(x)] if x == dtype => Void;
+    Load Pack "$0.load($1)" [Pack { dtype, .. }, Pointer(x, ..)] if x == dtype => Void;
+    LoadFirst Pack "$0.load($1, $2)" [Pack { dtype, .. }, Pointer(x, ..), int!()] if x == dtype => Void;
+    Gather Pack "$0.gather($1, $2, $3)" [Pack { dtype, .. }, Pointer(x, ..), int!(), int!()] if x == dtype => Void;
+    GatherLines Pack "$0.gather<true>($1, $2, $3)" [Pack { dtype, .. }, Pointer(x, ..), int!(), int!()] if x == dtype => Void;
+    Store Pack "$0.store($1)" [Pack { dtype, .. }, Pointer(x, true, _)] if x == dtype => Void;
+    StoreFirst Pack "$0.store($1, $2)" [Pack { dtype, .. }, Pointer(x, true, _), int!()] if x == dtype => Void;
+    Scatter Pack "$0.scatter($1, $2, $3)" [Pack { dtype, .. }, Pointer(x, true, _), int!(), int!()] if x == dtype => Void;
+    GetFlag Pack "$0.get($1)" [Flags(_), int!()] => Scalar(Bool);
+    SetFlag Pack "$0.set($1, $2)" [Flags(_), int!(), Scalar(Bool)] => Void;
+
+    Identity Math "$0.identity()" [Monoid(m)] => State(m);
+    Append Math "$0.append($1, $2)" [Monoid(m), State(a), State(b)] if [a, b] == [m; 2] => State(m);
+    Tree Team "fuse::tree<$0>($1, $2)" [int!(), Monoid(m), States(s)] if s == m => State(m);
+    TakePass Loop "$0.take($1, $2, $3)" [Passes { monoid, .. }, Monoid(m), States(s), int!()] if [m, s] == [monoid; 2] => Void;
+    EndChain Loop "$0.take_and_reset($1, $2, $3)" [Passes { monoid, .. }, Monoid(m), States(s), int!()] if [m, s] == [monoid; 2] => Void;
+    FinishPasses Loop "$0.finish($1, $2, $3)" [Passes { monoid, .. }, Monoid(m), States(s), int!()] if [m, s] == [monoid; 2] => Void;
+    Rank Team "$0.rank" [Team { .. }] => Scalar(I32);
+    TeamIndex Team "$0.index" [Team { .. }] => Scalar(I32);
+
+    Arrive Grid "fuse::arrive($0, $1)" [Pointer(U32, true, _), int!()] => Scalar(U32);
+    TakeTicket Grid "fuse::take_ticket($0, $1)" [Pointer(U64, true, _), int!()] => Ticket;
+    TicketNumber Grid "$0.number" [Ticket] => Scalar(U32);
+    TicketStamp Grid "$0.stamp" [Ticket] => Scalar(U32);
+    Await Grid "fuse::await($0, $1, $2)" [Pointer(U32, true, _), int!(), int!()] => Void;
+    Publish Parts "fuse::publish($0, $1)" [Pointer(U64, true, _), State(_)] => Void;
+    CheckOut Persistent "$0.check_out()" [PersistentBlocks] => Void;
+    Piece Persistent "$0.piece" [PersistentBlocks] => Scalar(U32);
+    NextPiece Persistent "$0.next_piece()" [PersistentBlocks] => Void;
+
+    AddToBin Histogram "$0.add($1, $2, $3)" [Histogram { .. }, Pointer(I64, true, _), int!(), Scalar(I64)] => Void;
+    SetPosition Compact "$0.positions[$1] = $2" [IndexedItems(..), int!(), Scalar(I32)] => Void;
+    SetItem Compact "$0.values[$1] = $2" [IndexedItems(dtype, _), int!(), Scalar(x)] if x == dtype => Void;
+}
+
+table! {
+    /// What all threads of a block must do together.
+    Collective:
+    StartLoads Ptx "fuse::ptx::start_loads()" [] => Void;
+    TeamFold Team "$0.fold($1, $2)" [Team { .. }, Monoid(m), State(s)] if s == m => State(m);
+    TeamScan Team "$0.scan($1, $2, $3)" [Team { .. }, Monoid(m), States(s), Carried(_) | LookBack(_)] if s == m => State(m);
+    Unrotate Team "$0.unrotate($1, $2)" [Team { .. }, state @ State(_), int!()] => state;
+    ClusterFold Cluster "$0.fold($1, $2)" [Cluster { .. }, Monoid(m), State(s)] if s == m => State(m);
+    FoldParts Parts "fuse::fold_parts<$0, $1, $2>($3, $4, $5, $6, $7, $8, $9)"
+        [int!(), int!(), Scalar(Bool), Team { .. }, Monoid(m), States(s), Pointer(U64, true, _), int!(), int!(), int!()] if s == m => Void;
+    Broadcast Grid "fuse::broadcast($0, $1)" [cell, value] if cell == value => value;
+    FinishesLast Grid "fuse::finishes_last($0, $1, $2)" [Scalar(U32), Pointer(U32, true, _), int!()] => Scalar(Bool);
+    Signal Grid "fuse::signal($0)" [Pointer(U32, true, _)] => Void;
+    ClearBins Histogram "$0.clear()" [Histogram { .. }] => Void;
+    FlushBins Histogram "$0.flush($1)" [Histogram { .. }, Pointer(I64, true, _)] => Void;
+    StoreCompacted Compact "$0.store($1, $2)"
+        [WarpCompactor { dtype, .. }, Pointer(to, true, _), IndexedItems(x, _)] if [to, x] == [dtype; 2] => Void;
+}

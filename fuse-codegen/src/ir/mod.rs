@@ -1,0 +1,240 @@
+//! The kernel IR: structured, typed code between a schedule and its text.
+//!
+//! It is thin on purpose. It knows variables, loops, memory and the calls of [`functions`], and nothing of stages'
+//! rows, tiles or schedules. NVRTC does the scalar optimisation. [`verify`] states its invariants.
+
+mod build;
+mod functions;
+mod verify;
+
+pub(crate) use build::exprs;
+pub use build::{Builder, lesser, select};
+pub use functions::{Collective, Header, Intrinsic, Row};
+use gpu_fuse_core::plan::StepId;
+use gpu_fuse_core::scalar::Constant;
+use gpu_fuse_core::{DType, NodeId, Op};
+pub use verify::verify;
+
+use crate::Argument;
+
+#[derive(Debug)]
+pub struct Kernel {
+    pub variables: Vec<Variable>,
+    pub monoids: Vec<Monoid>,
+    pub parameters: Vec<(Var, Argument)>,
+    /// What would be parameters, if there were room for them.
+    pub constants: Vec<(Var, Expr)>,
+    pub body: Vec<Stmt>,
+}
+
+/// A position in [`Kernel::variables`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Var(u32);
+
+/// A position in [`Kernel::monoids`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MonoidRef(u32);
+
+impl Var {
+    /// Stands for the number 0, as the counter of a loop that runs once does.
+    pub const ZERO: Var = Var(u32::MAX);
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl Kernel {
+    pub fn vars(&self) -> impl Iterator<Item = Var> {
+        (0..self.variables.len() as u32).map(Var)
+    }
+
+    pub fn variable(&self, var: Var) -> &Variable {
+        &self.variables[var.index()]
+    }
+
+    pub fn monoid(&self, monoid: MonoidRef) -> &Monoid {
+        &self.monoids[monoid.0 as usize]
+    }
+}
+
+/// What the printer should call something. It has no bearing on meaning, and need not be unique.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Name {
+    pub stem: &'static str,
+    pub number: Option<usize>,
+    pub suffix: &'static str,
+    pub stage: Option<usize>,
+}
+
+#[derive(Debug)]
+pub struct Variable {
+    pub name: Name,
+    pub ty: Type,
+    /// Its extents, if it is an array.
+    pub bounds: Vec<usize>,
+    pub space: Space,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    /// A thread's own, and never assigned.
+    Constant,
+    Mutable,
+    /// The block's. Those of different stages overlap.
+    Shared {
+        stage: Option<usize>,
+    },
+}
+
+/// Beyond the first five, these are the classes of `cuda/*.cuh`, with their template arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Void,
+    Scalar(DType),
+    /// To global memory: whether the kernel may write there, and whether it holds bytes, which a load converts.
+    Pointer(DType, bool, bool),
+    State(MonoidRef),
+    /// A pointer to a thread's own states.
+    States(MonoidRef),
+    Monoid(MonoidRef),
+    Pack {
+        dtype: DType,
+        len: usize,
+        width: usize,
+    },
+    Flags(usize),
+    Passes {
+        monoid: MonoidRef,
+        items: usize,
+        levels: usize,
+    },
+    Exchange(usize),
+    Team {
+        size: usize,
+        spacing: usize,
+        bytes: usize,
+    },
+    ClusterExchange(usize),
+    Cluster {
+        blocks: usize,
+        words: usize,
+    },
+    Carried(MonoidRef),
+    LookBack(usize),
+    Ticket,
+    PersistentBlocks,
+    Histogram {
+        bins: usize,
+        wide: bool,
+        hashed: bool,
+        copies: usize,
+    },
+    IndexedItems(DType, usize),
+    WarpCompactor {
+        dtype: DType,
+        len: usize,
+        threads: usize,
+    },
+}
+
+/// A part of a monoid's state: the step that it belongs to, and its position in that step's tuple.
+pub type Field = (StepId, usize);
+
+/// The operator that collectives take.
+#[derive(Debug)]
+pub struct Monoid {
+    pub name: Name,
+    /// The plan's names for the monoids that it joins.
+    pub members: Vec<&'static str>,
+    pub fields: Vec<(Field, DType)>,
+    /// Whether swapping the operands changes no bit.
+    pub symmetric: bool,
+    /// The kernel's parameters that it reads.
+    pub captures: Vec<Var>,
+    pub operands: [Var; 2],
+    pub identity: Body,
+    pub combine: Body,
+    /// A cheaper `combine`, for where all of the first operand's items precede the second's.
+    pub append: Option<Body>,
+}
+
+/// Statements, and then the value of each field of a state.
+pub type Body = (Vec<Stmt>, Vec<Expr>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expr {
+    /// A count or a position. It takes the integer type that it meets.
+    Int(i128),
+    /// A value of the program's.
+    Constant(Constant),
+    /// A template argument.
+    Type(Type),
+    /// A variable, with an index for each of its first extents.
+    Var(Var, Vec<Expr>),
+    /// An element of global memory.
+    Load(Var, Box<Expr>),
+    Field(Box<Expr>, Field),
+    /// Arithmetic on positions, tests of them, and assignment.
+    Binary(Binary, Box<[Expr; 2]>),
+    Select(Box<[Expr; 3]>),
+    /// An op of the program's, on operands of this dtype.
+    Map(Op, DType, Vec<Expr>),
+    /// A value made from its parts. With none, all its bits are zero.
+    New(Type, Vec<Expr>),
+    Intrinsic(Intrinsic, Vec<Expr>),
+    Collective(Collective, Vec<Expr>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[rustfmt::skip]
+pub enum Binary {
+    Add, Sub, Mul, Div, Rem, BitAnd, BitOr,
+    Less, AtMost, AtLeast, Equal, And, Or,
+    Assign, AddAssign,
+}
+
+#[derive(Debug)]
+pub enum Stmt {
+    Let(Var, Option<Expr>),
+    /// An assignment, or a call for its effect.
+    Do(Expr),
+    Store {
+        pointer: Var,
+        offset: Expr,
+        value: Expr,
+    },
+    Block(Vec<Stmt>),
+    If {
+        condition: Expr,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+    /// A loop that is unrolled in full, so that the arrays which it indexes stay in registers.
+    Unrolled {
+        counter: Var,
+        count: usize,
+        body: Vec<Stmt>,
+    },
+    For(Box<Loop>, Vec<Stmt>),
+    Break,
+    /// Waits for the block's other threads.
+    Barrier,
+    /// A remark: the last statement computes part of this node of the user's program.
+    Origin(NodeId),
+    /// A remark: a stage begins, and each thread takes this many rows, vectors and elements at once.
+    Heading {
+        stage: usize,
+        team_size: usize,
+        share: [usize; 3],
+    },
+}
+
+#[derive(Debug, Default)]
+pub struct Loop {
+    pub start: Option<(Var, Expr)>,
+    pub condition: Option<Expr>,
+    pub step: Option<Expr>,
+    /// Whether the compiler must not unroll it, because its body is already as large as it should be.
+    pub rolled: bool,
+}

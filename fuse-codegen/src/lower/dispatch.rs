@@ -1,0 +1,228 @@
+//! Which block runs which piece of which stage, and how a stage waits for those that it needs.
+//!
+//! A piece is one block's share of a stage. Pieces are numbered through the kernel's stages, and `work` is a block's
+//! current one. A stage that others need has a semaphore: its blocks signal it, and theirs wait for the full count.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use gpu_fuse_core::DType::{Bool, U32};
+
+use super::parameters::Parameters;
+use super::stage::{self, Handover};
+use crate::ir::Intrinsic::{self, *};
+use crate::ir::{Builder, Collective, Expr, Loop, Space, Stmt, Type, Var, exprs};
+use crate::schedule::{Dispatch, StageSchedule, Wait};
+
+struct Dispatcher<'a> {
+    b: &'a Builder,
+    parameters: &'a Parameters<'a>,
+    stages: &'a [StageSchedule<'a>],
+    /// The first piece of each stage that `work` counts through.
+    starts: Vec<Var>,
+    handovers: Vec<Handover>,
+    /// The waits of the stages that wait before they begin, by their position.
+    early_waits: Vec<(usize, Vec<Expr>)>,
+}
+
+pub fn first_thread() -> Expr {
+    Expr::from(ThreadIndex).equals(0)
+}
+
+pub fn lower(parameters: &Parameters<'_>) {
+    let (b, stages) = (parameters.b, &parameters.schedule.stages[..]);
+    let handovers = stages.iter().map(|_| Handover::default()).collect();
+    let mut dispatcher =
+        Dispatcher { b, parameters, stages, starts: Vec::new(), handovers, early_waits: Vec::new() };
+    match parameters.schedule.dispatch {
+        Dispatch::Direct { leading } => dispatcher.direct(leading),
+        Dispatch::Persistent { leading } => dispatcher.persistent(leading),
+        Dispatch::Tickets => dispatcher.tickets(),
+        Dispatch::TicketLoop => dispatcher.ticket_loop(),
+    }
+}
+
+impl Dispatcher<'_> {
+    fn direct(&mut self, leading: usize) {
+        let (b, parameters, stages) = (self.b, self.parameters, self.stages);
+        self.number_pieces(leading);
+        let is_last = (0 < leading && leading < stages.len()).then(|| {
+            let signals: usize = stages[..leading].iter().map(StageSchedule::signals).sum();
+            let (count, finished) =
+                (parameters.number("finishes", U32, signals as i64), parameters.counters("finished", U32, 1));
+            let is_last = b.declare("is_last", Bool, &[], Some(false.into()));
+            let signal =
+                is_last.set(Collective::FinishesLast.of(exprs![parameters.cells().arrival, finished, count]));
+            self.handovers[..leading].iter_mut().for_each(|handover| handover.signal = Some(signal.clone()));
+            is_last.into()
+        });
+        if leading > 0 {
+            self.run_piece(b.bind("work", U32, BlockIndex), 0..leading, false);
+        }
+        b.when(is_last, || {
+            for (position, stage) in stages.iter().enumerate().skip(leading) {
+                let run = |block| {
+                    stage::lower(parameters, stage, &self.handovers[position], block, true);
+                    b.push(Stmt::Barrier);
+                };
+                match stage.tile.schedule.blocks() {
+                    1 => b.block(|| run(b.bind("block", U32, 0))),
+                    _ => {
+                        b.count("block", U32, [0.into(), self.blocks(position).into(), 1.into()], false, run)
+                    }
+                }
+            }
+        });
+    }
+
+    fn persistent(&mut self, leading: usize) {
+        let (b, parameters, stages) = (self.b, self.parameters, self.stages);
+        let status = exprs![parameters.status("tickets", 1), parameters.status("stayers", 1)];
+        self.number_pieces(stages.len());
+        self.set_semaphores();
+        let pieces: usize = stages.iter().map(|stage| stage.tile.schedule.blocks()).sum();
+        let (later, pieces) = (self.starts[leading], parameters.number("pieces", U32, pieces as i64));
+        let persistent = b.construct("persistent", Type::PersistentBlocks, status);
+        let call = |method: Intrinsic| method.of(exprs![persistent]);
+        self.handovers[..leading]
+            .iter_mut()
+            .for_each(|handover| handover.after_sweeps = vec![call(CheckOut)]);
+        let work = b.declare("work", U32, &[], Some(BlockIndex.into()));
+        self.run_piece(work, 0..leading, false);
+        b.when([work.at_least(later), first_thread()], || b.run(call(CheckOut)));
+        let next =
+            Collective::Broadcast.of(vec![TicketNumber.of(exprs![parameters.cells().ticket]), call(Piece)]);
+        b.repeat(
+            Loop { condition: Some(work.set(later + next).below(pieces)), rolled: true, ..Loop::default() },
+            || {
+                if !self.early_waits.is_empty() {
+                    b.when([first_thread()], || self.wait_early(work));
+                }
+                b.push(Stmt::Barrier);
+                self.run_piece(work, leading..stages.len(), true);
+                b.when([first_thread()], || b.run(call(NextPiece)));
+            },
+        );
+    }
+
+    fn tickets(&mut self) {
+        let (b, stages) = (self.b, self.stages.len());
+        self.number_pieces(stages);
+        let tickets = self.parameters.status("tickets", 1);
+        self.set_semaphores();
+        let ticket = b.construct("ticket", Type::Ticket, Vec::new());
+        self.share_ticket(ticket, TakeTicket.of(exprs![tickets, GridSize]));
+        self.run_piece(b.bind("work", U32, TicketNumber.of(exprs![ticket])), 0..stages, true);
+    }
+
+    fn ticket_loop(&mut self) {
+        let (b, parameters) = (self.b, self.parameters);
+        let (tickets, blocks) = (parameters.status("tickets", 1), self.blocks(0));
+        let ticket = b.variable("ticket", Type::Ticket, &[], Space::Mutable);
+        b.repeat(
+            Loop { start: Some((ticket, Expr::New(Type::Ticket, Vec::new()))), ..Loop::default() },
+            || {
+                // Each block draws one ticket too many, which tells it to stop.
+                self.share_ticket(ticket, TakeTicket.of(exprs![tickets, blocks + GridSize]));
+                let block = b.bind("block", U32, TicketNumber.of(exprs![ticket]));
+                b.when([block.at_least(blocks)], || b.push(Stmt::Break));
+                stage::lower(parameters, &self.stages[0], &self.handovers[0], block, true);
+            },
+        );
+    }
+
+    /// Gives every thread the `ticket` that the first has `drawn`, once its stage may begin.
+    fn share_ticket(&mut self, ticket: Var, drawn: Expr) {
+        let b = self.b;
+        b.when([first_thread()], || {
+            b.run(ticket.set(drawn));
+            if !self.early_waits.is_empty() {
+                self.wait_early(b.bind("work", U32, TicketNumber.of(exprs![ticket])));
+            }
+        });
+        b.run(ticket.set(Collective::Broadcast.of(exprs![self.parameters.cells().ticket, ticket])));
+        self.handovers.iter_mut().for_each(|handover| handover.ticket = Some(ticket));
+    }
+
+    fn blocks(&self, position: usize) -> Var {
+        self.parameters.number(
+            ("blocks_s", position),
+            U32,
+            self.stages[position].tile.schedule.blocks() as i64,
+        )
+    }
+
+    fn number_pieces(&mut self, stages: usize) {
+        let mut total = 0;
+        for (position, stage) in self.stages[..stages].iter().enumerate() {
+            let start = (total > 0).then(|| self.parameters.number(("start_s", position), U32, total as i64));
+            self.starts.push(start.unwrap_or(Var::ZERO));
+            total += stage.tile.schedule.blocks();
+        }
+    }
+
+    /// The conditions under which `work` is a piece of the stage at `position`.
+    fn within(&self, work: Var, position: usize) -> impl Iterator<Item = Expr> {
+        let after = (position > 0).then(|| work.at_least(self.starts[position]));
+        after.into_iter().chain(self.starts.get(position + 1).map(|&end| work.below(end)))
+    }
+
+    /// Runs piece `work`, if it belongs to one of the stages at `positions`.
+    fn run_piece(&self, work: Var, positions: Range<usize>, in_order: bool) {
+        for position in positions {
+            let (b, stage) = (self.b, &self.stages[position]);
+            let run = || {
+                let has_pieces = stage.tile.schedule.parts > 1 || !stage.stage.rows.is_empty();
+                let block =
+                    if has_pieces { b.bind("block", U32, work - self.starts[position]) } else { Var::ZERO };
+                stage::lower(self.parameters, stage, &self.handovers[position], block, in_order);
+            };
+            if self.stages.len() > 1 && self.starts.len() == 1 {
+                b.block(run)
+            } else {
+                b.when(self.within(work, position), run)
+            }
+        }
+    }
+
+    fn wait_early(&self, work: Var) {
+        for (position, waits) in &self.early_waits {
+            self.b.when(self.within(work, *position), || {
+                waits.iter().for_each(|wait| self.b.run(wait.clone()))
+            });
+        }
+    }
+
+    /// Has each stage signal those that need it, and wait for those that it needs.
+    fn set_semaphores(&mut self) {
+        let (parameters, stages) = (self.parameters, self.stages);
+        let waiting =
+            || stages.iter().enumerate().filter_map(|(position, stage)| Some((position, stage, stage.wait?)));
+        let mut waiters: BTreeMap<usize, usize> = BTreeMap::new();
+        for (_, stage, _) in waiting() {
+            stage
+                .stage
+                .needs
+                .iter()
+                .for_each(|&need| *waiters.entry(need).or_default() += stage.tile.schedule.blocks());
+        }
+        // Each semaphore has a sector to itself.
+        let (apart, mut waits) = (parameters.schedule.sector_bytes / U32.size(), BTreeMap::new());
+        for (number, (&need, &blocks)) in waiters.iter().enumerate() {
+            let semaphore = parameters.counters("semaphores", U32, apart * waiters.len()) + apart * number;
+            let signals = stages[need].signals();
+            let [signals, uses] = [("signals_s", signals), ("uses_s", signals + blocks)]
+                .map(|(name, count)| parameters.number((name, need), U32, count as i64));
+            self.handovers[need].signal = Some(Collective::Signal.of(vec![semaphore.clone()]));
+            waits.insert(need, Await.of(exprs![semaphore, signals, uses]));
+        }
+        for (position, stage, wait) in waiting() {
+            let own = stage.stage.needs.iter().map(|need| waits[need].clone()).collect();
+            match wait {
+                Wait::AtStart => self.early_waits.push((position, own)),
+                Wait::AfterLoads => self.handovers[position].after_loads = own,
+                Wait::AfterSweeps => self.handovers[position].after_sweeps = own,
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Builds a kernel's IR from its plan and its schedule. It decides nothing.
+//!
+//! [`dispatch`] gives each block its work, and [`stage`] lowers that from start to end. The other modules each build
+//! one kind of code for it, and meet through typed variables, most of them in a [`point::Point`].
+
+mod address;
+mod dispatch;
+mod folds;
+mod frame;
+mod loops;
+mod monoid;
+mod packs;
+mod parameters;
+mod point;
+mod stage;
+mod tile;
+mod values;
+
+use gpu_fuse_core::{Plan, Result};
+pub(crate) use parameters::Memory;
+use parameters::Parameters;
+
+use crate::ir::{self, Builder, Intrinsic};
+use crate::schedule::KernelSchedule;
+
+pub(crate) fn kernel(plan: &Plan, schedule: &KernelSchedule<'_>, memory: &mut Memory) -> Result<ir::Kernel> {
+    let b = Builder::default();
+    let parameters = Parameters::new(&b, plan, schedule, memory);
+    b.run(Intrinsic::AwaitPreviousKernel.into());
+    dispatch::lower(&parameters);
+    let (counter_bytes, status_bytes) = parameters.claimed();
+    let kernel = parameters.finish()?;
+    memory.counter_bytes = memory.counter_bytes.max(counter_bytes);
+    memory.status_bytes = memory.status_bytes.max(status_bytes);
+    debug_assert_eq!(ir::verify(&kernel), Ok(()));
+    Ok(kernel)
+}

@@ -1,0 +1,173 @@
+//! A kernel's parameters, each added at its first use, and the working memory that they point to.
+
+use std::cell::{Cell, OnceCell, RefCell};
+
+use gpu_fuse_core::host::HostStep;
+use gpu_fuse_core::plan::{BufferId, Role};
+use gpu_fuse_core::{DType, Error, ErrorKind, Plan, Result};
+use indexmap::{IndexMap, IndexSet};
+
+use crate::Argument;
+use crate::ir::{self, Builder, Expr, Intrinsic, Name, Space, Type, Var, exprs};
+use crate::schedule::KernelSchedule;
+use crate::schedule::written;
+
+/// CUDA allows 32,764 bytes of parameters.
+const MAX_PARAMETERS: usize = 4000;
+
+/// The scratch, counter and status memory that a program's kernels share.
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// Each temporary's offset in the scratch memory.
+    temporaries: Vec<usize>,
+    line_bytes: usize,
+    pub scratch_bytes: usize,
+    pub counter_bytes: usize,
+    pub status_bytes: usize,
+}
+
+impl Memory {
+    pub fn new(plan: &Plan, line_bytes: usize) -> Memory {
+        let (memory, scratch) = (Memory { line_bytes, ..Memory::default() }, Cell::new(0));
+        let bytes =
+            plan.buffers.iter().map(|b| if b.role == Role::Temporary { b.len * b.dtype.size() } else { 0 });
+        let temporaries = bytes.map(|bytes| memory.claim(&scratch, bytes)).collect();
+        Memory { temporaries, scratch_bytes: scratch.get(), ..memory }
+    }
+
+    /// Takes `bytes` at the end of a region. Each claim starts a cache line, so that it shares none.
+    fn claim(&self, region: &Cell<usize>, bytes: usize) -> usize {
+        region.replace(region.get() + bytes.next_multiple_of(self.line_bytes))
+    }
+}
+
+/// The shared memory through which one thread tells its block what it drew from a counter.
+pub struct Cells {
+    pub ticket: Var,
+    pub arrival: Var,
+}
+
+pub struct Parameters<'a> {
+    pub b: &'a Builder,
+    pub plan: &'a Plan,
+    pub schedule: &'a KernelSchedule<'a>,
+    memory: &'a Memory,
+    list: RefCell<IndexMap<Name, (Var, Argument)>>,
+    uniforms: RefCell<IndexSet<usize>>,
+    counter_bytes: Cell<usize>,
+    status_bytes: Cell<usize>,
+    cells: OnceCell<Cells>,
+    written: IndexSet<BufferId>,
+}
+
+impl<'a> Parameters<'a> {
+    pub fn new(b: &'a Builder, plan: &'a Plan, schedule: &'a KernelSchedule<'a>, memory: &'a Memory) -> Self {
+        let (list, uniforms, counter_bytes, status_bytes, cells) = Default::default();
+        let written = schedule.stages.iter().flat_map(|stage| written(stage.stage)).collect();
+        Parameters { b, plan, schedule, memory, list, uniforms, counter_bytes, status_bytes, cells, written }
+    }
+
+    fn get(&self, name: impl Into<Name>, ty: Type, argument: impl FnOnce() -> Argument) -> Var {
+        let name = name.into();
+        let add = || (self.b.variable(name, ty, &[], Space::Constant), argument());
+        self.list.borrow_mut().entry(name).or_insert_with(add).0
+    }
+
+    pub fn number(&self, name: impl Into<Name>, dtype: DType, value: i64) -> Var {
+        self.get(name, dtype.into(), || Argument::Value(value as u64))
+    }
+
+    /// No pointer is `__restrict__`: the compiler would then move loads above the wait for the previous kernel.
+    pub fn buffer(&self, id: BufferId) -> Var {
+        let buffer = &self.plan.buffers[id];
+        let (name, argument) = match buffer.role {
+            Role::Input(_) => ("in", Argument::Buffer(id)),
+            Role::Output => ("out", Argument::Buffer(id)),
+            Role::Temporary => ("temporary", Argument::Scratch(self.memory.temporaries[id])),
+        };
+        // Any byte but 0 is true in an input, while a C++ `bool` must be 0 or 1.
+        let as_bytes = buffer.dtype == DType::Bool && matches!(buffer.role, Role::Input(_));
+        self.get((name, id), Type::Pointer(buffer.dtype, self.written.contains(&id), as_bytes), || argument)
+    }
+
+    pub fn uniform(&self, uniform: usize) -> Var {
+        let number = self.uniforms.borrow_mut().insert_full(uniform).0;
+        self.get(("scalar", number), self.plan.host.uniforms[uniform].1.into(), || Argument::Uniform(uniform))
+    }
+
+    pub fn fault(&self) -> Var {
+        self.get("fault", Type::Pointer(DType::U32, true, false), || Argument::Fault)
+    }
+
+    /// Points to `count` elements that are zero before and after the kernel.
+    pub fn counters(&self, name: impl Into<Name>, dtype: DType, count: usize) -> Var {
+        self.cells();
+        let claim = || Argument::Counters(self.memory.claim(&self.counter_bytes, count * dtype.size()));
+        self.get(name, Type::Pointer(dtype, true, false), claim)
+    }
+
+    /// Points to `count` stamped words of status memory. Every kernel's first claim is its tickets.
+    pub fn status(&self, name: impl Into<Name>, count: usize) -> Var {
+        self.cells();
+        let claim = || Argument::Status(self.memory.claim(&self.status_bytes, count * DType::U64.size()));
+        self.get(name, Type::Pointer(DType::U64, true, false), claim)
+    }
+
+    pub fn cells(&self) -> &Cells {
+        let cell = |name, ty| self.b.variable(name, ty, &[], Space::Shared { stage: None });
+        self.cells.get_or_init(|| Cells {
+            ticket: cell("ticket", Type::Ticket),
+            arrival: cell("arrival", DType::U32.into()),
+        })
+    }
+
+    /// The bytes of counter memory and of status memory.
+    pub fn claimed(&self) -> (usize, usize) {
+        (self.counter_bytes.get(), self.status_bytes.get())
+    }
+
+    /// The value of `argument`, if it is the same at every call or lies at a fixed place in the [`Memory`].
+    fn constant(&self, ty: Type, argument: Argument) -> Option<Expr> {
+        let within = |name: &'static str, start: Argument, offset: usize| {
+            let region = self.get(name, Type::Pointer(DType::U8, true, false), || start);
+            Some(Intrinsic::Reinterpret.of(exprs![Expr::Type(ty), region + offset]))
+        };
+        match argument {
+            Argument::Value(bits) => {
+                Some(Intrinsic::Truncate.of(vec![Expr::Type(ty), Expr::Int(bits.into())]))
+            }
+            Argument::Scratch(offset) => within("scratch", Argument::Scratch(0), offset),
+            Argument::Counters(offset) => within("counters", Argument::Counters(0), offset),
+            Argument::Status(offset) => within("status", Argument::Status(0), offset),
+            Argument::Uniform(uniform) => {
+                let (step, dtype) = self.plan.host.uniforms[uniform];
+                let HostStep::Value(value) = self.plan.host.steps[step] else { return None };
+                Some(Expr::Constant(value.cast(dtype)))
+            }
+            Argument::Buffer(_) | Argument::Fault => None,
+        }
+    }
+
+    /// The kernel, with pointers as its first parameters. Of those past the schedule's limit, all that can be are constants.
+    pub fn finish(self) -> Result<ir::Kernel> {
+        let passed = self.list.borrow().len().min(self.schedule.literals.past_parameters);
+        let (rest, mut constants) = (self.list.borrow_mut().split_off(passed), Vec::new());
+        for (name, (var, argument)) in rest {
+            match self.constant(self.b.type_of(var), argument) {
+                Some(value) => constants.push((var, value)),
+                None => _ = self.list.borrow_mut().insert(name, (var, argument)),
+            }
+        }
+        let mut list: Vec<_> = self.list.take().into_values().collect();
+        if list.len() > MAX_PARAMETERS {
+            let message = format!(
+                "the program computes more than {MAX_PARAMETERS} values from its scalars, which is past the limit of a kernel's arguments"
+            );
+            return Err(
+                Error::new(ErrorKind::Limit, message).with_help("pass the scalars as arrays with no axes")
+            );
+        }
+        list.sort_by_key(|&(var, _)| !matches!(self.b.type_of(var), Type::Pointer(..)));
+        Ok(self.b.finish(list, constants))
+    }
+}

@@ -1,0 +1,171 @@
+//! The value or the effect of one step, at one point.
+
+use std::collections::BTreeMap;
+
+use gpu_fuse_core::DType::{self, F64, U32, U64};
+use gpu_fuse_core::plan::{Access, Action, BufferId, Position, StepId};
+
+use super::monoid::Operator;
+use super::point::{Axis, Point, Registers};
+use crate::ir::Intrinsic::*;
+use crate::ir::{Expr, Stmt, Var, exprs, select};
+
+/// Where a step's value is.
+#[derive(Clone, Copy)]
+pub enum Place {
+    Registers(Registers),
+    /// In the state of a bundle, as the fields of this member.
+    State(Registers, StepId),
+    /// In a pack of the current vector.
+    Pack(Var),
+    /// Among flags, or in an array, by the item's number.
+    Flags(Var),
+    Items(Var),
+}
+
+pub struct Values {
+    places: Vec<Option<Place>>,
+    /// The block's histogram of each buffer that the stage adds to.
+    histograms: BTreeMap<BufferId, Var>,
+}
+
+impl Values {
+    pub fn new(steps: usize, histograms: BTreeMap<BufferId, Var>) -> Values {
+        Values { places: vec![None; steps], histograms }
+    }
+
+    pub fn put(&mut self, id: StepId, place: Place) {
+        self.places[id] = Some(place);
+    }
+
+    fn place(&self, id: StepId) -> Place {
+        self.places[id].expect("a step is lowered before those that use it")
+    }
+
+    pub fn get(&self, at: Point<'_>, id: StepId) -> Expr {
+        match at.cx.stage.steps[id].action {
+            Action::Constant(constant) => Expr::Constant(constant),
+            Action::Uniform(uniform) => at.cx.parameters.uniform(uniform).into(),
+            _ => match self.place(id) {
+                Place::Registers(registers) | Place::State(registers, _) => registers.at(at),
+                Place::Pack(pack) => Get.of(exprs![pack, at.counter(Axis::Element)]),
+                Place::Flags(flags) => GetFlag.of(exprs![flags, at.item_number()]),
+                Place::Items(items) => items.at(at.item_number()),
+            },
+        }
+    }
+
+    /// Gives the step its `value`: in the place that it has if it is `kept`, and otherwise as a new constant.
+    pub fn set(&mut self, at: Point<'_>, id: StepId, value: Expr, kept: bool) {
+        let (b, step) = (at.cx.b, &at.cx.stage.steps[id]);
+        match kept.then(|| self.place(id)) {
+            None => self.put(id, Place::Registers(b.bind(("v", id), step.dtype, value).into())),
+            Some(Place::Pack(pack)) => b.run(Set.of(exprs![pack, at.counter(Axis::Element), value])),
+            Some(Place::Flags(flags)) => b.run(SetFlag.of(exprs![flags, at.item_number(), value])),
+            Some(_) => b.run(self.get(at, id).set(value)),
+        }
+        b.push(Stmt::Origin(step.origin));
+    }
+
+    /// The state that the steps `parts` make.
+    pub fn state(&self, at: Point<'_>, operator: Operator, parts: &[StepId]) -> Expr {
+        Expr::New(operator.state(), parts.iter().map(|&part| self.get(at, part)).collect())
+    }
+
+    pub fn position(&self, at: Point<'_>, buffer: Option<BufferId>, position: &Position) -> Expr {
+        let fixed = at.position(buffer, position, at.counter(Axis::Element));
+        position.dynamic.into_iter().fold(fixed, |sum, step| sum + self.get(at, step))
+    }
+
+    /// The buffer of `access`, and the current item's offset in it.
+    pub fn address(&self, at: Point<'_>, access: &Access) -> (Var, Expr) {
+        let offset = self.position(at, Some(access.buffer), &access.position);
+        (at.cx.parameters.buffer(access.buffer), offset)
+    }
+
+    pub fn load(&self, at: Point<'_>, access: &Access) -> Expr {
+        let (buffer, offset) = self.address(at, access);
+        Expr::Load(buffer, offset.into())
+    }
+
+    /// What a step computes, unless it is a load that its tile has already made.
+    pub fn compute(&self, at: Point<'_>, id: StepId) -> Expr {
+        let (steps, vector) = (&at.cx.stage.steps, at.schedule().vector);
+        let (dtype, operand) = (steps[id].dtype, |id| self.get(at, id));
+        match &steps[id].action {
+            Action::Load(access) => match at.item_guard().filter(|_| steps[id].per_item) {
+                Some(guard) => select(guard, self.load(at, access), Var::ZERO.cast(dtype)),
+                None => self.load(at, access),
+            },
+            // In this form the compiler sees that a vector's positions differ only in their low bits, and shares work among them.
+            Action::Index(Position { offset: 0, strides, dynamic: None })
+                if vector > 1 && *strides == [1] =>
+            {
+                (at.item & -(vector as i64) | at.counter(Axis::Element)).cast(dtype)
+            }
+            Action::Index(position) => self.position(at, None, position).cast(dtype),
+            &Action::Part(whole, part) => match self.place(whole) {
+                Place::State(_, member) => operand(whole).field((member, part)),
+                _ => operand(whole).field((whole, part)),
+            },
+            Action::Map(_, operands) if at.cx.chosen.ordinary_divisions.contains(&id) => {
+                DivideOrdinary.of(operands.iter().copied().map(operand).collect())
+            }
+            action => elementwise(action, dtype, |id| (operand(id), steps[id].dtype)),
+        }
+    }
+
+    /// One store, addition or fault, where `guards` hold.
+    pub fn effect(&self, at: Point<'_>, id: StepId, guards: [Option<Expr>; 2]) {
+        let (b, parameters) = (at.cx.b, at.cx.parameters);
+        let (statement, mask) = match at.cx.stage.steps[id].action {
+            Action::Store { ref access, value, mask } => {
+                let (pointer, offset) = self.address(at, access);
+                (Stmt::Store { pointer, offset, value: self.get(at, value) }, mask)
+            }
+            Action::Add { ref access, value, mask } => {
+                let (array, offset) = self.address(at, access);
+                let bin = offset.cast(if u32::try_from(parameters.plan.buffers[access.buffer].len).is_ok() {
+                    U32
+                } else {
+                    U64
+                });
+                (
+                    Stmt::Do(AddToBin.of(exprs![
+                        self.histograms[&access.buffer],
+                        array,
+                        bin,
+                        self.get(at, value)
+                    ])),
+                    mask,
+                )
+            }
+            Action::Raise(code) => {
+                (Stmt::Do(Raise.of(exprs![parameters.fault(), self.get(at, code)])), Some(code))
+            }
+            ref other => unreachable!("{other} is not an effect on one element"),
+        };
+        b.when(guards.into_iter().flatten().chain(mask.map(|mask| self.get(at, mask))), || b.push(statement));
+    }
+}
+
+/// `action`, which gives `dtype`. `operand` gives a step's value and dtype.
+pub fn elementwise(action: &Action, dtype: DType, operand: impl Fn(StepId) -> (Expr, DType)) -> Expr {
+    match *action {
+        Action::Map(op, ref operands) => {
+            let (values, dtypes): (_, Vec<_>) = operands.iter().copied().map(operand).unzip();
+            Expr::Map(op, dtypes[0], values)
+        }
+        Action::Select(operands) => Expr::Select(Box::new(operands.map(|id| operand(id).0))),
+        Action::Bits(id) if dtype.is_float() => FromBits.of(exprs![dtype, operand(id).0]),
+        Action::Bits(id) => ToBits.of(exprs![operand(id).0]),
+        Action::Cast(id) => match operand(id) {
+            (value, from) if from != from.wide() => Widen.of(exprs![from, value]),
+            (value, F64) if dtype != dtype.wide() => Narrow.of(exprs![dtype, RoundToOdd.of(vec![value])]),
+            (value, _) if dtype != dtype.wide() => Narrow.of(exprs![dtype, value]),
+            (value, from) if from.is_float() && dtype.is_integer() => Saturate.of(exprs![dtype, value]),
+            (value, _) => value.cast(dtype),
+        },
+        ref other => unreachable!("{other} is not elementwise"),
+    }
+}

@@ -1,0 +1,144 @@
+//! How each load and store of a tile moves its elements, and which loads share their accesses.
+
+use std::collections::BTreeMap;
+
+use gpu_fuse_core::plan::{Access, Action, Stage, Step, StepId};
+use gpu_fuse_core::{ArraySpec, Plan};
+
+use super::Policy;
+use super::demand::{access_width, is_transposed};
+use crate::loops::Loop;
+use crate::schedule::{Edge, Instruction, Lie, MergedLoads, Packing, TileSchedule, Transfer};
+use crate::{Home, Loads, RowOrder, Schedule, Stores, Walk};
+
+impl Policy<'_> {
+    pub(super) fn schedule_tile(self, plan: &Plan, schedule: Schedule) -> TileSchedule {
+        let (stage, Schedule { unroll, sure_vectors, .. }) = (&plan.stages[schedule.stage], schedule);
+        let ragged =
+            !schedule.run_len(stage).is_multiple_of(schedule.vector) && schedule.walk != Walk::WithTail;
+        let transfer = |(id, step): (StepId, &Step)| match (&step.action, schedule.loads) {
+            _ if !step.per_item => Transfer::Element,
+            (Action::Load(access), Loads::Staged { rows }) if is_transposed(stage, access) => {
+                Transfer::Staged { width: access_width(plan, access, stage.rows.len() - 1, rows) }
+            }
+            (Action::Load(access) | Action::Store { access, mask: None, .. }, _)
+                if access.position.dynamic.is_none() =>
+            {
+                Transfer::Pack(packing(plan, &schedule, ragged, step, access))
+            }
+            // Compacting takes whole warps.
+            _ if schedule.stores == Stores::Compacted(id) && sure_vectors == unroll && !ragged => {
+                Transfer::Compacted
+            }
+            _ => Transfer::Element,
+        };
+        let mut transfers: Vec<_> = stage.steps.iter().enumerate().map(transfer).collect();
+        if !stage.axis.is_empty()
+            && schedule.row_order == RowOrder::Strided
+            && !matches!(schedule.loads, Loads::Staged { .. })
+        {
+            share_windows(plan, &schedule, ragged, &mut transfers);
+        }
+        let (tested, most) = (schedule.rows * (unroll - sure_vectors), self.tuning.steps.max_tested_loads);
+        // The compiler merges a stencil's equal loads only if none is tested.
+        let clamps = (tested > most || schedule.goes_down()) && unroll > 1 && !ragged;
+        let fences_loads = tested > 0 && schedule.home == Home::Row && unroll > most && schedule.vector > 1;
+        TileSchedule {
+            schedule,
+            ragged,
+            transfers,
+            load_edge: if clamps { Edge::Clamped } else { Edge::Tested },
+            fences_loads,
+        }
+    }
+}
+
+/// For neighbouring elements.
+fn dense_instruction(schedule: &Schedule, ragged: bool) -> Instruction {
+    if ragged && schedule.vector > 1 { Instruction::Bounded } else { Instruction::Whole }
+}
+
+fn packing(plan: &Plan, schedule: &Schedule, ragged: bool, step: &Step, access: &Access) -> Packing {
+    let (stage, size) = (&plan.stages[schedule.stage], plan.buffers[access.buffer].dtype.size());
+    let (rows, axis) = access.position.strides.split_at(stage.rows.len());
+    let (lie, width) = match axis.last() {
+        along if schedule.row_order == RowOrder::Adjacent && rows.last() == Some(&1) && along != Some(&1) => {
+            (Lie::AcrossRows, access_width(plan, access, rows.len() - 1, schedule.rows))
+        }
+        Some(-1) if ragged => (Lie::Forwards, size),
+        None => (Lie::Forwards, size),
+        Some(&along) => {
+            let width = access_width(plan, access, rows.len() + axis.len() - 1, schedule.vector);
+            (if along == -1 && width > size { Lie::Backwards } else { Lie::Forwards }, width)
+        }
+    };
+    let instruction = match axis.last() {
+        _ if schedule.loads == Loads::WithLines
+            && !step.action.is_effect()
+            && is_transposed(stage, access) =>
+        {
+            Instruction::StridedWithLines
+        }
+        _ if lie != Lie::Forwards || schedule.vector == 1 => Instruction::Whole,
+        Some(1) => dense_instruction(schedule, ragged),
+        _ => Instruction::Strided,
+    };
+    Packing { lie, instruction, width, per_row: rows.iter().any(|&stride| stride != 0) }
+}
+
+/// Serves loads that between them read every field of some records by one wide load.
+fn share_windows(plan: &Plan, schedule: &Schedule, ragged: bool, transfers: &mut [Transfer]) {
+    let mut loads = BTreeMap::new();
+    for (id, step) in plan.stages[schedule.stage].steps.iter().enumerate() {
+        if let (Action::Load(access @ Access { buffer, position }), Transfer::Pack(_)) =
+            (&step.action, transfers[id])
+        {
+            loads.insert((*buffer, &position.strides, position.offset), (id, access));
+        }
+    }
+    for (&(buffer, strides, offset), &(window, access)) in &loads {
+        let last = strides.len() - 1;
+        let (fields @ 2.., Transfer::Pack(own)) =
+            (usize::try_from(strides[last]).unwrap_or(0), transfers[window])
+        else {
+            continue;
+        };
+        let member = |field| Some(loads.get(&(buffer, strides, offset + field as i64))?.0);
+        let Some(members) = (0..fields).map(member).collect::<Option<Vec<_>>>() else { continue };
+        let mut dense = access.clone();
+        dense.position.strides[last] = 1;
+        let width = access_width(plan, &dense, last, fields * schedule.vector);
+        if width > plan.buffers[buffer].dtype.size() {
+            members
+                .into_iter()
+                .enumerate()
+                .for_each(|(field, id)| transfers[id] = Transfer::Field { window, field });
+            let instruction = dense_instruction(schedule, ragged);
+            transfers[window] =
+                Transfer::Pack(Packing { lie: Lie::Window { fields }, instruction, width, ..own });
+        }
+    }
+}
+
+/// The loads of a loop's pass that wide accesses can serve.
+pub fn merge_loads<'a>(plan: &Plan, stage: &'a Stage, own: &Loop<'_>) -> Vec<MergedLoads<'a>> {
+    let (mut loads, mut merged) = (BTreeMap::new(), Vec::new());
+    for &id in &own.body {
+        if let Action::Load(access @ Access { buffer, position }) = &stage.steps[id].action
+            && let Some(step) = stage.pass_stride(position)
+        {
+            loads.insert((*buffer, &position.strides, step, position.offset), (id, access));
+        }
+    }
+    while let Some(((buffer, strides, step, offset), (id, first))) = loads.pop_first() {
+        let (size, mut dense) = (plan.buffers[buffer].dtype.size(), first.clone());
+        dense.position.strides.extend([step, 1]);
+        let width = access_width(plan, &dense, strides.len() + 1, ArraySpec::ALIGNMENT / size);
+        let others = (1..(width / size) as i64).map(|k| (buffer, strides, step, offset + k));
+        if width > size && others.clone().all(|key| loads.contains_key(&key)) {
+            let others = others.filter_map(|key| loads.remove(&key)).map(|load| load.0);
+            merged.push(MergedLoads { first, loads: [id].into_iter().chain(others).collect(), width });
+        }
+    }
+    merged
+}

@@ -1,0 +1,211 @@
+//! The rest of a kernel's schedule: how its blocks get their work, and how each step of each stage runs.
+
+use gpu_fuse_core::plan::{Access, Action, BufferId, Stage, StepId};
+
+use super::{Schedule, Scope};
+use crate::bundle::{Bundle, Kind};
+use crate::loops::Loop;
+use crate::phases::Phases;
+
+pub struct KernelSchedule<'a> {
+    pub stages: Vec<StageSchedule<'a>>,
+    pub dispatch: Dispatch,
+    /// Blocks in all, threads in a block, and blocks in a cluster.
+    pub grid: usize,
+    pub threads: usize,
+    pub cluster: usize,
+    /// The second number of `__launch_bounds__`.
+    pub min_resident_blocks: Option<usize>,
+    pub literals: &'a crate::policy::Literals,
+    pub sector_bytes: usize,
+}
+
+/// How blocks get their pieces of work. A block waits only for blocks that are known to have started.
+#[derive(Clone, Copy)]
+pub enum Dispatch {
+    /// Blocks take the pieces of the `leading` stages by their own numbers. The last to finish runs any other stages alone.
+    Direct { leading: usize },
+    /// The same, but all the blocks that finish late persist, and share out the other stages.
+    Persistent { leading: usize },
+    /// Each block takes the next piece from an atomic counter.
+    Tickets,
+    /// Persistent blocks take one ticket after another.
+    TicketLoop,
+}
+
+/// When a stage's block waits for the stages that it needs.
+#[derive(Clone, Copy)]
+pub enum Wait {
+    AtStart,
+    /// Once the loads of its one tile are under way.
+    AfterLoads,
+    /// Once it has been through its items, and before it flushes its histograms.
+    AfterSweeps,
+}
+
+/// Which rows and parts neighbouring blocks have. They run together, so they should touch neighbouring memory.
+#[derive(Clone, Copy)]
+pub enum BlockOrder {
+    AlongRows,
+    AcrossRows,
+}
+
+pub struct StageSchedule<'a> {
+    pub stage: &'a Stage,
+    pub tile: TileSchedule,
+    /// For what is left after the whole tiles, if that has code of its own.
+    pub tail: Option<TileSchedule>,
+    pub block_order: BlockOrder,
+    pub wait: Option<Wait>,
+    /// Whether the row's length is written into the source.
+    pub literal_len: bool,
+    pub phases: Phases,
+    /// One for each step.
+    pub storage: Vec<Storage>,
+    pub bundles: Vec<Bundle<'a>>,
+    /// The bytes of each half of the shared memory through which a team's warps exchange states.
+    pub exchange_bytes: usize,
+    /// In the order of their steps.
+    pub loops: Vec<LoopSchedule<'a>>,
+    pub histograms: Vec<Histogram>,
+    pub prefetched: Vec<&'a Access>,
+    /// The divisions that need no test for rare cases.
+    pub ordinary_divisions: Vec<StepId>,
+}
+
+/// Where a per-item value is from one phase to a later one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Storage {
+    /// Nowhere: each phase that needs it computes it.
+    Recomputed,
+    Registers,
+    Shared,
+    /// In one bit of a register.
+    Bits,
+}
+
+pub struct TileSchedule {
+    pub schedule: Schedule,
+    /// Whether a row can end inside a vector.
+    pub ragged: bool,
+    /// One for each step.
+    pub transfers: Vec<Transfer>,
+    pub load_edge: Edge,
+    /// Whether the assembler must be stopped from putting some loads off until others have arrived.
+    pub fences_loads: bool,
+}
+
+/// What a thread does with its vectors that lie past the end of the row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Edge {
+    /// It skips them.
+    Tested,
+    /// It takes the row's last vector instead, which needs no branch.
+    Clamped,
+}
+
+/// How a step moves its elements to or from global memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Transfer {
+    /// One at a time where they are used, if it moves any.
+    Element,
+    Pack(Packing),
+    /// As this field of each record in the packs of the load `window`.
+    Field {
+        window: StepId,
+        field: usize,
+    },
+    /// Through shared memory, in accesses of this many bytes.
+    Staged {
+        width: usize,
+    },
+    Compacted,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Packing {
+    pub lie: Lie,
+    pub instruction: Instruction,
+    /// The bytes of each access.
+    pub width: usize,
+    /// Whether the thread's rows have different elements.
+    pub per_row: bool,
+}
+
+/// What a pack holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lie {
+    /// A vector.
+    Forwards,
+    /// A vector, last item first.
+    Backwards,
+    /// One item of each of the thread's rows.
+    AcrossRows,
+    /// A vector of records, such as points with their x, y and z, which several loads read between them.
+    Window { fields: usize },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Instruction {
+    /// Wide accesses.
+    Whole,
+    /// The same, unless the row ends inside the pack.
+    Bounded,
+    /// An access for each element.
+    Strided,
+    /// The same, fetching whole cache lines.
+    StridedWithLines,
+}
+
+pub struct LoopSchedule<'a> {
+    pub own: Loop<'a>,
+    pub bundle: Bundle<'a>,
+    pub merged: Vec<MergedLoads<'a>>,
+    pub edge: Edge,
+}
+
+/// Loads of a loop's pass that are neighbours in memory, and so are one access of `width` bytes.
+pub struct MergedLoads<'a> {
+    pub first: &'a Access,
+    pub loads: Vec<StepId>,
+    pub width: usize,
+}
+
+/// A privatised histogram: a block's additions to a buffer, gathered in shared memory. See `histogram.cuh`.
+pub struct Histogram {
+    pub buffer: BufferId,
+    pub bins: usize,
+    /// Whether a bin needs 64 bits.
+    pub wide: bool,
+    /// Whether the buffer has more elements than there are bins.
+    pub hashed: bool,
+    pub copies: usize,
+}
+
+impl StageSchedule<'_> {
+    /// Whether it folds down groups of rows.
+    pub fn has_groups(&self) -> bool {
+        self.bundles.iter().any(|bundle| bundle.kind == Kind::Across)
+    }
+
+    /// Whether the blocks that share a row leave its folds to one of them.
+    pub fn has_finisher(&self) -> bool {
+        self.tile.schedule.scope() == Scope::Grid
+            && self.stage.steps.iter().any(|step| matches!(step.action, Action::Fold(..)))
+    }
+
+    /// How many blocks must signal before the stage is finished: those that write.
+    pub fn signals(&self) -> usize {
+        let only_finishers = self.has_finisher()
+            && !self.stage.steps.iter().any(|step| step.per_item && step.action.is_effect());
+        if only_finishers { self.tile.schedule.row_blocks } else { self.tile.schedule.blocks() }
+    }
+}
+
+/// The buffers that `stage` writes.
+pub fn written(stage: &Stage) -> impl Iterator<Item = BufferId> {
+    stage.steps.iter().filter(|step| step.action.is_effect()).flat_map(|step| match &step.action {
+        Action::Across { buffers, .. } => buffers.clone(),
+        action => Vec::from_iter(action.access().map(|access| access.buffer)),
+    })
+}
