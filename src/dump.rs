@@ -1,6 +1,8 @@
 //! `FUSE_DUMP`: shows each kernel the first time that a process meets it.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -51,7 +53,6 @@ pub(crate) fn kernels(compiled: &Compiled, arch: Arch) -> Result<()> {
             write(&path.with_extension("ptxas.txt"), &report.unwrap_or_else(|error| format!("{error}\n")))?;
         }
         if SHOWN.lock().insert(stem(kernel, arch)) && path.is_none() {
-            use std::io::Write;
             // Unlike `eprintln!`, this does not panic where stderr is closed.
             let _ = writeln!(std::io::stderr().lock(), "{}", kernel.source);
         }
@@ -60,9 +61,14 @@ pub(crate) fn kernels(compiled: &Compiled, arch: Arch) -> Result<()> {
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
-    let written =
-        path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(path, text));
-    written.map_err(|error| {
+    // Another process's profiler may be reading the file, and the disk may fill, so it is replaced whole.
+    let replace = |folder: &Path| {
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+        file.write_all(text.as_bytes())?;
+        file.persist(path).map_err(std::io::Error::from)
+    };
+    replace(path.parent().unwrap_or(path)).map(drop).map_err(|error| {
         Error::new(ErrorKind::Argument, format!("cannot write {}: {error}", path.display()))
             .with_help("set FUSE_DUMP to a folder that can be written, or to 1 for stderr")
     })

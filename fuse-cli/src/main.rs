@@ -7,6 +7,7 @@ mod doctor;
 mod npy;
 mod progress;
 mod random;
+mod replace;
 mod run;
 mod suite;
 

@@ -1,12 +1,14 @@
 //! NumPy's `.npy` files. `npyz` reads and writes the header; the data is moved as plain bytes.
 
 use std::fs::File;
-use std::io::{BufWriter, Read, Seek, Write};
+use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use gpu_fuse::{Array, ArraySpec, DType, Device, Program};
 use npyz::{Endianness, NpyHeader, Order, TypeStr, WriteOptions, WriterBuilder};
+
+use crate::replace::Replacements;
 
 /// NumPy's code for each dtype that it has, without the byte order.
 const CODES: [(DType, &str); 12] = [
@@ -118,19 +120,14 @@ fn element_type(dtype: &npyz::DType) -> Option<(DType, bool)> {
     Some((*dtype, plain.endianness() == Endianness::Big))
 }
 
-/// Saves `array` in C order. The floats that NumPy lacks are widened to `f32`.
-pub fn save(array: &Array, path: &Path) -> Result<()> {
+/// Adds `array` to `files`, in C order. The floats that NumPy lacks are widened to `f32`.
+pub fn save(array: &Array, path: &Path, files: &mut Replacements) -> Result<()> {
     let Some((dtype, code)) = CODES.iter().find(|(dtype, _)| *dtype == array.dtype()) else {
-        return save(&Program::parse("x as f32")?.call(&[array.into()])?[0], path);
+        return save(&Program::parse("x as f32")?.call(&[array.into()])?[0], path, files);
     };
     let data = array.to_bytes()?;
     let plain: TypeStr = format!("{}{code}", if dtype.size() == 1 { '|' } else { '<' }).parse()?;
     let shape: Vec<u64> = array.shape().iter().map(|&extent| extent as u64).collect();
-    let write = || {
-        let options = WriteOptions::new_header_only().dtype(npyz::DType::Plain(plain)).shape(&shape);
-        let mut file = options.writer(BufWriter::new(File::create(path)?)).write_header_only()?;
-        file.write_all(&data)?;
-        file.flush()
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    let options = WriteOptions::new_header_only().dtype(npyz::DType::Plain(plain)).shape(&shape);
+    files.write(path, |file| options.writer(file).write_header_only()?.write_all(&data))
 }

@@ -8,6 +8,7 @@ use gpu_fuse::Device;
 
 use crate::argument::Value;
 use crate::call::Call;
+use crate::replace::Replacements;
 use crate::{npy, progress};
 
 /// Runs the call, then prints its outputs and assigned arrays, or saves them in `folder`.
@@ -36,7 +37,9 @@ pub fn run(call: &Call, device: &Device, folder: Option<&Path>, out: &mut impl W
     std::fs::create_dir_all(folder)
         .with_context(|| format!("cannot make the folder {}", folder.display()))?;
     let numbered = outputs.iter().enumerate().map(|(number, output)| (number.to_string(), output));
-    numbered
-        .chain(assigned.map(|(name, array)| (name.clone(), array)))
-        .try_for_each(|(name, array)| npy::save(array, &folder.join(format!("{name}.npy"))))
+    let mut files = Replacements::default();
+    for (name, array) in numbered.chain(assigned.map(|(name, array)| (name.clone(), array))) {
+        npy::save(array, &folder.join(format!("{name}.npy")), &mut files)?;
+    }
+    files.commit()
 }

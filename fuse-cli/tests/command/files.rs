@@ -72,6 +72,43 @@ fn saved_files_are_what_numpy_would_save() {
     folder.refuses(&["run", "1", "--out", "result.npy"], &["names a folder", "DIR/0.npy"]);
 }
 
+/// A limit on the size of files stands in for the full disk.
+#[cfg(unix)]
+#[test]
+fn a_full_disk_leaves_every_old_file_whole() {
+    let folder = Folder::new();
+    folder.ok(&["run", "y = 1.0; z = 2.0;", "y=f32[3]", "z=f32[100000]", "--out", "o"]);
+    let files = || {
+        let paths = std::fs::read_dir(folder.path("o")).unwrap().map(|file| file.unwrap().path());
+        std::collections::BTreeMap::from_iter(paths.map(|path| (path.clone(), std::fs::read(path).unwrap())))
+    };
+    let (before, update) = (files(), ["run", "y += 1; z += 1;", "y=o/y.npy", "z=o/z.npy", "--out", "o"]);
+    let mut limited = std::process::Command::new("sh");
+    limited
+        .args(["-c", r#"trap '' XFSZ; ulimit -f 100; exec "$@""#, "sh"])
+        .arg(folder.command(&[]).get_program());
+    let output =
+        limited.args(update).args(["--device", "cpu"]).current_dir(folder.path("")).output().unwrap();
+    crate::assert_holds(&String::from_utf8_lossy(&output.stderr), &["cannot write o/z.npy"]);
+    assert!(output.status.code() == Some(1) && files() == before);
+    folder.ok(&update);
+    assert_eq!(folder.ok(&["run", "(max(y), min(z))", "y=o/y.npy", "z=o/z.npy"]), "2.0\n3.0\n");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_replaced_file_keeps_its_mode_and_the_links_to_it() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let folder = Folder::with("kept.npy", "old");
+    std::fs::write(folder.path("usual"), "").unwrap();
+    std::fs::set_permissions(folder.path("kept.npy"), PermissionsExt::from_mode(0o640)).unwrap();
+    symlink("kept.npy", folder.path("0.npy")).unwrap();
+    folder.ok(&["run", "(arange(2), arange(3))", "--out", "."]);
+    assert_eq!(folder.ok(&["run", "x", "x=kept.npy"]), "[0, 1]\n");
+    let mode = |name| folder.path(name).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!((mode("kept.npy"), mode("1.npy")), (0o640, mode("usual")));
+}
+
 #[test]
 fn program_files_may_have_comments_crlf_and_a_byte_order_mark() {
     let text = "\u{feff}// größer\r\nlet y = x + 1; /* one more */\r\ny * y // done\r\n";
