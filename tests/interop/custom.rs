@@ -108,7 +108,8 @@ fn macros_may_call_it_from_several_contexts() -> Result<()> {
 
 #[test]
 fn nvrtc_compiles_it_and_blames_the_users_own_line() -> Result<()> {
-    if gpu_fuse::nvrtc_info().is_err() {
+    if let Err(error) = gpu_fuse::nvrtc_info() {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI must have NVRTC: {error}");
         skip("NVRTC");
         return Ok(());
     }

@@ -1,6 +1,6 @@
 //! Every elementwise function and every cast, on edge values and random ones, against the oracle.
 //!
-//! The oracle's reference is correctly rounded and its bounds are those of docs/promises.md. Run
+//! The oracle's reference is correctly rounded, and docs/promises.md must state its bounds. Run
 //! with `--nocapture` to see the worst error of each approximate function.
 
 use fastrand::Rng;
@@ -10,7 +10,7 @@ use gpu_fuse_core::{DType, Function, Scalar};
 use crate::backend::Backend;
 use crate::case::{Case, Input, edge_values, random_tensor};
 use crate::floats::{Format, two_to};
-use crate::oracle::functions::{error_unit, reference, ulp_bound};
+use crate::oracle::functions::{ULP_BOUNDS, error_unit, reference, ulp_bound};
 use crate::oracle::{Expected, check_line, is_elementwise, random};
 use crate::tensor::{Strided, Tensor};
 use crate::tools::{check_each, on_gpu, setting};
@@ -92,6 +92,18 @@ fn report_worst_error(name: &str, operands: &[Tensor], results: &Tensor, backend
         (errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap(), ulp_bound(name, dtype).unwrap());
     let device = if let Backend::Emulated(_) = backend { "Emulated".into() } else { format!("{backend:?}") };
     println!("{device} {dtype} {name}: {worst:.1} of {bound} ULP, at {x:?}");
+}
+
+#[test]
+fn the_manual_states_the_bounds() {
+    let row = |(names, single, double): &(&str, u8, u8)| {
+        format!("| `{}` | {single} | {double} |\n", names.replace(' ', "` `"))
+    };
+    let table = format!(
+        "| Function | `f32` | `f64` |\n|---|---|---|\n{}\n",
+        String::from_iter(ULP_BOUNDS.iter().map(row))
+    );
+    assert!(include_str!("../../docs/promises.md").contains(&table), "docs/promises.md needs:\n{table}");
 }
 
 #[test]

@@ -53,27 +53,24 @@ fn lengths(random: usize) -> Vec<usize> {
     near.chain((0..random).map(|_| (30.0 * rng.f64()).exp2() as usize)).collect()
 }
 
+/// The most kernels that all the lengths of a program may take.
+const MOST_KERNELS: [(&str, usize); 4] =
+    [("a * x + y", 12), ("sum(abs(x))", 70), ("cumsum(x)", 80), ("softmax(x)", 140)];
+
+#[test]
+fn the_manual_states_the_counts_of_kernels() {
+    let rows = MOST_KERNELS.map(|(text, most)| format!("| `{text}` | {most} |\n")).concat();
+    let table = format!("| Program | Kernels |\n|---|---|\n{rows}\n");
+    assert!(include_str!("../../docs/promises.md").contains(&table), "docs/promises.md needs:\n{table}");
+}
+
 #[test]
 fn lengths_share_a_few_kernels() {
-    let table = include_str!("../../docs/promises.md")
-        .split_once("| Program | Kernels")
-        .expect("the table of counts")
-        .1;
-    let rows = table
-        .lines()
-        .skip(2)
-        .map_while(|line| line.strip_prefix("| `")?.strip_suffix(" |")?.split_once("` | "));
-    let rows: Vec<(&str, &str)> = rows.collect();
-    assert!(!rows.is_empty());
-    check_each(&rows, |(text, most)| {
+    check_each(&MOST_KERNELS, |(text, most)| {
         let program = Program::parse(text).unwrap();
         let source = |length| generate(&program, &[length], 0.5.into()).kernels.remove(0).source;
         let count = lengths(1000).into_iter().map(source).collect::<BTreeSet<_>>().len();
-        if count <= most.parse().unwrap() {
-            Ok(())
-        } else {
-            Err(format!("{text} has {count} kernels, not {most}"))
-        }
+        if count <= *most { Ok(()) } else { Err(format!("{text} has {count} kernels, not {most}")) }
     });
 }
 

@@ -1,7 +1,7 @@
 //! The meaning of each elementwise function on single elements.
 //!
 //! The approximate ones are measured against pxfm, whose `f64` results are correctly rounded or very
-//! nearly. Their bounds are read from the table in docs/promises.md, so the manual is what is enforced.
+//! nearly.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -15,13 +15,30 @@ pub type Meaning = Box<dyn Fn(&[Cell]) -> Cell>;
 type AtPoint = Box<dyn Fn(&[f64]) -> Cell>;
 type Real = fn(&[f64]) -> f64;
 
-/// The documented bound of an approximate function, in ULPs of `f32` or `f64`.
+/// Approximate functions, and their greatest error in ULPs of `f32` and of `f64`.
+pub const ULP_BOUNDS: &[(&str, u8, u8)] = &[
+    ("cbrt", 1, 1),
+    ("rsqrt", 2, 2),
+    ("exp exp2", 2, 1),
+    ("expm1 log log2 log10 log1p", 2, 2),
+    ("sin cos acos atan", 2, 2),
+    ("asin atan2", 3, 2),
+    ("tan", 4, 3),
+    ("sinh cosh", 3, 3),
+    ("tanh", 3, 4),
+    ("erf", 2, 2),
+    ("erfc", 5, 6),
+    ("hypot", 3, 2),
+    ("pow", 4, 2),
+    ("sigmoid softplus logaddexp", 4, 4),
+    ("silu", 5, 5),
+    ("gelu", 8, 8),
+];
+
 pub fn ulp_bound(name: &str, dtype: DType) -> Option<f64> {
-    include_str!("../../../docs/promises.md").lines().find_map(|line| {
-        let columns: Vec<&str> = line.strip_prefix('|')?.split('|').map(str::trim).collect();
-        columns[0].split(['`', ' ']).find(|word| *word == name)?;
-        columns.get(if dtype == DType::F64 { 2 } else { 1 })?.parse().ok()
-    })
+    let &(_, single, double) =
+        ULP_BOUNDS.iter().find(|(names, ..)| names.split(' ').any(|own| own == name))?;
+    Some(if dtype == DType::F64 { double } else { single }.into())
 }
 
 /// The true value of an approximate function.
@@ -166,7 +183,7 @@ pub fn on_floats(name: &str, dtype: DType) -> Option<Meaning> {
     } else {
         let (f, unit) = (reference(name)?, error_unit(name));
         let bound =
-            ulp_bound(name, dtype).unwrap_or_else(|| panic!("docs/promises.md has no bound for `{name}`"));
+            ulp_bound(name, dtype).unwrap_or_else(|| panic!("`ULP_BOUNDS` has no bound for `{name}`"));
         Box::new(move |x| match f(x) {
             // Such a zero is exact, or far below the least subnormal.
             zero @ 0.0 if dtype == DType::F32 && unit(format, x, zero) == format.ulp(0.0) => Float(zero),
