@@ -63,11 +63,12 @@ impl Device {
         cuda::gpu_count()
     }
 
-    /// The same memory with a stream of its own, which has its own [`Stats`] and its own faults.
+    /// The same memory with a stream of its own, which has its own [`Stats`] and its own faults. One that is
+    /// made from a green context's stream is in that green context too.
     pub fn new_stream(&self) -> Result<Device> {
         Ok(Device(match &self.0 {
             Backend::Cpu(_) => Backend::Cpu(Arc::default()),
-            Backend::Cuda(stream) => Backend::Cuda(stream.gpu().new_stream()?),
+            Backend::Cuda(stream) => Backend::Cuda(stream.gpu().new_stream(&stream.queue)?),
         }))
     }
 
@@ -81,6 +82,7 @@ impl Device {
     /// Keep the device between calls: its pooled memory goes with its last clone and array.
     ///
     /// # Safety
+    /// A green context that the stream is in outlives the streams and replays that are made from the device.
     /// The stream stays valid until the device, its clones and its arrays are all dropped, or for
     /// as long as [`borrow_stream`](Device::borrow_stream) asks.
     pub unsafe fn from_raw_stream(ordinal: usize, stream: *mut c_void) -> Result<Device> {

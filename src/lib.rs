@@ -49,6 +49,8 @@ pub use gpu_fuse_core::{ArraySpec, DType, Error, ErrorKind, Graph, InputSpec, Re
 pub use gpu_fuse_cpu::interruptible;
 pub use half::{bf16, f16};
 pub use interop::CudaResult;
+#[cfg(feature = "nccl")]
+pub use interop::{Communicator, CommunicatorId};
 pub use pinned::Pinned;
 pub use program::{HostArray, HostOutput, Kept, Outline, Program, Sharded};
 pub use replay::Replay;

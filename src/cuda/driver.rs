@@ -1,7 +1,7 @@
 //! Finding the driver, and turning its failures into errors.
 //!
 //! cudarc panics where a library or a symbol is missing. So nothing calls it until [`load`] has
-//! found a driver of CUDA 12 or later, and only symbols that every such driver has are used.
+//! found a driver of CUDA 12.1 or later, and only symbols that every such driver has are used.
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
@@ -11,7 +11,8 @@ use cudarc::driver::sys::{self, CUresult};
 use gpu_fuse_core::{Error, ErrorKind, Result};
 use libloading::Library;
 
-const OLDEST_MAJOR: u32 = 12;
+/// Of both the driver and NVRTC. 12.0 lacks `st.async`, `f8e4m3` on `sm_89`, and kernel parameters past 4 KiB.
+pub(super) const OLDEST_CUDA: (u32, u32) = (12, 1);
 /// In cudarc's order, so that both find the same library.
 const NAMES: &[&str] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
 
@@ -46,27 +47,22 @@ fn probe() -> &'static Result<Driver, Unusable> {
     };
     DRIVER.get_or_init(|| {
         // SAFETY: NVIDIA's driver is safe to load.
-        let library = NAMES.iter().find_map(|&name| unsafe { Library::new(name) }.ok());
-        let library = library.ok_or_else(|| {
+        let open = |name: &&str| unsafe { Library::new(*name) }.ok();
+        let library = NAMES.iter().find_map(open).ok_or_else(|| {
             unusable(true, "no NVIDIA driver was found", "install one (in a container, pass `--gpus all`)")
         })?;
-        let update = "install NVIDIA driver 525 or later";
-        // SAFETY: the types are those of cuda.h, and the library outlives the pointers.
-        let (get_version, capture_info) = unsafe {
-            (
-                library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("cuDriverGetVersion").map(|f| *f),
-                library.get::<CaptureInfo>("cuStreamGetCaptureInfo_v2").map(|f| *f),
-            )
-        };
-        let mut number = 0;
-        // SAFETY: it writes one int, and needs no `cuInit`.
-        let status = get_version.map(|get_version| unsafe { get_version(&mut number) });
-        if status.is_ok_and(|status| status == CUresult::CUDA_ERROR_STUB_LIBRARY as c_int) {
+        let update = "install NVIDIA driver 530 or later";
+        let Some(number) = version_number(&library) else {
+            // Unloaded first, since a stub goes by the real driver's name too.
+            drop(library);
+            let hides_a_driver = NAMES.iter().filter_map(open).any(|other| version_number(&other).is_some());
             let help = "take the toolkit's `stubs` folder off the library path";
-            return Err(unusable(true, "the NVIDIA driver that was found is only a stub", help));
-        }
-        let version = (number as u32 / 1000, number as u32 % 1000 / 10);
-        let Some(capture_info) = capture_info.ok().filter(|_| version.0 >= OLDEST_MAJOR) else {
+            return Err(unusable(!hides_a_driver, "the NVIDIA driver that was found is only a stub", help));
+        };
+        // SAFETY: the type is that of cuda.h, and the library outlives the pointer.
+        let capture_info = unsafe { library.get::<CaptureInfo>("cuStreamGetCaptureInfo_v2").map(|f| *f) };
+        let version = (number / 1000, number % 1000 / 10);
+        let Some(capture_info) = capture_info.ok().filter(|_| version >= OLDEST_CUDA) else {
             let message =
                 format!("the NVIDIA driver is too old: it supports CUDA {}.{}", version.0, version.1);
             return Err(unusable(false, &message, update));
@@ -85,6 +81,19 @@ fn probe() -> &'static Result<Driver, Unusable> {
             }
         }
     })
+}
+
+/// The library's CUDA version, as `cuDriverGetVersion` gives it. `None` for the toolkit's stub, which is only for linking.
+fn version_number(library: &Library) -> Option<u32> {
+    let mut number = 0;
+    // SAFETY: the type is that of cuda.h. It writes one int, and needs no `cuInit`.
+    let status = unsafe {
+        library
+            .get::<unsafe extern "C" fn(*mut c_int) -> c_int>("cuDriverGetVersion")
+            .map(|get| get(&mut number))
+    };
+    (!status.is_ok_and(|status| status == CUresult::CUDA_ERROR_STUB_LIBRARY as c_int))
+        .then_some(number as u32)
 }
 
 pub(super) fn load() -> Result<&'static Driver> {

@@ -29,7 +29,7 @@ pub struct GpuInfo {
     pub ordinal: usize,
     /// Its product name.
     pub name: String,
-    /// Its architecture.
+    /// Its architecture, or the older one that `FUSE_ARCH` names.
     pub arch: Arch,
     /// The size of its memory, in bytes.
     pub memory: usize,
@@ -47,13 +47,17 @@ type CleanUp = Box<dyn FnMut() -> Result<()> + Send>;
 
 pub(crate) struct Gpu {
     pub info: GpuInfo,
+    /// The hardware's own architecture, whatever `FUSE_ARCH` says.
+    pub(super) actual_arch: Arch,
+    /// What kernels are generated for, unless a stream has too few multiprocessors for their clusters.
+    pub limits: gpu_fuse_codegen::Gpu,
     pub modules: Modules,
     pub memory: Memory,
     pub driver: &'static Driver,
     pub(super) words: Words,
     pub(super) staging: Staging,
     postponed: Mutex<Vec<CleanUp>>,
-    context: Arc<CudaContext>,
+    pub context: Arc<CudaContext>,
     default_stream: OnceLock<Arc<Stream>>,
     streams: Mutex<Vec<Weak<Stream>>>,
     adopted: Mutex<VecDeque<Arc<Stream>>>,
@@ -90,12 +94,18 @@ impl Gpu {
             return Ok(gpu);
         }
         let driver = driver::load()?;
-        let info = properties(context).map_err(failed)?;
+        let mut info = properties(context).map_err(failed)?;
         if info.arch < Arch::OLDEST {
             return Err(Error::new(ErrorKind::Device, format!("{} ({}) is too old", info.name, info.arch))
                 .with_help(format!("use a GPU from {} up, or set FUSE_DEVICE=cpu", Arch::OLDEST)));
         }
+        let actual_arch = info.arch;
+        info.arch = chosen_arch(&info)?;
+        let mut limits = gpu_fuse_codegen::Gpu::from(info.arch);
+        limits.multiprocessors = Some(info.multiprocessors as usize);
         let gpu = Box::leak(Box::new(Gpu {
+            actual_arch,
+            limits,
             memory: Memory::new(info.memory / 4),
             info,
             modules: Modules::default(),
@@ -139,8 +149,9 @@ impl Gpu {
         Ok(self.default_stream.wait().clone())
     }
 
-    pub fn new_stream(&'static self) -> Result<Arc<Stream>> {
-        let stream = Stream::new(Queue::create(self)?, false);
+    /// A stream on the same multiprocessors as `beside`.
+    pub fn new_stream(&'static self, beside: &Queue) -> Result<Arc<Stream>> {
+        let stream = Stream::new(beside.create_sibling()?, false);
         register(&mut self.streams.lock(), &stream);
         Ok(stream)
     }
@@ -206,6 +217,25 @@ impl Gpu {
         self.empty_pools();
         self.staging.release();
     }
+}
+
+/// The GPU's architecture, unless `FUSE_ARCH` asks for the kernels that an older one would get.
+fn chosen_arch(info: &GpuInfo) -> Result<Arch> {
+    let Some(name) = std::env::var_os("FUSE_ARCH").filter(|name| !name.is_empty()) else {
+        return Ok(info.arch);
+    };
+    let chosen = name.to_string_lossy().parse().ok().filter(|arch| *arch <= info.arch);
+    chosen.ok_or_else(|| {
+        Error::new(
+            ErrorKind::Argument,
+            format!("{} cannot run kernels for FUSE_ARCH={}", info.name, name.display()),
+        )
+        .with_help(format!(
+            "unset it, or name an architecture from `{}` to `{}`",
+            Arch::OLDEST,
+            info.arch
+        ))
+    })
 }
 
 fn register(streams: &mut Vec<Weak<Stream>>, stream: &Arc<Stream>) {

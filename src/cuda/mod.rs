@@ -11,6 +11,7 @@ pub(crate) mod driver;
 pub(crate) mod fault;
 mod gpu;
 mod history;
+pub(crate) mod libraries;
 mod module;
 mod negation;
 mod nvrtc;

@@ -12,9 +12,10 @@ use gpu_fuse_codegen::{Arch, Kernel};
 use gpu_fuse_core::{ErrorKind, Result};
 use parking_lot::Mutex;
 
-use super::compile::{Cubin, Job};
+use super::compile::{Cubin, Job, UNOPTIMISED};
 use super::driver::Status;
 use super::nvrtc;
+use super::queue::Queue;
 use super::{Gpu, Stream};
 use crate::cache::{self, Key};
 
@@ -32,9 +33,15 @@ impl Module {
         let _entered = gpu.enter()?;
         let (mut raw, mut function) = (null_mut(), null_mut());
         let name = CString::new(name).unwrap_or_default();
-        // SAFETY: the image is a whole cubin, from NVRTC or checked against its checksum.
+        let image = cubin.bytes.as_ptr().cast();
+        let (mut option, mut level_zero) = (sys::CUjit_option::CU_JIT_OPTIMIZATION_LEVEL, null_mut());
+        // SAFETY: the image is a whole cubin or PTX, from NVRTC or checked against its checksum.
         unsafe {
-            sys::cuModuleLoadData(&mut raw, cubin.bytes.as_ptr().cast()).or("load a kernel")?;
+            match gpu.actual_arch != gpu.info.arch && cubin.log.starts_with(UNOPTIMISED) {
+                true => sys::cuModuleLoadDataEx(&mut raw, image, 1, &mut option, &mut level_zero),
+                false => sys::cuModuleLoadData(&mut raw, image),
+            }
+            .or("load a kernel")?;
             sys::cuModuleGetFunction(&mut function, raw, name.as_ptr())
                 .or("load a kernel")
                 .inspect_err(|_| _ = sys::cuModuleUnload(raw))?;
@@ -56,6 +63,30 @@ impl Module {
         }
         .or("work out a kernel's occupancy")?;
         Ok(blocks as u32)
+    }
+
+    /// Whether the multiprocessors that `queue` runs on can hold one of the clusters of `kernel`, which this
+    /// module is. Those of a green context or a small MIG instance may be too few, or too far apart.
+    pub fn fits_a_cluster(&self, kernel: &Kernel, queue: &Queue) -> Result<bool> {
+        let _entered = self.gpu.enter()?;
+        // SAFETY: zero is valid for each field.
+        let empty = unsafe { std::mem::zeroed() };
+        let config = sys::CUlaunchConfig {
+            gridDimX: kernel.cluster,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: kernel.block,
+            blockDimY: 1,
+            blockDimZ: 1,
+            hStream: queue.raw(),
+            ..empty
+        };
+        let mut clusters = 0;
+        // SAFETY: the function is loaded, and declares the size of its clusters. The stream is live.
+        match unsafe { sys::cuOccupancyMaxActiveClusters(&mut clusters, self.function(), &config) } {
+            sys::CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE => Ok(false),
+            status => status.or("work out a kernel's occupancy").map(|()| clusters > 0),
+        }
     }
 }
 
@@ -93,7 +124,7 @@ impl Modules {
     /// The loaded `kernel`. Whatever work that takes is counted as `stream`'s.
     pub fn get(&self, stream: &Stream, kernel: &Kernel) -> Result<Arc<Module>> {
         let gpu = stream.gpu();
-        let job = Job::new(kernel, gpu.info.arch);
+        let job = Job::for_gpu(kernel, gpu.info.arch, gpu.actual_arch);
         let slot = self.slot(job.key());
         let mut slot = slot.lock();
         if let Some(module) = &*slot {

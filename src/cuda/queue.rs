@@ -10,6 +10,7 @@ use cudarc::driver::sys::{self, CUstreamCaptureStatus};
 use gpu_fuse_core::{Error, ErrorKind, Result};
 
 use super::Gpu;
+use super::context::Current;
 use super::driver::Status;
 
 /// CUDA's special handles for the legacy default stream, which null means too, and for the calling thread's own.
@@ -49,6 +50,34 @@ impl Queue {
     /// A new stream, which does not wait for the legacy default stream.
     pub fn create(gpu: &'static Gpu) -> Result<Queue> {
         let _entered = gpu.enter()?;
+        Queue::create_in_current_context(gpu)
+    }
+
+    /// A new stream in this one's green context, if it is in one, so that work stays on the same multiprocessors.
+    pub fn create_sibling(&self) -> Result<Queue> {
+        let _entered = self.gpu.enter()?;
+        // SAFETY: a live stream's context is live.
+        let _current = unsafe { Current::new(self.context()?) }?;
+        Queue::create_in_current_context(self.gpu)
+    }
+
+    /// Its green context, or else the GPU's context, which must be current.
+    fn context(&self) -> Result<sys::CUcontext> {
+        let (stream, mut context) = (if self.may_be_gone() { null_mut() } else { self.raw() }, null_mut());
+        // SAFETY: the stream is live.
+        unsafe { sys::cuStreamGetCtx(stream, &mut context) }.or("find a stream's context")?;
+        Ok(context)
+    }
+
+    /// A number that streams share only if they run on the same multiprocessors. Unlike a handle, it is never reused.
+    pub fn context_id(&self) -> Result<u64> {
+        let (_current, mut id) = (self.gpu.bind()?, 0);
+        // SAFETY: a live stream's context is live.
+        unsafe { sys::cuCtxGetId(self.context()?, &mut id) }.or("find a stream's context")?;
+        Ok(id)
+    }
+
+    fn create_in_current_context(gpu: &'static Gpu) -> Result<Queue> {
         let mut raw = null_mut();
         // SAFETY: the context is current.
         unsafe { sys::cuStreamCreate(&mut raw, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32) }
@@ -245,6 +274,11 @@ impl Event {
         let _current = self.gpu.bind()?;
         // SAFETY: both are live.
         unsafe { sys::cuStreamWaitEvent(stream, self.raw as _, 0) }.or("order two streams")
+    }
+
+    pub fn is_reached(&self) -> bool {
+        // SAFETY: it is live.
+        self.gpu.enter().is_ok_and(|_entered| unsafe { sys::cuEventQuery(self.raw as _) }.result().is_ok())
     }
 
     pub fn wait(&self) -> Result<()> {

@@ -1,7 +1,10 @@
 //! Copies to, from and within a GPU.
 //!
 //! Ordinary host memory goes through a ring of pinned buffers: several threads fill or empty one
-//! while the link carries another. When a transfer returns, the caller's memory is free again.
+//! while the link carries another. When a transfer returns, the caller's memory is free again. The driver
+//! never sees ordinary memory, since it does not promise when an asynchronous copy has finished with that.
+
+use std::collections::VecDeque;
 
 use cudarc::driver::sys;
 use gpu_fuse_core::Result;
@@ -16,21 +19,28 @@ use crate::host_memory;
 const BUFFER_BYTES: usize = 8 << 20;
 const BUFFERS_IN_RING: usize = 3;
 const MOST_IDLE_RINGS: usize = 4;
-/// The driver stages an upload of up to this size itself, and returns without waiting for the stream.
+/// An upload of up to this many bytes gets a small buffer of its own, so that it need not wait for the stream.
 const SMALL: usize = 64 << 10;
+/// With this many small uploads queued, the next waits for the oldest.
+const MOST_SMALL_BUFFERS: usize = 64;
 
 struct Buffer {
     memory: PinnedBytes,
+    bytes: usize,
     /// The end of the last copy that uses it.
     idle: Event,
 }
 
 impl Buffer {
+    fn new(gpu: &'static Gpu, bytes: usize) -> Result<Buffer> {
+        Ok(Buffer { memory: PinnedBytes::new(gpu, bytes)?, bytes, idle: Event::new(gpu)? })
+    }
+
     /// Its first `len` bytes, once no copy uses them.
     fn wait(&mut self, len: usize) -> Result<&mut [u8]> {
         self.idle.wait()?;
         // SAFETY: it is ours and idle.
-        Ok(unsafe { std::slice::from_raw_parts_mut(self.memory.address as *mut u8, len.min(BUFFER_BYTES)) })
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.memory.address as *mut u8, len.min(self.bytes)) })
     }
 }
 
@@ -50,32 +60,48 @@ struct Ring {
 impl Ring {
     fn buffer(&mut self, gpu: &'static Gpu, turn: usize) -> Result<&mut Buffer> {
         while self.buffers.len() <= turn % BUFFERS_IN_RING {
-            self.buffers
-                .push(Buffer { memory: PinnedBytes::new(gpu, BUFFER_BYTES)?, idle: Event::new(gpu)? });
+            self.buffers.push(Buffer::new(gpu, BUFFER_BYTES)?);
         }
         Ok(&mut self.buffers[turn % BUFFERS_IN_RING])
     }
 }
 
-/// A GPU's idle rings.
+/// A GPU's pinned buffers that no thread is using.
 #[derive(Default)]
-pub(super) struct Staging(Mutex<Vec<Ring>>);
+pub(super) struct Staging {
+    rings: Mutex<Vec<Ring>>,
+    /// In the order of their last use.
+    small: Mutex<VecDeque<Buffer>>,
+}
 
 impl Staging {
     fn with(&self, queue: &Queue, transfer: impl FnOnce(&mut Ring) -> Result<()>) -> Result<()> {
-        let mut ring = self.0.lock().pop().unwrap_or_default();
+        let mut ring = self.rings.lock().pop().unwrap_or_default();
         // After a failure, a copy may be under way that no event follows.
         transfer(&mut ring).inspect_err(|_| _ = queue.finish())?;
-        let mut idle = self.0.lock();
+        let mut idle = self.rings.lock();
         if idle.len() < MOST_IDLE_RINGS {
             idle.push(ring);
         }
         Ok(())
     }
 
+    fn with_small(&self, queue: &Queue, transfer: impl FnOnce(&mut Buffer) -> Result<()>) -> Result<()> {
+        let mut small = self.small.lock();
+        let oldest = (small.len() >= MOST_SMALL_BUFFERS).then_some(0);
+        let reused = small.iter().position(|buffer| buffer.idle.is_reached()).or(oldest);
+        let reused = reused.and_then(|position| small.remove(position));
+        drop(small);
+        let mut buffer = reused.map_or_else(|| Buffer::new(queue.gpu, SMALL), Ok)?;
+        transfer(&mut buffer).inspect_err(|_| _ = queue.finish())?;
+        self.small.lock().push_back(buffer);
+        Ok(())
+    }
+
     pub fn release(&self) {
-        let rings = std::mem::take(&mut *self.0.lock());
-        drop(rings);
+        let rings = std::mem::take(&mut *self.rings.lock());
+        let small = std::mem::take(&mut *self.small.lock());
+        drop((rings, small));
     }
 }
 
@@ -89,28 +115,25 @@ impl Stream {
             unsafe { sys::cuMemcpyHtoDAsync_v2(to as _, from.as_ptr().cast(), from.len(), self.queue.raw()) }
                 .or("copy from the host")
         };
+        let send_through = |buffer: &mut Buffer, to: usize, from: &[u8]| {
+            let staged = buffer.wait(from.len())?;
+            host_memory::copy(staged, from);
+            send(to, staged)?;
+            buffer.idle.record(&self.queue)
+        };
         self.counts.copies.add(1);
-        if from.is_empty() {
-        } else if is_pinned(&from[..1]) && (from.len() <= SMALL || is_pinned(from)) {
-            send(to, from)?;
-            self.queue.finish()?;
-        } else if from.len() <= SMALL {
-            send(to, from)?;
-        } else {
-            gpu.staging.with(&self.queue, |ring| {
-                for (number, piece) in from.chunks(BUFFER_BYTES).enumerate() {
+        match from.len() {
+            0 => Ok(()),
+            ..=SMALL => gpu.staging.with_small(&self.queue, |buffer| send_through(buffer, to, from)),
+            _ if is_pinned(from) => send(to, from).and_then(|()| self.queue.finish()),
+            _ => gpu.staging.with(&self.queue, |ring| {
+                from.chunks(BUFFER_BYTES).enumerate().try_for_each(|(number, piece)| {
                     let turn = ring.turn;
                     ring.turn = (turn + 1) % BUFFERS_IN_RING;
-                    let buffer = ring.buffer(gpu, turn)?;
-                    let staged = buffer.wait(piece.len())?;
-                    host_memory::copy(staged, piece);
-                    send(to + number * BUFFER_BYTES, staged)?;
-                    buffer.idle.record(&self.queue)?;
-                }
-                Ok(())
-            })?;
+                    send_through(ring.buffer(gpu, turn)?, to + number * BUFFER_BYTES, piece)
+                })
+            }),
         }
-        Ok(())
     }
 
     /// Fills `to`, and returns when the stream has reached the end of that copy.

@@ -26,7 +26,7 @@ pub(crate) struct Recorder {
 impl Recorder {
     pub fn begin(home: &Arc<Stream>) -> Result<Recorder> {
         home.queue.forbid_capture("begin another capture")?;
-        let queue = Queue::create(home.gpu())?;
+        let queue = home.queue.create_sibling()?;
         let _current = home.gpu().bind()?;
         // SAFETY: the stream is live and idle.
         unsafe {

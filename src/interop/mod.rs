@@ -2,6 +2,8 @@
 //!
 //! Borrowed memory enters a call as a [`Loan`]. Memory that changes hands becomes the owner of an array.
 
+#[cfg(feature = "nccl")]
+mod communicator;
 mod cudarc;
 #[cfg(feature = "dlpack")]
 mod dlpack;
@@ -11,5 +13,7 @@ mod nccl;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 
+#[cfg(feature = "nccl")]
+pub use self::communicator::{Communicator, CommunicatorId};
 pub use self::cudarc::CudaResult;
 pub(crate) use self::loan::Loan;

@@ -1,41 +1,56 @@
 //! Reductions over several GPUs and machines: each rank reduces its shard, and merges the states of all.
 
+use std::sync::Arc;
+
+use cudarc::driver::{CudaSlice, CudaStream};
 use cudarc::nccl::Comm;
 use cudarc::nccl::result::NcclError;
 use gpu_fuse_core::{Error, ErrorKind, Result};
 
 use super::cudarc::failure;
-use crate::{Arg, Array, Sharded};
+use crate::{Arg, Array, Device, Sharded};
 
 /// What a rank announces in place of its state's size.
 const FAILED: u64 = u64::MAX;
 
-fn nccl_failure(error: NcclError) -> Error {
-    Error::new(ErrorKind::Device, format!("NCCL could not gather the states: {:?}", error.0))
+pub(super) fn nccl_failure(action: &str, cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Device, format!("NCCL could not {action}: {cause}"))
         .with_help("NCCL_DEBUG=WARN prints the cause")
 }
 
 impl Sharded {
-    /// The program's outputs over the shards of all ranks, taken in the order of the ranks. Each rank
-    /// calls this with its own shard, from its own thread or process, and all get the same bits.
-    ///
-    /// It waits for every rank's partial state, so that a mistake or fault on one is an error on all.
+    /// As [`Communicator::all_reduce`](crate::Communicator::all_reduce), over a communicator that cudarc has made.
     pub fn all_reduce(&self, comm: &Comm, args: &[Arg<'_>]) -> Result<Vec<Array>> {
-        let (stream, ranks) = (comm.stream(), comm.world_size());
-        let state = self.partial(args).and_then(|state| {
+        self.gather_and_merge(&comm.stream(), comm.world_size(), args, |own, all| {
+            let failed = |error: NcclError| nccl_failure("gather the states", format_args!("{:?}", error.0));
+            comm.all_gather(own, all).map(drop).map_err(failed)
+        })
+    }
+
+    /// Reduces this rank's shard, and merges the states of all `ranks`. `all_gather` queues its work on `stream`.
+    pub(super) fn gather_and_merge(
+        &self,
+        stream: &Arc<CudaStream>,
+        ranks: usize,
+        args: &[Arg<'_>],
+        all_gather: impl Fn(&CudaSlice<u64>, &mut CudaSlice<u64>) -> Result<()>,
+    ) -> Result<Vec<Array>> {
+        let room_for = |words: usize| stream.alloc_zeros::<u64>((ranks * words).max(1)).map_err(failure);
+        // Whatever can fail on this rank alone comes before it announces its state, so that no other waits in vain.
+        let ready = self.partial(args).and_then(|state| {
             // Reading any of it gives its fault.
             state.slice(-1, ..1)?.to_bytes()?;
-            state.into_cudarc::<u64>(&stream)
+            let state = state.into_cudarc::<u64>(stream)?;
+            Ok((room_for(state.len())?, state))
         });
-        let words = state.as_ref().map_or(FAILED, |state| state.len() as u64);
-        let mut sizes = stream.alloc_zeros::<u64>(ranks).map_err(failure)?;
-        comm.all_gather(&stream.clone_htod(&[words]).map_err(failure)?, &mut sizes).map_err(nccl_failure)?;
-        let sizes = stream.clone_dtoh(&sizes).map_err(failure)?;
-        let state = state?;
+        let words = ready.as_ref().map_or(FAILED, |(_, state)| state.len() as u64);
+        let (own_size, mut sizes) = (Device::from_cudarc(stream)?.upload(&[words])?, room_for(1)?);
+        all_gather(&*own_size.into_cudarc(stream)?, &mut sizes)?;
+        let sizes = Array::try_from(sizes)?.to_vec::<u64>()?;
+        let (mut states, state) = ready?;
         check_sizes(&sizes)?;
 
-        let mut states = stream.alloc_zeros::<u64>((ranks * state.len()).max(1)).map_err(failure)?;
-        comm.all_gather(&*state, &mut states).map_err(nccl_failure)?;
+        all_gather(&state, &mut states)?;
         let shape = [ranks, state.len()];
         self.merge(args, &Array::try_from(states)?.as_strided(&shape, &[state.len() as isize, 1], 0)?)
     }

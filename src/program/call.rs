@@ -227,7 +227,7 @@ impl Program {
             }
         };
         self.check_assigned(args, all)?;
-        last.take_if(|last| last.program != self.recent.id || !last.suits(device.place(), inputs));
+        last.take_if(|last| last.program != self.recent.id || !last.suits(device, inputs));
         loop {
             let prepared = match last {
                 Some(prepared) => prepared,

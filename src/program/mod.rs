@@ -110,8 +110,12 @@ impl Program {
 
     /// The plan and kernels for `inputs` on `arch`. It needs no GPU.
     pub fn generate(&self, inputs: &[InputSpec], arch: Arch) -> Result<Compiled> {
+        self.generate_for(inputs, arch.into())
+    }
+
+    fn generate_for(&self, inputs: &[InputSpec], gpu: gpu_fuse_codegen::Gpu) -> Result<Compiled> {
         self.expect_arguments(inputs.len())?;
-        gpu_fuse_codegen::generate(&self.graph, inputs, arch, self.fuse)
+        gpu_fuse_codegen::generate(&self.graph, inputs, gpu, self.fuse)
             .map_err(|error| self.graph.locate(error))
     }
 

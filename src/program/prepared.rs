@@ -26,6 +26,8 @@ pub(crate) struct Prepared {
     /// The [`Recent::id`] of its program.
     pub program: usize,
     place: usize,
+    /// Where the kernels depend on how large a cluster fits, the context that they were chosen for.
+    context: Option<u64>,
     expected: Vec<Expected>,
     pub host: HostProgram,
     /// For each of the plan's buffers, the input that it is.
@@ -64,13 +66,12 @@ impl Prepared {
         device.counts().plans.add(1);
         let (specs, expected): (Vec<_>, Vec<_>) = inputs.iter().map(describe).unzip();
         let graph = program.graph();
-        let (plan, work) = match device.stream() {
+        let (plan, work, context) = match device.stream() {
             Some(stream) => {
-                let compiled = program.generate(&specs, stream.gpu().info.arch)?;
-                dump::kernels(&compiled, stream.gpu().info.arch)?;
+                let (compiled, context) = program.generate_on(stream, &specs)?;
                 let fresh = fresh(&compiled.plan)?;
                 let launches = Launches::new(stream, graph, &compiled, &fresh, loaded)?;
-                (compiled.plan, Work::Cuda(launches))
+                (compiled.plan, Work::Cuda(launches), context)
             }
             None => {
                 let plan = cpu::plan(program, &specs)?;
@@ -78,7 +79,7 @@ impl Prepared {
                     dump::kernels(&program.generate(&specs, Arch::default())?, Arch::default())?;
                 }
                 let executable = Executable::new(&plan);
-                (plan, Work::Cpu(executable))
+                (plan, Work::Cpu(executable), None)
             }
         };
         let sources: Vec<_> = plan.buffers.iter().map(|buffer| input_of(buffer.role)).collect();
@@ -109,6 +110,7 @@ impl Prepared {
         Ok(Prepared {
             program: program.recent.id,
             place: device.place(),
+            context,
             expected,
             host: plan.host,
             sources,
@@ -120,7 +122,7 @@ impl Prepared {
     }
 
     #[inline]
-    pub fn suits(&self, place: usize, inputs: &[Input<'_>]) -> bool {
+    pub fn suits(&self, device: &Device, inputs: &[Input<'_>]) -> bool {
         let same = |(expected, input): (&Expected, &Input<'_>)| match (expected, input) {
             (Expected::Array { layout: known, misalignment }, Input::Array { array, layout }) => {
                 known == *layout && *misalignment == array.address() % ArraySpec::ALIGNMENT
@@ -128,9 +130,13 @@ impl Prepared {
             (Expected::Scalar(kind), Input::Scalar(scalar)) => *kind == std::mem::discriminant(scalar),
             _ => false,
         };
-        self.place == place
+        self.place == device.place()
             && self.expected.iter().zip(inputs).all(same)
             && self.host.pinned.iter().all(|(position, value)| inputs[*position].scalar() == *value)
+            && self
+                .context
+                .zip(device.stream())
+                .is_none_or(|(id, stream)| stream.queue.context_id() == Ok(id))
     }
 
     pub fn scratch_bytes(&self) -> usize {
@@ -209,10 +215,10 @@ impl Recent {
         inputs: &[Input<'_>],
         loaded: &mut Loaded,
     ) -> Result<Arc<Prepared>> {
-        let place = device.place();
         let entries = self.entries.load();
         let last = self.last.load(Relaxed).min(entries.len());
-        if let Some(found) = (last..entries.len()).chain(0..last).find(|&at| entries[at].suits(place, inputs))
+        if let Some(found) =
+            (last..entries.len()).chain(0..last).find(|&at| entries[at].suits(device, inputs))
             && match &entries[found].work {
                 Work::Cpu(_) => true,
                 Work::Cuda(launches) => launches.hold(loaded),
@@ -226,15 +232,15 @@ impl Recent {
         drop(entries);
         loaded.clear();
         let prepared = Arc::new(Prepared::new(program, device, inputs, loaded)?);
-        self.insert(prepared.clone(), inputs);
+        self.insert(prepared.clone(), device, inputs);
         Ok(prepared)
     }
 
     #[cold]
-    fn insert(&self, prepared: Arc<Prepared>, inputs: &[Input<'_>]) {
+    fn insert(&self, prepared: Arc<Prepared>, device: &Device, inputs: &[Input<'_>]) {
         self.entries.rcu(|entries| {
             let mut entries = Vec::clone(entries);
-            let stale = entries.iter().position(|entry| entry.suits(prepared.place, inputs));
+            let stale = entries.iter().position(|entry| entry.suits(device, inputs));
             let full = entries.len() == REMEMBERED;
             match stale.or_else(|| full.then(|| self.replaced.fetch_add(1, Relaxed) % REMEMBERED)) {
                 Some(at) => entries[at] = prepared.clone(),

@@ -5,7 +5,7 @@ mod cudarc;
 mod custom;
 #[cfg(feature = "dlpack")]
 mod dlpack;
-#[cfg(feature = "nccl")]
+#[cfg(all(feature = "nccl", target_os = "linux"))]
 mod nccl;
 #[cfg(feature = "ndarray")]
 mod ndarray;

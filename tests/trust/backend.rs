@@ -1,6 +1,7 @@
 //! The ways to run a case: on a device or in the emulator, fused or not.
 
 use std::fmt;
+use std::iter::zip;
 
 use gpu_fuse::{Arg, Array, Device, Program};
 use gpu_fuse_codegen::Arch;
@@ -8,8 +9,9 @@ use gpu_fuse_core::{Error, Scalar};
 
 use crate::case::{Case, Input};
 use crate::emulator::{self, Machine};
+use crate::partitions::PARTITIONS;
 use crate::tensor::{Strided, Tensor};
-use crate::tools::{device, on_gpu};
+use crate::tools::{device, on_gpu, setting};
 
 /// The program's outputs, then the arrays that it assigns.
 pub type Outcome = Result<Vec<Tensor>, Failure>;
@@ -72,14 +74,42 @@ impl Backend {
 
     pub fn run(self, case: &Case) -> Outcome {
         let program = Program::parse(&case.program)?;
-        // A fault is reported to its stream, so each run has its own.
         match self {
-            Backend::Fused => Uploaded::new(&device().new_stream()?, program, case)?.run(),
-            Backend::Unfused => Uploaded::new(&device().new_stream()?, program.unfused(), case)?.run(),
+            Backend::Fused => run_on_device(program, case),
+            Backend::Unfused => run_on_device(program.unfused(), case),
             Backend::Cpu => Uploaded::new(&Device::cpu(), program, case)?.run(),
             Backend::Emulated(machine) => machine.run(program.graph(), case),
         }
     }
+}
+
+/// Runs on the device under test. With `FUSE_TEST_PARTITIONS=1`, each of its green contexts must give the same.
+fn run_on_device(program: Program, case: &Case) -> Outcome {
+    // A fault is reported to its stream, so each run has its own.
+    let run = |device: &Device| Uploaded::new(&device.new_stream()?, program.clone(), case)?.run();
+    let whole = run(device());
+    if setting("FUSE_TEST_PARTITIONS") != Some(1) {
+        return whole;
+    }
+    for (multiprocessors, share) in &*PARTITIONS {
+        let complaint = match (&whole, run(share)) {
+            (Ok(whole), Ok(results)) if zip(whole, &results).all(same_bits) => continue,
+            (Err(Failure::Error(whole)), Err(Failure::Error(error))) if whole.kind() == error.kind() => {
+                continue;
+            }
+            (_, Ok(_)) => "the results differ from the whole GPU's".to_string(),
+            (_, Err(failure)) => failure.to_string(),
+        };
+        return Err(format!("on {multiprocessors} multiprocessors, {complaint}").into());
+    }
+    whole
+}
+
+/// The sign and payload of a NaN are not specified.
+fn same_bits((a, b): (&Tensor, &Tensor)) -> bool {
+    let elements = || zip(a.bytes.chunks(a.dtype.size()), b.bytes.chunks(b.dtype.size())).enumerate();
+    let both_nan = |index| a.get(index).to_f64().is_nan() && b.get(index).to_f64().is_nan();
+    a == b || a.shape == b.shape && elements().all(|(index, (a, b))| a == b || both_nan(index))
 }
 
 pub fn download(array: &Array) -> Result<Tensor, Error> {
@@ -114,6 +144,10 @@ impl Uploaded {
         Ok(Uploaded { device: device.clone(), program, arguments })
     }
 
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     pub fn call(&mut self) -> Result<Vec<Array>, Error> {
         let arguments = self.arguments.iter_mut().map(|argument| match argument {
             Argument::Scalar(scalar) => Arg::from(*scalar),
@@ -123,7 +157,7 @@ impl Uploaded {
         self.program.call_on(&self.device, &arguments.collect::<Vec<_>>())
     }
 
-    fn run(mut self) -> Outcome {
+    pub fn run(mut self) -> Outcome {
         let mut results = self.call()?;
         for &(position, _) in self.program.graph().assignments() {
             if let Argument::Assigned(array) = &self.arguments[position] {

@@ -15,6 +15,7 @@ mod huge;
 mod nvrtc;
 mod oracle;
 mod pairs;
+mod partitions;
 mod programs;
 mod repeatability;
 mod schedules;

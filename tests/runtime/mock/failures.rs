@@ -34,7 +34,7 @@ fn no_driver_is_an_error() {
 #[test]
 fn an_old_driver_says_which_to_install() {
     on_mock_with(&[("MOCK_DRIVER", "11080")], || {
-        refused(Device::auto(), ErrorKind::Device, "supports CUDA 11.8\nhelp: install NVIDIA driver 525");
+        refused(Device::auto(), ErrorKind::Device, "supports CUDA 11.8\nhelp: install NVIDIA driver 530");
         Ok(())
     });
 }
@@ -156,13 +156,14 @@ fn a_fault_crosses_streams_and_long_chains() {
     on_mock(|| {
         let (device, divide) = (Device::auto()?, program("x / y"));
         let (x, side) = (device.upload(&[1])?, device.new_stream()?);
+        let for_the_upload = count("cuMemHostAlloc");
         let good = one(&divide, &[(&x).into(), (&x).into()])?;
         raise();
         let mut bad = one(&divide, &[(&x).into(), (&x).into()])?.to_device(&side)?;
         for _ in 0..10_000 {
             bad = one(&divide, &[(&bad).into(), (&good).into()])?;
         }
-        assert!(count("cuMemHostAlloc") <= 2, "settled alarms are reused");
+        assert!(count("cuMemHostAlloc") - for_the_upload <= 2, "settled alarms are reused");
         good.to_vec::<i32>()?;
         refused(side.synchronize(), ErrorKind::Data, "x / y");
         device.synchronize()?;

@@ -1,4 +1,4 @@
-//! A stand-in for the CUDA driver and NVRTC, built as a shared library by the tests.
+//! A stand-in for the CUDA driver, NVRTC and NCCL, built as a shared library by the tests.
 //!
 //! It runs no kernel, but it learns from each kernel's signature which memory it reads and writes.
 //! Vector clocks tell whether every two accesses to an allocation are ordered; if not, or if any
@@ -13,6 +13,10 @@ use std::ffi::{CStr, CString, c_char};
 use std::sync::{Arc, LazyLock, Mutex};
 
 const CONTEXT: usize = 0xc0;
+/// A green context's handle is this, plus the blocks of its largest cluster.
+const GREEN: usize = 0xd0;
+/// Tests change it in copies of the library.
+const NVRTC_VERSION: &str = "NVRTC version 13.0";
 const PER_THREAD: usize = 2;
 const RELAXED: u32 = 2;
 const TOTAL_MEMORY: usize = 256 << 20;
@@ -79,6 +83,10 @@ struct Driver {
     memory: Map<usize, Allocation>,
     /// The declarations of each module's parameters, and its launches.
     modules: Map<usize, (Vec<String>, Clock)>,
+    /// The blocks in each module's clusters.
+    clusters: Map<usize, usize>,
+    /// The context of each stream that is in a green one.
+    green: Map<usize, usize>,
     raise: bool,
     /// Fault words, each written only once the host has waited for its kernel.
     raised: Vec<(usize, Clock)>,
@@ -100,6 +108,14 @@ impl Driver {
     fn handle(&mut self) -> usize {
         self.handles += 16;
         0x1000 + self.handles
+    }
+
+    fn count(&mut self, name: &'static str, happened: bool) {
+        *self.calls.entry(name).or_default() += u64::from(happened);
+    }
+
+    fn fits_cluster(&self, function: usize, stream: usize) -> bool {
+        self.green.get(&stream).is_none_or(|context| self.clusters[&function] <= context - GREEN)
     }
 
     fn find(&mut self, address: usize) -> Option<(usize, &mut Allocation)> {
@@ -154,6 +170,7 @@ impl Driver {
 
     fn wait(&mut self, clock: Clock) {
         self.forbid_in_capture();
+        self.count("waits for unfinished work", !covers(&self.host, &clock));
         join(&mut self.host, &clock);
         for (word, _) in self.raised.extract_if(.., |(_, when)| covers(&self.host, when)) {
             unsafe { *(word as *mut u32) = 1 };
@@ -200,7 +217,10 @@ macro_rules! entry_points {
 
 entry_points! { driver, false;
     fn cuInit(flags: u32) { if let status @ 1.. = setting("MOCK_INIT", 0) { return status as u32 } }
-    fn cuDriverGetVersion(version: *mut i32) { *version = setting("MOCK_DRIVER", 13000) }
+    fn cuDriverGetVersion(version: *mut i32) {
+        if std::hint::black_box(NVRTC_VERSION).ends_with("stub") { return 34 }
+        *version = setting("MOCK_DRIVER", 13000)
+    }
     fn cuGetErrorName(status: u32, text: *mut *const c_char) {
         *text = CString::new(format!("CUDA_ERROR_{status}")).unwrap().into_raw()
     }
@@ -217,6 +237,13 @@ entry_points! { driver, false;
     fn cuDevicePrimaryCtxRelease_v2(device: i32) {}
     fn cuCtxGetCurrent(context: *mut usize) { *context = CURRENT.get() }
     fn cuCtxSetCurrent(context: usize) { CURRENT.set(context) }
+    fn cuCtxGetId(context: usize, id: *mut usize) { *id = context }
+    fn cuStreamCreate(stream: *mut usize, flags: u32) {
+        assert!(CURRENT.get() == CONTEXT || driver.green.values().any(|context| *context == CURRENT.get()));
+        *stream = driver.handle();
+        driver.green.extend((CURRENT.get() != CONTEXT).then_some((*stream, CURRENT.get())));
+        driver.streams.insert(*stream, Clock::new())
+    }
     fn cuThreadExchangeStreamCaptureMode(mode: *mut u32) { *mode = MODE.replace(*mode) }
 }
 
@@ -224,9 +251,9 @@ entry_points! { driver, true;
     fn cuCtxSynchronize() {
         driver.streams.clone().into_values().chain([driver.orphaned.clone()]).for_each(|clock| driver.wait(clock))
     }
-    fn cuStreamCreate(stream: *mut usize, flags: u32) {
-        *stream = driver.handle();
-        driver.streams.insert(*stream, Clock::new())
+    fn cuStreamGetCtx(stream: usize, context: *mut usize) {
+        assert!(driver.streams.contains_key(&stream), "the stream was destroyed");
+        *context = driver.green.get(&stream).copied().unwrap_or(CONTEXT)
     }
     fn cuStreamDestroy_v2(stream: usize) {
         assert!(!driver.captures.contains_key(&stream), "a stream was destroyed during its capture");
@@ -248,6 +275,7 @@ entry_points! { driver, true;
         assert!(!driver.captures.contains_key(&stream), "an event was captured");
         *driver.events.get_mut(&event).unwrap() = driver.streams[&stream].clone()
     }
+    fn cuEventQuery(event: usize) { if !covers(&driver.host, &driver.events[&event]) { return 600 } }
     fn cuEventSynchronize(event: usize) { driver.wait(driver.events[&event].clone()) }
     fn cuEventDestroy_v2(event: usize) { driver.events.remove(&event).unwrap() }
 
@@ -270,8 +298,16 @@ entry_points! { driver, true;
             (**results.add(1), **results.add(2)) = (start, memory.bytes);
         }
     }
-    fn cuMemcpyHtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) { driver.copy(to, from, bytes, stream) }
-    fn cuMemcpyDtoHAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) { driver.copy(to, from, bytes, stream) }
+    fn cuMemcpyHtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) {
+        let pageable = driver.find(from).is_none();
+        driver.count("copies of pageable memory", pageable);
+        driver.copy(to, from, bytes, stream)
+    }
+    fn cuMemcpyDtoHAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) {
+        let pageable = driver.find(to).is_none();
+        driver.count("copies of pageable memory", pageable);
+        driver.copy(to, from, bytes, stream)
+    }
     fn cuMemcpyDtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) { driver.copy(to, from, bytes, stream) }
     fn cuMemsetD8Async(to: usize, byte: u8, bytes: usize, stream: usize) {
         driver.copy(to, vec![byte; bytes].as_ptr() as usize, bytes, stream)
@@ -283,6 +319,8 @@ entry_points! { driver, true;
         let (_, signature) = source.rsplit_once("__global__").unwrap().1.split_once("(\n").unwrap();
         let parameters = signature.split_once(')').unwrap().0.split(',').map(|text| text.trim().to_string());
         *module = driver.handle();
+        let cluster = source.split_once("__cluster_dims__(").and_then(|(_, rest)| rest.split(',').next());
+        driver.clusters.insert(*module, cluster.map_or(1, |blocks| blocks.parse().unwrap()));
         driver.modules.insert(*module, (parameters.collect(), Clock::new()))
     }
     fn cuModuleGetFunction(function: *mut usize, module: usize, name: usize) { *function = module }
@@ -292,9 +330,15 @@ entry_points! { driver, true;
     fn cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: *mut i32, function: usize, threads: i32, shared: usize) {
         *blocks = 2048 / threads
     }
+    fn cuOccupancyMaxActiveClusters(clusters: *mut i32, function: usize, config: *const [usize; 7]) {
+        *clusters = driver.fits_cluster(function, (*config)[4]).into()
+    }
     fn cuLaunchKernelEx(config: *const [usize; 7], function: usize, values: *const *const usize, extra: usize) {
         let [grid, _, _, _, stream, _, attributes] = *config;
         assert!(grid as u32 > 0);
+        if !driver.fits_cluster(function, stream) { return 912 }
+        driver.count("cluster launches", driver.clusters[&function] > 1);
+        driver.count("launches in a green context", driver.green.contains_key(&stream));
         *driver.calls.entry("launch attributes").or_default() += u64::from(attributes as u32);
         let mut operation = Operation { module: Some(function), ..Operation::default() };
         let parameters = &driver.modules.get(&function).expect("the module was unloaded").0;
@@ -336,22 +380,63 @@ entry_points! { driver, true;
 }
 
 entry_points! { driver, false;
-    fn nvrtcVersion(major: *mut i32, minor: *mut i32) { (*major, *minor) = (13, setting("MOCK_NVRTC_MINOR", 0)) }
+    fn nvrtcVersion(major: *mut i32, minor: *mut i32) {
+        let version = std::hint::black_box(NVRTC_VERSION).rsplit(' ').next().unwrap().split_once('.').unwrap();
+        (*major, *minor) = (version.0.parse().unwrap(), setting("MOCK_NVRTC_MINOR", version.1.parse().unwrap()))
+    }
     fn nvrtcGetNumSupportedArchs(count: *mut i32) { *count = 3 }
     fn nvrtcGetSupportedArchs(archs: *mut [i32; 3]) { *archs = [75, 80, 90] }
     fn nvrtcCreateProgram(program: *mut *const c_char, source: *const c_char, name: usize, count: i32, a: usize, b: usize) {
         *program = source
     }
-    fn nvrtcCompileProgram(program: usize, count: i32, options: usize) {}
+    fn nvrtcCompileProgram(program: usize, count: i32, options: *const *const c_char) {
+        driver.count("PTX compiles", CStr::from_ptr(*options).to_str().unwrap().contains("compute_"))
+    }
     fn nvrtcGetProgramLogSize(program: usize, size: *mut usize) { *size = 18 }
     fn nvrtcGetProgramLog(program: usize, log: *mut c_char) { log.copy_from(c"Used 32 registers".as_ptr(), 18) }
     fn nvrtcGetCUBINSize(program: *const c_char, size: *mut usize) { *size = CStr::from_ptr(program).count_bytes() + 1 }
     fn nvrtcGetCUBIN(program: *const c_char, cubin: *mut c_char) {
         cubin.copy_from(program, CStr::from_ptr(program).count_bytes() + 1)
     }
-    fn nvrtcGetPTXSize(program: usize, size: *mut usize) { *size = 1 }
-    fn nvrtcGetPTX(program: usize, ptx: *mut c_char) { *ptx = 0 }
+    fn nvrtcGetPTXSize(program: *const c_char, size: *mut usize) { *size = CStr::from_ptr(program).count_bytes() + 1 }
+    fn nvrtcGetPTX(program: *const c_char, ptx: *mut c_char) {
+        ptx.copy_from(program, CStr::from_ptr(program).count_bytes() + 1)
+    }
     fn nvrtcDestroyProgram(program: usize) {}
+
+    fn ncclGetUniqueId(id: *mut Id) { *id = Id([7; 128]) }
+}
+
+#[repr(C)]
+struct Id([u8; 128]);
+
+// A communicator has one rank.
+entry_points! { driver, true;
+    fn ncclCommInitRank(communicator: *mut usize, ranks: i32, id: Id, rank: i32) { assert_eq!((ranks, id.0, rank), (1, [7; 128], 0)) }
+    fn ncclAllGather(from: usize, to: usize, words: usize, dtype: i32, communicator: usize, stream: usize) {
+        driver.copy(to, from, 8 * words, stream)
+    }
+    fn ncclCommAbort(communicator: usize) {}
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvrtcGetErrorString(_status: u32) -> *const c_char {
+    c"a staged failure".as_ptr()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclGetErrorString(status: u32) -> *const c_char {
+    nvrtcGetErrorString(status)
+}
+
+/// A stream in a new green context, whose largest cluster has `blocks`.
+#[unsafe(no_mangle)]
+extern "C" fn mock_green_stream(blocks: usize) -> usize {
+    let driver = &mut *DRIVER.lock().unwrap();
+    let stream = driver.handle();
+    driver.streams.insert(stream, Clock::new());
+    driver.green.insert(stream, GREEN + blocks);
+    stream
 }
 
 /// How often `name` has been called. The empty name counts every driver call but those about the context.

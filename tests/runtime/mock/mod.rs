@@ -4,6 +4,7 @@ mod cache;
 mod calls;
 mod cudarc;
 mod failures;
+mod machines;
 mod memory;
 mod ordering;
 
@@ -59,6 +60,7 @@ impl Machine {
     fn for_test(closure: &str) -> Option<Machine> {
         let test = closure.split("::").skip(1).take(3).collect::<Vec<_>>().join("::");
         let Some(library) = &*LIBRARY else {
+            assert!(std::env::var("CI").as_deref() != Ok("true"), "CI must have rustc for the mock driver");
             crate::skip(&test, "rustc, to build the mock driver");
             return None;
         };
