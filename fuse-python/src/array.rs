@@ -222,6 +222,9 @@ impl Array {
             Some(ordinal) => match request.cuda_stream()? {
                 CudaStreamRequest::NoSync if wanted == own => self.array.device().clone().into(),
                 CudaStreamRequest::Pointer(handle) => streams::of_consumer(py, ordinal, handle)?,
+                CudaStreamRequest::PerThreadDefault => {
+                    streams::of_consumer(py, ordinal, streams::PER_THREAD)?
+                }
                 _ => streams::of_consumer(py, ordinal, 0)?,
             },
         };

@@ -53,8 +53,11 @@ impl Program {
         let place = arguments.place()?.map_or_else(|| streams::automatic(py), Ok)?;
         let (program, device, leader) = (&self.program, &place.device, arguments.leader());
         let (mut ready, library) = (arguments.ready(device)?, leader.map(|leader| leader.library.get()));
+        // Releasing the interpreter's lock costs 0.1 µs, so a warm call keeps it here unless it may have to wait.
+        let may_wait = arguments.given.iter().any(|given| matches!(given, Given::Own(_)));
+        let known = (!may_wait).then(|| program.ready_outline(device, &as_args(&mut ready))).flatten();
         let outline = || with_room(device, library, || program.outline(device, &as_args(&mut ready)));
-        let outline = &py.detach(outline).or_raise()?;
+        let outline = &known.map_or_else(|| py.detach(outline), Ok).or_raise()?;
         for &(position, _) in program.graph().assignments() {
             if let Given::Foreign(Foreign { object, library, .. }) = &arguments.given[position] {
                 library.get().torch.iter().try_for_each(|torch| torch.note_assigned(object))?;

@@ -10,7 +10,7 @@ use crate::error::OrRaise;
 
 /// DLPack's number for the legacy default stream, whose handle is null.
 const LEGACY: usize = 1;
-const PER_THREAD: usize = 2;
+pub const PER_THREAD: usize = 2;
 
 /// A device that this thread may queue work on for as long as the value lives.
 pub struct Place {

@@ -1,5 +1,7 @@
 """Whose memory results and scratch use, and how much of it."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from gpu_fuse import compile
@@ -48,14 +50,25 @@ def test_scratch_is_pytorchs_own_memory_also_in_a_graph(gpu):
     assert result.item() == N * (N + 1)
 
 
+def cache_all_the_memory(torch):
+    blocks = []
+    for size in (1 << 34, 1 << 30, 1 << 26, 1 << 19):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            while True:
+                blocks.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+
+
 def test_a_call_finds_room_while_pytorch_caches_all_the_memory(gpu):
     x = gpu.ones(64 * N, dtype=gpu.int64, device="cuda")
-    gpu.cuda.empty_cache()
-    gpu.empty(gpu.cuda.mem_get_info()[0] - (256 << 20), dtype=gpu.uint8, device="cuda")
     try:
-        assert gpu.cuda.mem_get_info()[0] < x.nbytes
+        cache_all_the_memory(gpu)
+        assert gpu.cuda.mem_get_info()[0] < 32 << 20
         assert compile(NEEDS_SCRATCH)(x).item() == len(x) * (len(x) + 1) // 2
         assert len(compile("filter(x, x > 0)")(x)) == len(x)
+        # Scratch of under 1 MiB is gpu-fuse's own. It needs PyTorch's cache to be emptied.
+        cache_all_the_memory(gpu)
+        for count in range(40_000, 120_000, 4_000):
+            assert compile(NEEDS_SCRATCH)(x[:count]).item() == count * (count + 1) // 2
     finally:
         gpu.cuda.empty_cache()
 

@@ -30,7 +30,7 @@ impl Array {
         owner: Box<dyn Any + Send + Sync>,
         read_only: bool,
     ) -> Result<Array> {
-        let layout = Layout::new(dtype, shape.to_vec(), strides.to_vec())?;
+        let layout = Layout::new(dtype, shape, strides)?;
         let address =
             if layout.reach.is_empty() { gpu_fuse_core::ArraySpec::ALIGNMENT } else { pointer as usize };
         let start = address.checked_add_signed(layout.reach.start).filter(|start| *start != 0);

@@ -6,24 +6,28 @@ use std::ops::Range;
 
 use gpu_fuse_core::signature::row_major_strides;
 use gpu_fuse_core::{ArraySpec, DType, Error, ErrorKind, Result};
+use smallvec::SmallVec;
 
 const MOST_AXES: usize = 64;
+
+/// A value for each axis. Up to four need no allocation, which a call on foreign arrays would make for each of them.
+pub(crate) type Axes<T> = SmallVec<[T; 4]>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub dtype: DType,
-    pub shape: Vec<usize>,
-    pub strides: Vec<isize>,
+    pub shape: Axes<usize>,
+    pub strides: Axes<isize>,
     /// The bytes that the elements touch, from element `[0, 0, …]`. Empty where there are none.
     pub reach: Range<isize>,
 }
 
 impl Layout {
     pub fn dense(dtype: DType, shape: &[usize]) -> Result<Layout> {
-        Layout::new(dtype, shape.to_vec(), row_major_strides(shape))
+        Layout::new(dtype, shape, &row_major_strides(shape))
     }
 
-    pub fn new(dtype: DType, shape: Vec<usize>, strides: Vec<isize>) -> Result<Layout> {
+    pub fn new(dtype: DType, shape: &[usize], strides: &[isize]) -> Result<Layout> {
         if shape.len() > MOST_AXES {
             let message = format!("an array has at most {MOST_AXES} axes, not {}", shape.len());
             return Err(Error::new(ErrorKind::Limit, message));
@@ -32,11 +36,11 @@ impl Layout {
             let message = format!("shape {shape:?} needs {} strides, not {}", shape.len(), strides.len());
             return Err(Error::new(ErrorKind::Shape, message));
         }
-        let reach = reach(dtype, &shape, &strides).ok_or_else(|| {
+        let reach = reach(dtype, shape, strides).ok_or_else(|| {
             Error::new(ErrorKind::Limit, format!("an array of {dtype} with shape {shape:?} is too large"))
                 .with_help("its size, and the distance between its ends, must be under 2^63 bytes")
         })?;
-        Ok(Layout { dtype, shape, strides, reach })
+        Ok(Layout { dtype, shape: Axes::from_slice(shape), strides: Axes::from_slice(strides), reach })
     }
 
     pub fn len(&self) -> usize {
@@ -49,7 +53,7 @@ impl Layout {
     }
 
     pub fn spec(&self, address: usize) -> ArraySpec {
-        let (shape, strides) = (self.shape.clone(), self.strides.clone());
+        let (shape, strides) = (self.shape.to_vec(), self.strides.to_vec());
         ArraySpec { dtype: self.dtype, shape, strides, misalignment: address % ArraySpec::ALIGNMENT }
     }
 

@@ -43,8 +43,7 @@ impl Array {
 
     /// [`as_strided`](Array::as_strided), for a caller that keeps to this array's elements.
     fn relaid(&self, shape: &[usize], strides: &[isize], offset: usize) -> Result<Array> {
-        let (layout, whole) =
-            (Layout::new(self.dtype(), shape.to_vec(), strides.to_vec())?, self.with_length_known()?);
+        let (layout, whole) = (Layout::new(self.dtype(), shape, strides)?, self.with_length_known()?);
         let (size, bytes) = (self.dtype().size(), whole.storage().bytes);
         let start = offset as i128 * size as i128;
         let (low, high) = (start + layout.reach.start as i128, start + layout.reach.end as i128);
@@ -59,7 +58,8 @@ impl Array {
 
     /// The view that `change` makes of the shape and strides. It gives the first element's move.
     fn view(&self, change: impl FnOnce(&mut Vec<usize>, &mut Vec<isize>) -> Result<isize>) -> Result<Array> {
-        let Layout { mut shape, mut strides, .. } = Layout::clone(self.layout()?);
+        let layout = self.layout()?;
+        let (mut shape, mut strides) = (layout.shape.to_vec(), layout.strides.to_vec());
         let moved = change(&mut shape, &mut strides)?;
         let moved = if shape.contains(&0) { 0 } else { moved };
         self.relaid(&shape, &strides, (self.offset / self.dtype().size()).wrapping_add_signed(moved))
@@ -179,7 +179,7 @@ impl Array {
         if old.len() != dense.len() {
             return Err(mistake(format!("cannot reshape {:?} to {shape:?}: their sizes differ", old.shape)));
         }
-        let strides = if old.is_dense() { Some(dense.strides) } else { regroup(old, shape) };
+        let strides = if old.is_dense() { Some(dense.strides.to_vec()) } else { regroup(old, shape) };
         let strides = strides.ok_or_else(|| {
             mistake(format!("cannot view {:?} with strides {:?} as {shape:?}", old.shape, old.strides))
                 .with_help("copy it first with `contiguous()`, or call `reshape` inside the program")

@@ -32,12 +32,23 @@ impl Program {
     /// The memory that a call with `args` on `device` needs, to allocate for [`call_into`](Program::call_into)
     /// or [`call_outlined`](Program::call_outlined). It compiles the kernel if need be, and runs nothing.
     pub fn outline(&self, device: &Device, args: &[Arg<'_>]) -> Result<Outline> {
+        self.recent.get(self, device, &self.inputs_of(args)?, &mut Loaded::new()).map(Outline)
+    }
+
+    /// The [`outline`](Program::outline), if the program has met such arguments lately. It never plans or
+    /// compiles, and waits only for the length of an argument that is a filter's result.
+    pub fn ready_outline(&self, device: &Device, args: &[Arg<'_>]) -> Option<Outline> {
+        self.recent.find(device, &self.inputs_of(args).ok()?).map(Outline)
+    }
+
+    #[inline]
+    fn inputs_of<'a>(&self, args: &'a [Arg<'_>]) -> Result<SmallVec<[Input<'a>; 6]>> {
         self.expect_arguments(args.len())?;
-        let mut inputs = SmallVec::<[Input<'_>; 12]>::new();
+        let mut inputs = SmallVec::new();
         for arg in args {
             inputs.push(Input::of(arg)?);
         }
-        self.recent.get(self, device, &inputs, &mut Loaded::new()).map(Outline)
+        Ok(inputs)
     }
 
     /// [`call_into`](Program::call_into), with all the large memory from the caller's own allocator.

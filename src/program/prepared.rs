@@ -207,6 +207,17 @@ impl Default for Recent {
 }
 
 impl Recent {
+    /// The entry for `inputs` on `device`, if there is one. Its kernels may have been unloaded.
+    pub fn find(&self, device: &Device, inputs: &[Input<'_>]) -> Option<Arc<Prepared>> {
+        let entries = self.entries.load();
+        let last = self.last.load(Relaxed).min(entries.len());
+        let found = (last..entries.len()).chain(0..last).find(|&at| entries[at].suits(device, inputs))?;
+        if found != last {
+            self.last.store(found, Relaxed);
+        }
+        Some(entries[found].clone())
+    }
+
     /// The program prepared for `inputs` on `device`. Its kernels are put in `loaded`, which keeps them loaded.
     pub fn get(
         &self,
@@ -215,21 +226,14 @@ impl Recent {
         inputs: &[Input<'_>],
         loaded: &mut Loaded,
     ) -> Result<Arc<Prepared>> {
-        let entries = self.entries.load();
-        let last = self.last.load(Relaxed).min(entries.len());
-        if let Some(found) =
-            (last..entries.len()).chain(0..last).find(|&at| entries[at].suits(device, inputs))
-            && match &entries[found].work {
+        if let Some(found) = self.find(device, inputs)
+            && match &found.work {
                 Work::Cpu(_) => true,
                 Work::Cuda(launches) => launches.hold(loaded),
             }
         {
-            if found != last {
-                self.last.store(found, Relaxed);
-            }
-            return Ok(entries[found].clone());
+            return Ok(found);
         }
-        drop(entries);
         loaded.clear();
         let prepared = Arc::new(Prepared::new(program, device, inputs, loaded)?);
         self.insert(prepared.clone(), device, inputs);

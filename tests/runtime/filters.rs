@@ -51,7 +51,9 @@ fn a_caller_may_allocate_filtered_outputs_and_scratch() -> Result<()> {
     let (x, three) =
         (counting(&device)?, program("(filter(x, x < 3), max(cumsum(flip(cumsum(x)))), filter(x, x > 0))"));
     let args = [(&x).into()];
-    let outline = three.outline(&device, &args)?;
+    assert!(three.ready_outline(&device, &args).is_none());
+    three.outline(&device, &args)?;
+    let outline = three.ready_outline(&device, &args).unwrap();
     let mut outputs =
         outline.outputs().map(|(dtype, shape)| device.zeros(dtype, shape)).collect::<Result<Vec<_>>>()?;
     let mut call = |program: &gpu_fuse::Program, mut scratch: Array| {

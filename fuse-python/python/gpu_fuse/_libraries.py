@@ -84,7 +84,8 @@ class CuPy(Library):
             return sys.modules["cupy"].empty(shape, dtype)
 
     def cut(self, result: Any, length: int, shrink: bool) -> object:
-        return result[:length].copy() if shrink else result[:length]
+        with result.device:
+            return result[:length].copy() if shrink else result[:length]
 
     def adopt(self, result: Any, leader: str, output: int) -> object:
         try:
