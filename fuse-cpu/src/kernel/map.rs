@@ -16,6 +16,10 @@ pub fn op(arch: Arch, op: Op, dtype: DType) -> Kernel {
     }
     let (common, rare) = (Compile(arch), Compile(Portable));
     let kernel = match dtype {
+        // A `bool` input may hold any byte. These take it as it is, which saves a loop.
+        DType::Bool if op == Op::And => Some(common.binary(|a: u8, b| a.min(b).min(1))),
+        DType::Bool if op == Op::Or => Some(common.binary(|a: u8, b| (a | b).min(1))),
+        DType::Bool if op == Op::Xor => Some(common.binary(|a: u8, b| a.min(1) ^ b.min(1))),
         DType::F64 => math::kernel::<f64>(arch, op).or(op.on_floats::<f64, _>(common)),
         DType::Bool | DType::U8 => op.on_integers::<u8, _>(common),
         DType::I8 => op.on_integers::<i8, _>(rare),

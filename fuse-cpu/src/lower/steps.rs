@@ -1,12 +1,11 @@
 //! The instructions of each kind of step.
 
-use gpu_fuse_core::plan::{Access, Action, Position, Role, StepId};
+use gpu_fuse_core::plan::{Access, Action, Position, Role, Step, StepId};
 use gpu_fuse_core::{DType, Op};
 
 use super::{List, Lowering};
 use crate::kernel::{self, Kernel};
 use crate::routine::{Value, Work};
-use crate::tiling::has;
 use crate::walk::{Layout, Walk};
 
 /// A smaller buffer is likely to be in cache.
@@ -118,14 +117,18 @@ impl Lowering<'_> {
     }
 
     /// Whether the load `id` must turn its bytes into 0 and 1. Any byte but 0 is true in a `bool` input,
-    /// while every loop other than a selection's relies on 0 and 1.
+    /// while only selections, logic and widening casts take any byte.
     fn needs_zero_or_one(&self, id: StepId, access: &Access) -> bool {
-        let relies_on_it = |action: &Action| match action {
+        let relies_on_it = |step: &Step| match &step.action {
+            Action::Map(Op::And | Op::Or | Op::Xor, _) => false,
+            Action::Cast(_) if step.dtype.size() > 1 => false,
             Action::Select([_, branches @ ..]) => branches.contains(&id),
             action => action.operands().contains(&id),
         };
         let buffer = &self.plan.buffers[access.buffer];
-        buffer.dtype == DType::Bool && matches!(buffer.role, Role::Input(_)) && has(self.stage, relies_on_it)
+        buffer.dtype == DType::Bool
+            && matches!(buffer.role, Role::Input(_))
+            && self.stage.steps.iter().any(relies_on_it)
     }
 
     /// Emits step `id`, and gives its values.

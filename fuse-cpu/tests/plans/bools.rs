@@ -9,7 +9,11 @@ fn a_mask_of_any_bytes_acts_as_one_of_zeros_and_ones() {
     let programs = [
         "(a, !a, a ^ b, a & b, a == b, a < b, maximum(a, b), a as u8, a as f32)",
         "(sum(a), any(!a), all(a, axis = 0), max(a, axis = 1), argmax(a), cumsum(a, axis = 1))",
-        "if a { c } else { 0 }",
+        // A mask with only these users is read as it is.
+        "(if a { c } else { 0 }, !a, a & b, a | b, a ^ b, sum(a))",
+        "(a as i16, a as u32, a as i64, a as f16, a as f32, a as f64)",
+        "a as i8",
+        "a as f8e5m2",
         "if a { b } else { a }",
         "(filter(c, a), filter(b, a), flatnonzero(a))",
         "(take(a, c % 2), roll(a, 1), bincount(a as u8, length = 2))",
