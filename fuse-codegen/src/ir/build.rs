@@ -6,11 +6,11 @@ use gpu_fuse_core::{DType, Scalar};
 
 use super::*;
 
-/// `exprs![a, b]` is a vector of anything that converts to an [`Expr`].
-macro_rules! exprs {
-    ($($operand:expr),* $(,)?) => { vec![$($crate::ir::Expr::from($operand)),*] };
+/// A call of an [`Intrinsic`] or a [`Collective`], on anything that converts to an [`Expr`].
+macro_rules! call {
+    ($function:expr $(, $operand:expr)* $(,)?) => { $function.of(vec![$($crate::ir::Expr::from($operand)),*]) };
 }
-pub(crate) use exprs;
+pub(crate) use call;
 
 macro_rules! convert {
     ($($from:ty => $to:ty, |$x:pat_param| $value:expr;)*) => {
@@ -74,6 +74,10 @@ impl Var {
 }
 
 impl Expr {
+    pub fn zero(ty: Type) -> Expr {
+        Expr::New(ty, Vec::new())
+    }
+
     /// An element of this array.
     pub fn at(mut self, index: impl Into<Expr>) -> Expr {
         let Expr::Var(_, indices) = &mut self else { unreachable!("only variables are arrays") };
@@ -132,6 +136,10 @@ impl Builder {
         self.push(Stmt::Do(expr));
     }
 
+    pub fn run_all(&self, calls: &[Expr]) {
+        calls.iter().for_each(|call| self.run(call.clone()));
+    }
+
     /// Declares a constant.
     pub fn bind(&self, name: impl Into<Name>, ty: impl Into<Type>, value: impl Into<Expr>) -> Var {
         let var = self.variable(name, ty, &[], Space::Constant);
@@ -139,22 +147,24 @@ impl Builder {
         var
     }
 
-    /// Declares a mutable variable.
-    pub fn declare(
-        &self,
-        name: impl Into<Name>,
-        ty: impl Into<Type>,
-        bounds: &[usize],
-        value: Option<Expr>,
-    ) -> Var {
+    /// Declares a mutable variable or array, with no value.
+    pub fn declare(&self, name: impl Into<Name>, ty: impl Into<Type>, bounds: &[usize]) -> Var {
+        self.define(name.into(), ty.into(), bounds, None)
+    }
+
+    pub fn mutable(&self, name: impl Into<Name>, ty: impl Into<Type>, value: impl Into<Expr>) -> Var {
+        self.define(name.into(), ty.into(), &[], Some(value.into()))
+    }
+
+    /// Declares an object, made from the variables `parts`.
+    pub fn construct(&self, name: impl Into<Name>, ty: Type, parts: &[Var]) -> Var {
+        self.mutable(name, ty, Expr::New(ty, parts.iter().map(|&part| part.into()).collect()))
+    }
+
+    pub fn define(&self, name: Name, ty: Type, bounds: &[usize], value: Option<Expr>) -> Var {
         let var = self.variable(name, ty, bounds, Space::Mutable);
         self.push(Stmt::Let(var, value));
         var
-    }
-
-    /// Declares an object, made from `parts`.
-    pub fn construct(&self, name: impl Into<Name>, ty: Type, parts: Vec<Expr>) -> Var {
-        self.declare(name, ty, &[], Some(Expr::New(ty, parts)))
     }
 
     /// The statements that `build` appends, taken out of the open block.

@@ -7,7 +7,7 @@ mod build;
 mod functions;
 mod verify;
 
-pub(crate) use build::exprs;
+pub(crate) use build::call;
 pub use build::{Builder, lesser, select};
 pub use functions::{Collective, Header, Intrinsic, Row};
 use gpu_fuse_core::plan::StepId;

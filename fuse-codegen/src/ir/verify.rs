@@ -246,14 +246,15 @@ impl Verifier<'_> {
 fn each_invariant_is_enforced() {
     let some_threads = || [Expr::from(Intrinsic::ThreadIndex).below(5)];
     let zero = || Expr::Constant(gpu_fuse_core::Scalar::Int(0).cast(F32));
-    let input = |b: &Builder| b.declare("p", Type::Pointer(F32, false, false), &[], None);
-    let faults: [(&str, &dyn Fn(&Builder)); 9] = [
+    let input = |b: &Builder| b.declare("p", Type::Pointer(F32, false, false), &[]);
+    type Mistake<'a> = &'a dyn Fn(&Builder);
+    let faults: [(&str, Mistake<'_>); 9] = [
         ("out of scope", &|b| _ = b.bind("y", I32, b.variable("x", I32, &[], Space::Constant))),
         ("declared twice", &|b| b.push(Stmt::Let(b.bind("x", I32, 0), None))),
         ("misplaced", &|b| b.push(Stmt::Break)),
         ("wrong type", &|b| _ = b.bind("x", F64, zero())),
         ("wrong operands", &|b| b.run(lesser(zero(), 1))),
-        ("out of bounds", &|b| b.unrolled("k", 3, |k| b.run(b.declare("x", I32, &[2], None).at(k).set(0)))),
+        ("out of bounds", &|b| b.unrolled("k", 3, |k| b.run(b.declare("x", I32, &[2]).at(k).set(0)))),
         ("a constant is assigned", &|b| b.run(b.bind("x", I32, 0).set(1))),
         ("a bad store", &|b| b.push(Stmt::Store { pointer: input(b), offset: 0.into(), value: zero() })),
         ("not every thread reaches", &|b| b.when(some_threads(), || b.push(Stmt::Barrier))),

@@ -10,7 +10,8 @@ use gpu_fuse_core::plan::{BufferId, Position, Stage};
 use indexmap::IndexSet;
 
 use super::parameters::Parameters;
-use crate::ir::{Builder, Expr, Intrinsic, Name, Space, Type, Var, exprs};
+use crate::Schedule;
+use crate::ir::{Builder, Expr, Intrinsic, Name, Space, Type, Var, call};
 use crate::schedule::StageSchedule;
 use crate::schedule::run_dimension;
 
@@ -20,23 +21,35 @@ pub struct Context<'a> {
     pub parameters: &'a Parameters<'a>,
     pub stage: &'a Stage,
     pub chosen: &'a StageSchedule<'a>,
+    pub schedule: &'a Schedule,
     /// The type of positions.
     pub int: DType,
     strides: RefCell<IndexSet<(usize, i64)>>,
-    /// The offsets that are parameters, or 0, each with its buffer and strides.
-    bases: RefCell<IndexSet<(Option<BufferId>, Vec<i64>, i64)>>,
+    bases: RefCell<IndexSet<Base>>,
 }
+
+/// An offset that is a parameter, or 0, after its buffer and strides.
+type Base = (Option<BufferId>, Vec<i64>, i64);
 
 impl<'a> Context<'a> {
     pub fn new(parameters: &'a Parameters<'a>, chosen: &'a StageSchedule<'a>) -> Self {
-        let (b, int, (strides, bases)) = (parameters.b, chosen.tile.schedule.positions, Default::default());
-        Context { b, parameters, stage: chosen.stage, chosen, int, strides, bases }
+        let (b, schedule, (strides, bases)) = (parameters.b, &chosen.tile.schedule, Default::default());
+        Context {
+            b,
+            parameters,
+            stage: chosen.stage,
+            chosen,
+            schedule,
+            int: schedule.positions,
+            strides,
+            bases,
+        }
     }
 
     /// A name that is apart from those of the kernel's other stages.
     pub fn name(&self, name: impl Into<Name>) -> Name {
         let is_alone = self.parameters.schedule.stages.len() == 1;
-        Name { stage: (!is_alone).then_some(self.chosen.tile.schedule.stage), ..name.into() }
+        Name { stage: (!is_alone).then_some(self.schedule.stage), ..name.into() }
     }
 
     /// A parameter of the type of positions.
@@ -55,7 +68,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn shared(&self, name: impl Into<Name>, ty: Type, bounds: &[usize]) -> Var {
-        self.b.variable(name, ty, bounds, Space::Shared { stage: Some(self.chosen.tile.schedule.stage) })
+        self.b.variable(name, ty, bounds, Space::Shared { stage: Some(self.schedule.stage) })
     }
 
     pub fn stride(&self, position: &Position, dimension: usize) -> Expr {
@@ -109,11 +122,7 @@ impl<'a> Context<'a> {
             let shift = divisor.next_power_of_two().ilog2();
             let magic = ((((1 << shift) - divisor as u64) << 32) / divisor as u64 + 1) as usize;
             let count = |suffix, value| self.count(Name { suffix, ..name }, value);
-            Intrinsic::DivideByMagic.of(exprs![
-                dividend,
-                count("_magic", magic),
-                count("_shift", shift as usize)
-            ])
+            call!(Intrinsic::DivideByMagic, dividend, count("_magic", magic), count("_shift", shift as usize))
         };
         let quotient = self.bind(quotient, value);
         (quotient, dividend - quotient * extent)

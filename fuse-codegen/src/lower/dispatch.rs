@@ -10,8 +10,9 @@ use gpu_fuse_core::DType::{Bool, U32};
 
 use super::parameters::Parameters;
 use super::stage::{self, Handover};
-use crate::ir::Intrinsic::{self, *};
-use crate::ir::{Builder, Collective, Expr, Loop, Space, Stmt, Type, Var, exprs};
+use crate::ir::Collective::*;
+use crate::ir::Intrinsic::*;
+use crate::ir::{Builder, Expr, Loop, Space, Stmt, Type, Var, call};
 use crate::schedule::{Dispatch, StageSchedule, Wait};
 
 struct Dispatcher<'a> {
@@ -26,7 +27,7 @@ struct Dispatcher<'a> {
 }
 
 pub fn first_thread() -> Expr {
-    Expr::from(ThreadIndex).equals(0)
+    call!(ThreadIndex).equals(0)
 }
 
 pub fn lower(parameters: &Parameters<'_>) {
@@ -48,11 +49,10 @@ impl Dispatcher<'_> {
         self.number_pieces(leading);
         let is_last = (0 < leading && leading < stages.len()).then(|| {
             let signals: usize = stages[..leading].iter().map(StageSchedule::signals).sum();
-            let (count, finished) =
-                (parameters.number("finishes", U32, signals as i64), parameters.counters("finished", U32, 1));
-            let is_last = b.declare("is_last", Bool, &[], Some(false.into()));
-            let signal =
-                is_last.set(Collective::FinishesLast.of(exprs![parameters.cells().arrival, finished, count]));
+            let count = parameters.number("finishes", U32, signals as i64);
+            let finished = parameters.counters("finished", U32, 1);
+            let is_last = b.mutable("is_last", Bool, false);
+            let signal = is_last.set(call!(FinishesLast, parameters.cells().arrival, finished, count));
             self.handovers[..leading].iter_mut().for_each(|handover| handover.signal = Some(signal.clone()));
             is_last.into()
         });
@@ -65,7 +65,7 @@ impl Dispatcher<'_> {
                     stage::lower(parameters, stage, &self.handovers[position], block, true);
                     b.push(Stmt::Barrier);
                 };
-                match stage.tile.schedule.blocks() {
+                match stage.blocks() {
                     1 => b.block(|| run(b.bind("block", U32, 0))),
                     _ => {
                         b.count("block", U32, [0.into(), self.blocks(position).into(), 1.into()], false, run)
@@ -77,32 +77,29 @@ impl Dispatcher<'_> {
 
     fn persistent(&mut self, leading: usize) {
         let (b, parameters, stages) = (self.b, self.parameters, self.stages);
-        let status = exprs![parameters.status("tickets", 1), parameters.status("stayers", 1)];
+        let status = [parameters.status("tickets", 1), parameters.status("stayers", 1)];
         self.number_pieces(stages.len());
         self.set_semaphores();
-        let pieces: usize = stages.iter().map(|stage| stage.tile.schedule.blocks()).sum();
+        let pieces: usize = stages.iter().map(|stage| stage.blocks()).sum();
         let (later, pieces) = (self.starts[leading], parameters.number("pieces", U32, pieces as i64));
-        let persistent = b.construct("persistent", Type::PersistentBlocks, status);
-        let call = |method: Intrinsic| method.of(exprs![persistent]);
-        self.handovers[..leading]
-            .iter_mut()
-            .for_each(|handover| handover.after_sweeps = vec![call(CheckOut)]);
-        let work = b.declare("work", U32, &[], Some(BlockIndex.into()));
+        let persistent = b.construct("persistent", Type::PersistentBlocks, &status);
+
+        for handover in &mut self.handovers[..leading] {
+            handover.after_sweeps = vec![call!(CheckOut, persistent)];
+        }
+        let work = b.mutable("work", U32, BlockIndex);
         self.run_piece(work, 0..leading, false);
-        b.when([work.at_least(later), first_thread()], || b.run(call(CheckOut)));
-        let next =
-            Collective::Broadcast.of(vec![TicketNumber.of(exprs![parameters.cells().ticket]), call(Piece)]);
-        b.repeat(
-            Loop { condition: Some(work.set(later + next).below(pieces)), rolled: true, ..Loop::default() },
-            || {
-                if !self.early_waits.is_empty() {
-                    b.when([first_thread()], || self.wait_early(work));
-                }
-                b.push(Stmt::Barrier);
-                self.run_piece(work, leading..stages.len(), true);
-                b.when([first_thread()], || b.run(call(NextPiece)));
-            },
-        );
+        b.when([work.at_least(later), first_thread()], || b.run(call!(CheckOut, persistent)));
+        let next = call!(Broadcast, call!(TicketNumber, parameters.cells().ticket), call!(Piece, persistent));
+        let condition = Some(work.set(later + next).below(pieces));
+        b.repeat(Loop { condition, rolled: true, ..Loop::default() }, || {
+            if !self.early_waits.is_empty() {
+                b.when([first_thread()], || self.wait_early(work));
+            }
+            b.push(Stmt::Barrier);
+            self.run_piece(work, leading..stages.len(), true);
+            b.when([first_thread()], || b.run(call!(NextPiece, persistent)));
+        });
     }
 
     fn tickets(&mut self) {
@@ -110,25 +107,22 @@ impl Dispatcher<'_> {
         self.number_pieces(stages);
         let tickets = self.parameters.status("tickets", 1);
         self.set_semaphores();
-        let ticket = b.construct("ticket", Type::Ticket, Vec::new());
-        self.share_ticket(ticket, TakeTicket.of(exprs![tickets, GridSize]));
-        self.run_piece(b.bind("work", U32, TicketNumber.of(exprs![ticket])), 0..stages, true);
+        let ticket = b.construct("ticket", Type::Ticket, &[]);
+        self.share_ticket(ticket, call!(TakeTicket, tickets, GridSize));
+        self.run_piece(b.bind("work", U32, call!(TicketNumber, ticket)), 0..stages, true);
     }
 
     fn ticket_loop(&mut self) {
         let (b, parameters) = (self.b, self.parameters);
         let (tickets, blocks) = (parameters.status("tickets", 1), self.blocks(0));
         let ticket = b.variable("ticket", Type::Ticket, &[], Space::Mutable);
-        b.repeat(
-            Loop { start: Some((ticket, Expr::New(Type::Ticket, Vec::new()))), ..Loop::default() },
-            || {
-                // Each block draws one ticket too many, which tells it to stop.
-                self.share_ticket(ticket, TakeTicket.of(exprs![tickets, blocks + GridSize]));
-                let block = b.bind("block", U32, TicketNumber.of(exprs![ticket]));
-                b.when([block.at_least(blocks)], || b.push(Stmt::Break));
-                stage::lower(parameters, &self.stages[0], &self.handovers[0], block, true);
-            },
-        );
+        b.repeat(Loop { start: Some((ticket, Expr::zero(Type::Ticket))), ..Loop::default() }, || {
+            // Each block draws one ticket too many, which tells it to stop.
+            self.share_ticket(ticket, call!(TakeTicket, tickets, blocks + GridSize));
+            let block = b.bind("block", U32, call!(TicketNumber, ticket));
+            b.when([block.at_least(blocks)], || b.push(Stmt::Break));
+            stage::lower(parameters, &self.stages[0], &self.handovers[0], block, true);
+        });
     }
 
     /// Gives every thread the `ticket` that the first has `drawn`, once its stage may begin.
@@ -137,19 +131,15 @@ impl Dispatcher<'_> {
         b.when([first_thread()], || {
             b.run(ticket.set(drawn));
             if !self.early_waits.is_empty() {
-                self.wait_early(b.bind("work", U32, TicketNumber.of(exprs![ticket])));
+                self.wait_early(b.bind("work", U32, call!(TicketNumber, ticket)));
             }
         });
-        b.run(ticket.set(Collective::Broadcast.of(exprs![self.parameters.cells().ticket, ticket])));
+        b.run(ticket.set(call!(Broadcast, self.parameters.cells().ticket, ticket)));
         self.handovers.iter_mut().for_each(|handover| handover.ticket = Some(ticket));
     }
 
     fn blocks(&self, position: usize) -> Var {
-        self.parameters.number(
-            ("blocks_s", position),
-            U32,
-            self.stages[position].tile.schedule.blocks() as i64,
-        )
+        self.parameters.number(("blocks_s", position), U32, self.stages[position].blocks() as i64)
     }
 
     fn number_pieces(&mut self, stages: usize) {
@@ -157,7 +147,7 @@ impl Dispatcher<'_> {
         for (position, stage) in self.stages[..stages].iter().enumerate() {
             let start = (total > 0).then(|| self.parameters.number(("start_s", position), U32, total as i64));
             self.starts.push(start.unwrap_or(Var::ZERO));
-            total += stage.tile.schedule.blocks();
+            total += stage.blocks();
         }
     }
 
@@ -187,9 +177,7 @@ impl Dispatcher<'_> {
 
     fn wait_early(&self, work: Var) {
         for (position, waits) in &self.early_waits {
-            self.b.when(self.within(work, *position), || {
-                waits.iter().for_each(|wait| self.b.run(wait.clone()))
-            });
+            self.b.when(self.within(work, *position), || self.b.run_all(waits));
         }
     }
 
@@ -200,11 +188,9 @@ impl Dispatcher<'_> {
             || stages.iter().enumerate().filter_map(|(position, stage)| Some((position, stage, stage.wait?)));
         let mut waiters: BTreeMap<usize, usize> = BTreeMap::new();
         for (_, stage, _) in waiting() {
-            stage
-                .stage
-                .needs
-                .iter()
-                .for_each(|&need| *waiters.entry(need).or_default() += stage.tile.schedule.blocks());
+            for &need in &stage.stage.needs {
+                *waiters.entry(need).or_default() += stage.blocks();
+            }
         }
         // Each semaphore has a sector to itself.
         let (apart, mut waits) = (parameters.schedule.sector_bytes / U32.size(), BTreeMap::new());
@@ -213,8 +199,8 @@ impl Dispatcher<'_> {
             let signals = stages[need].signals();
             let [signals, uses] = [("signals_s", signals), ("uses_s", signals + blocks)]
                 .map(|(name, count)| parameters.number((name, need), U32, count as i64));
-            self.handovers[need].signal = Some(Collective::Signal.of(vec![semaphore.clone()]));
-            waits.insert(need, Await.of(exprs![semaphore, signals, uses]));
+            self.handovers[need].signal = Some(call!(Signal, semaphore.clone()));
+            waits.insert(need, call!(Await, semaphore, signals, uses));
         }
         for (position, stage, wait) in waiting() {
             let own = stage.stage.needs.iter().map(|need| waits[need].clone()).collect();

@@ -9,8 +9,8 @@ use super::point::{Axis, Point, Registers};
 use super::values::{Place, Values};
 use crate::bundle::{Bundle, Kind};
 use crate::ir::Collective::*;
-use crate::ir::Intrinsic::*;
-use crate::ir::{Expr, Type, Var, exprs};
+use crate::ir::Intrinsic::{self, *};
+use crate::ir::{Expr, Type, Var, call};
 use crate::policy::LONGEST_CHAIN;
 use crate::schedule::Edge;
 use crate::{Schedule, Split, Stores};
@@ -46,47 +46,32 @@ impl<'a> Accumulators<'a> {
         let (b, axes) = (at.cx.b, if across { &[Axis::Vector, Axis::Element][..] } else { &[Axis::Row] });
         let own = bundles.iter().filter(|(bundle, _)| (bundle.kind == Kind::Across) == across);
         let is_chained = own.clone().any(|(bundle, _)| bundle.levels.is_some());
-        let counts =
-            is_chained.then(|| ["links", "chains"].map(|name| b.declare(name, U32, &[], Some(0.into()))));
+        let counts = is_chained.then(|| ["links", "chains"].map(|name| b.mutable(name, U32, 0)));
         let items = axes.iter().map(|&axis| at.extent(axis)).product();
         let declare_chains = |&(bundle, Operator { monoid, .. }): &(&Bundle<'_>, Operator)| {
-            Some(b.declare(
-                ("chains", bundle.id()),
-                Type::Passes { monoid, items, levels: bundle.levels? },
-                &[],
-                None,
-            ))
+            let ty = Type::Passes { monoid, items, levels: bundle.levels? };
+            Some(b.declare(("chains", bundle.id()), ty, &[]))
         };
         let chains: Vec<_> = own.clone().map(declare_chains).collect();
         let declare = |(&(bundle, operator), chains): (&(&'a Bundle<'a>, Operator), _)| {
-            let states = at.registers(
-                ("state", bundle.id()),
-                operator.state(),
-                axes,
-                &[],
-                (items == 1).then(|| operator.identity()),
-            );
+            let first = (items == 1).then(|| operator.identity());
+            let states = at.registers_with(("state", bundle.id()), operator.state(), axes, &[], first);
+            let clear = |at: Point<'_>| b.run(states.at(at).set(operator.identity()));
             if items > 1 {
-                at.each(axes[0], |at| {
-                    at.each(axes.get(1).copied(), |at| b.run(states.at(at).set(operator.identity())))
-                });
+                at.each(axes[0], |at| at.each(axes.get(1).copied(), clear));
             }
-            let folds = bundle
-                .members
-                .iter()
-                .filter(|_| bundle.kind != Kind::Scan)
-                .map(|member| (member.0, member.0));
-            for (fold, member) in folds.chain(bundle.totals.iter().map(|&total| (total, bundle.id()))) {
-                values.put(fold, Place::State(states, member));
+            for &(member, _) in bundle.members.iter().filter(|_| bundle.kind != Kind::Scan) {
+                values.put(member, Place::State(states, member));
             }
+            bundle.totals.iter().for_each(|&total| values.put(total, Place::State(states, bundle.id())));
             Accumulator { bundle, operator, states, chains }
         };
         Accumulators { list: own.zip(chains).map(declare).collect(), counts }
     }
 
-    fn on_chains(&self, at: Point<'_>, method: crate::ir::Intrinsic, finished: Var) {
+    fn on_chains(&self, at: Point<'_>, method: Intrinsic, finished: Var) {
         for (own, chains) in self.list.iter().filter_map(|own| Some((own, own.chains?))) {
-            at.cx.b.run(method.of(exprs![chains, own.operator.var, own.first_state(at), finished]));
+            at.cx.b.run(call!(method, chains, own.operator.var, own.first_state(at), finished));
         }
     }
 
@@ -117,14 +102,14 @@ impl<'a> Accumulators<'a> {
             for own in ending.filter(|own| own.bundle.kind != Kind::Scan) {
                 let (state, operator) = (|| own.states.at(at), own.operator.var);
                 if schedule.stores == Stores::Rotated && !own.bundle.is_exact() {
-                    b.run(state().set(Unrotate.of(exprs![block.team, state(), rotated_rank])));
+                    b.run(state().set(call!(Unrotate, block.team, state(), rotated_rank)));
                 }
                 if !own.bundle.in_rounds && schedule.team_size > 1 {
-                    b.run(state().set(TeamFold.of(exprs![block.team, operator, state()])));
+                    b.run(state().set(call!(TeamFold, block.team, operator, state())));
                 }
                 match schedule.split {
                     Split::Cluster => {
-                        b.run(state().set(ClusterFold.of(exprs![block.cluster, operator, state()])))
+                        b.run(state().set(call!(ClusterFold, block.cluster, operator, state())))
                     }
                     Split::Gather { batch } | Split::LookBack { batch, .. } => {
                         gathers.push(own.publish(at, batch))
@@ -138,59 +123,50 @@ impl<'a> Accumulators<'a> {
 
     /// Stores what the team has combined down its `group` of rows.
     pub fn store_groups(&self, at: Point<'_>, group: Var) {
-        let (cx, b, len) = (at.cx, at.cx.b, at.schedule().vector);
+        let cx = at.cx;
         self.join_chains(at);
         for own in &self.list {
-            let Action::Across { buffers, .. } = &cx.stage.steps[own.bundle.id()].action else { continue };
             let groups = cx.number("groups", cx.stage.row_count().div_ceil(cx.stage.group));
-            let store = |at: Point<'_>, buffer, (field, dtype)| {
-                let ty = if at.tile.ragged {
-                    Type::Pack { dtype, len, width: dtype.size() }
-                } else {
-                    packs::aligned(dtype, len)
-                };
-                let (buffer, row_len) = (cx.parameters.buffer(buffer), cx.number("len", cx.stage.row_len()));
-                let (pack, address) =
-                    (b.construct("pack", ty, Vec::new()), buffer + (group.cast(I64) * row_len + at.item));
-                at.unrolled(Axis::Element, |at| {
-                    b.run(Set.of(exprs![pack, at.counter(Axis::Element), own.states.at(at).field(field)]))
-                });
-                b.run(if at.tile.ragged {
-                    StoreFirst.of(exprs![pack, address, at.end - at.item])
-                } else {
-                    Store.of(exprs![pack, address])
-                });
-            };
-            b.when([group.below(groups)], || {
-                at.vectors(Edge::Tested, |at| {
-                    buffers
-                        .iter()
-                        .zip(own.bundle.fields())
-                        .for_each(|(&buffer, field)| store(at, buffer, field))
-                });
-            });
+            cx.b.when([group.below(groups)], || at.vectors(Edge::Tested, |at| own.store_vector(at, group)));
         }
     }
 }
 
 /// How many rows the blocks of one part hold, present or not.
 fn held_rows(schedule: &Schedule) -> usize {
-    schedule.row_blocks * schedule.teams() * schedule.rows
+    schedule.row_blocks * schedule.block_rows()
 }
 
 /// `before`, plus the number of the current row among those.
 fn held_row(at: Point<'_>, before: impl Into<Expr>) -> Expr {
     let (block, schedule) = (at.block, at.schedule());
     let row_block = if at.cx.stage.rows.is_empty() { 0.into() } else { block.row_block.cast(U64) };
-    before.into()
-        + row_block * (schedule.teams() * schedule.rows)
-        + at.counter(Axis::Row) * schedule.teams()
-        + block.team_index.clone()
+    let first = before.into() + row_block * schedule.block_rows();
+    first + at.counter(Axis::Row) * schedule.teams() + block.team_index.clone()
 }
 
 impl Accumulator<'_> {
     fn first_state(&self, at: Point<'_>) -> Expr {
-        StateAddress.of(vec![self.states.at(Point { counters: [Var::ZERO; 3], ..at })])
+        call!(StateAddress, self.states.at(Point { counters: [Var::ZERO; 3], ..at }))
+    }
+
+    /// Stores each field of the current vector's states in its own buffer.
+    fn store_vector(&self, at: Point<'_>, group: Var) {
+        let (cx, b, len, ragged) = (at.cx, at.cx.b, at.schedule().vector, at.tile.ragged);
+        let Action::Across { buffers, .. } = &cx.stage.steps[self.bundle.id()].action else { return };
+        for (&buffer, (field, dtype)) in buffers.iter().zip(self.bundle.fields()) {
+            let unaligned = Type::Pack { dtype, len, width: dtype.size() };
+            let pack = b.construct("pack", if ragged { unaligned } else { packs::aligned(dtype, len) }, &[]);
+            let buffer = cx.parameters.buffer(buffer);
+            let address = buffer + (group.cast(I64) * cx.number("len", cx.stage.row_len()) + at.item);
+            at.unrolled(Axis::Element, |at| {
+                b.run(call!(Set, pack, at.counter(Axis::Element), self.states.at(at).field(field)));
+            });
+            match ragged {
+                true => b.run(call!(StoreFirst, pack, address, at.end - at.item)),
+                false => b.run(call!(Store, pack, address)),
+            }
+        }
     }
 
     /// Publishes the team's state in its slot, and gives the call that gathers the slots of all parts, `batch` at a time.
@@ -202,23 +178,12 @@ impl Accumulator<'_> {
         let step: Expr =
             if cx.stage.rows.is_empty() { rows.into() } else { cx.count("held_rows", rows).into() };
         let own = slots + held_row(at, block.part.cast(U64) * step.clone()) * words;
-        cx.b.when([block.rank.equals(0)], || cx.b.run(Publish.of(vec![own, self.states.at(at)])));
-        let (first, parts) =
-            (slots + held_row(at.with(Axis::Row, Var::ZERO), 0) * words, cx.number("parts", schedule.parts));
-        let (in_order, states, monoid) =
-            (self.bundle.kind == Kind::OrderedFold, self.first_state(at), self.operator.var);
-        FoldParts.of(exprs![
-            schedule.rows,
-            batch,
-            in_order,
-            block.team,
-            monoid,
-            states,
-            first,
-            schedule.teams(),
-            step,
-            parts
-        ])
+        cx.b.when([block.rank.equals(0)], || cx.b.run(call!(Publish, own, self.states.at(at))));
+        let first = slots + held_row(at.with(Axis::Row, Var::ZERO), 0) * words;
+        let parts = cx.number("parts", schedule.parts);
+        let (in_order, states) = (self.bundle.kind == Kind::OrderedFold, self.first_state(at));
+        let (monoid, count, teams) = (self.operator.var, schedule.rows, schedule.teams());
+        call!(FoldParts, count, batch, in_order, block.team, monoid, states, first, teams, step, parts)
     }
 
     /// Scans a tile's `rounds` across the team, starting from what precedes the tile.
@@ -230,12 +195,8 @@ impl Accumulator<'_> {
                 }
                 _ => Expr::New(Type::Carried(self.operator.monoid), vec![self.states.at(at)]),
             };
-            at.cx.b.run(self.states.at(at).set(TeamScan.of(exprs![
-                at.block.team,
-                self.operator.var,
-                rounds.at(at),
-                before
-            ])));
+            let total = call!(TeamScan, at.block.team, self.operator.var, rounds.at(at), before);
+            at.cx.b.run(self.states.at(at).set(total));
         });
     }
 
@@ -251,10 +212,7 @@ impl Accumulator<'_> {
             Expr::Int(0) => slots.into(),
             row => slots + row.cast(U64) * cx.count(("row_words", id), words),
         };
-        let parts = cx.number("parts", schedule.parts);
-        Expr::New(
-            Type::LookBack(siblings),
-            vec![own, at.block.part.cast(U32), parts.cast(U32), TicketStamp.of(exprs![ticket])],
-        )
+        let [part, parts] = [at.block.part, cx.number("parts", schedule.parts)].map(|count| count.cast(U32));
+        Expr::New(Type::LookBack(siblings), vec![own, part, parts, call!(TicketStamp, ticket)])
     }
 }

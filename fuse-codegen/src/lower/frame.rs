@@ -5,9 +5,8 @@ use gpu_fuse_core::DType::{Bool, I32};
 use super::address::Context;
 use super::packs;
 use super::point::{Axis, Point, Registers};
-use crate::ir::{Expr, Intrinsic, Type, Var, exprs, lesser, select};
-use crate::schedule::BlockOrder;
-use crate::schedule::run_dimension;
+use crate::ir::{Expr, Intrinsic, Type, Var, call, lesser, select};
+use crate::schedule::{BlockOrder, run_dimension};
 use crate::{Cover, Patch, RowOrder, Schedule, Split, Walk};
 
 /// A thread's place in its block, and the block's in the stage. What does not exist is [`Var::ZERO`].
@@ -27,33 +26,29 @@ pub struct Block {
 impl Block {
     /// A block whose threads are in teams, and which has no part yet.
     pub fn form_teams(cx: &Context<'_>) -> Block {
-        let (b, chosen, schedule) = (cx.b, cx.chosen, &cx.chosen.tile.schedule);
+        let (b, chosen, schedule) = (cx.b, cx.chosen, cx.schedule);
         let [mut team, mut cluster, row_block, part, begin, end] = [Var::ZERO; 6];
         let mut rank = Intrinsic::ThreadIndex.into();
         if !chosen.bundles.is_empty() || schedule.teams() > 1 {
             let (size, spacing, bytes) = (schedule.team_size, schedule.spacing, chosen.exchange_bytes);
-            team = b.construct(
-                "team",
-                Type::Team { size, spacing, bytes },
-                exprs![cx.shared("team", Type::Exchange(bytes), &[])],
-            );
-            rank = Intrinsic::Rank.of(exprs![team]);
+            let exchange = cx.shared("team", Type::Exchange(bytes), &[]);
+            team = b.construct("team", Type::Team { size, spacing, bytes }, &[exchange]);
+            rank = call!(Intrinsic::Rank, team);
         }
         let rank = b.bind("rank", I32, rank);
         if schedule.split == Split::Cluster {
             let words =
                 schedule.parts * chosen.bundles.iter().map(|bundle| bundle.state().words).max().unwrap_or(1);
             let exchange = cx.shared("cluster", Type::ClusterExchange(words), &[]);
-            cluster =
-                b.construct("cluster", Type::Cluster { blocks: schedule.parts, words }, exprs![exchange]);
+            cluster = b.construct("cluster", Type::Cluster { blocks: schedule.parts, words }, &[exchange]);
         }
-        let team_index = if schedule.teams() > 1 { Intrinsic::TeamIndex.of(exprs![team]) } else { 0.into() };
+        let team_index = if schedule.teams() > 1 { call!(Intrinsic::TeamIndex, team) } else { 0.into() };
         Block { team, cluster, rank, team_index, row_block, part, begin, end }
     }
 
     /// Finds the rows and the items of the stage's piece number `block`.
     pub fn find_part(&mut self, cx: &Context<'_>, block: Var) {
-        let schedule = &cx.chosen.tile.schedule;
+        let schedule = cx.schedule;
         let (parts, len) = (schedule.parts, schedule.padded_len(cx.stage));
         let len: Expr = if cx.chosen.literal_len { len.into() } else { cx.number("len", len).into() };
         let divide = |name: &'static str, divisor, [slow, fast]: [&'static str; 2]| {
@@ -92,16 +87,11 @@ impl Block {
         }
         self.end = cx.bind(if schedule.cover == Cover::Flat { "end" } else { "padded_end" }, end);
     }
-
-    /// The number of the team among all that hold one part of the rows.
-    pub fn team_number(&self, schedule: &Schedule) -> Expr {
-        self.row_block * schedule.teams() + self.team_index.clone()
-    }
 }
 
 /// How many parts precede a scan's tail.
 pub fn whole_parts(cx: &Context<'_>) -> Var {
-    cx.number("whole_parts", cx.stage.row_len() / cx.chosen.tile.schedule.span)
+    cx.number("whole_parts", cx.stage.row_len() / cx.schedule.span)
 }
 
 /// Places the thread in the tile at `start`. With padding, items count from the start of their run.
@@ -124,8 +114,8 @@ pub fn in_tile(at: Point<'_>, start: Var, build: impl FnOnce(Point<'_>)) {
                 (plane, patch) = cx.divide(run, ("patches".into(), runs.div_ceil(together)), "plane");
                 slower = cx.coordinates(plane, stage.rows.len()..down);
             }
-            let (runs, wanted) =
-                (cx.number("runs", runs), cx.bind("wanted_run", patch * together + rank / along * unroll));
+            let runs = cx.number("runs", runs);
+            let wanted = cx.bind("wanted_run", patch * together + rank / along * unroll);
             let own = cx.bind(("i", down), lesser(wanted, runs - unroll));
             taken = cx.bind("taken", wanted - own);
             ([slower, vec![own]].concat(), within / together + rank % along * vector)
@@ -143,13 +133,8 @@ pub fn in_tile(at: Point<'_>, start: Var, build: impl FnOnce(Point<'_>)) {
             (slower, select(wanted.below(runs), within / together + along * vector, run_len))
         }
     };
-    build(Point {
-        first: cx.bind("first", first),
-        end: cx.bind("end", run_len),
-        taken,
-        slower: &slower,
-        ..at
-    });
+    let (first, end) = (cx.bind("first", first), cx.bind("end", run_len));
+    build(Point { first, end, taken, slower: &slower, ..at });
 }
 
 /// The rank whose items a thread takes, so that each warp's stores start a sector, and its first item.
@@ -160,22 +145,19 @@ pub fn rotate(at: Point<'_>) -> (Var, Var) {
         stores.filter_map(|step| step.action.access()).next().expect("only a stage that stores rotates");
     let per_sector =
         cx.parameters.schedule.sector_bytes / cx.parameters.plan.buffers[access.buffer].dtype.size();
-    let rotated = cx.b.declare("rotated_rank", I32, &[], None);
+    let rotated = cx.b.declare("rotated_rank", I32, &[]);
     cx.b.block(|| {
         let position =
             Point { last: cx.bind("item", begin), ..at }.position(Some(access.buffer), &access.position, 0);
-        cx.b.run(
-            rotated.set(
-                (at.block.rank - (position & (per_sector - 1)).cast(I32)) & (at.schedule().team_size - 1),
-            ),
-        );
+        let into_sector = (position & (per_sector - 1)).cast(I32);
+        cx.b.run(rotated.set((at.block.rank - into_sector) & (cx.schedule.team_size - 1)));
     });
     (rotated, cx.bind("first", begin + rotated))
 }
 
 /// The rows from one turn of a team to its next. The rows of a group are neighbours.
 pub fn turn_step(at: Point<'_>) -> usize {
-    if at.cx.chosen.has_groups() { 1 } else { at.schedule().teams() * at.schedule().rows }
+    if at.cx.chosen.has_groups() { 1 } else { at.schedule().block_rows() }
 }
 
 /// Places the thread in its rows. The last row stands in for any past it, which are not `live`.
@@ -186,10 +168,10 @@ pub fn in_rows(at: Point<'_>, base_end: Var, build: impl FnOnce(Point<'_>)) {
         return build(Point { live, ..at });
     }
     let (count, rows) = (cx.number("rows", cx.stage.row_count()), declare_rows(at));
-    let live = at.registers("live", Bool, &[Axis::Row], &[], None);
+    let live = at.registers("live", Bool, &[Axis::Row]);
     let at = Point { rows: &rows, live: Some(live), ..at };
     at.scope(Axis::Row, |at| {
-        let base = at.base.map_or(at.block.row_block * (schedule.teams() * schedule.rows), Expr::from);
+        let base = at.first_row();
         let (wanted, together) = match schedule.row_order {
             _ if cx.chosen.has_groups() => (base, 1),
             RowOrder::Adjacent => (base + team() * schedule.rows, schedule.rows),
@@ -215,7 +197,7 @@ pub fn in_rows(at: Point<'_>, base_end: Var, build: impl FnOnce(Point<'_>)) {
 
 pub fn declare_rows(at: Point<'_>) -> Vec<Registers> {
     (0..at.cx.stage.rows.len())
-        .map(|dimension| at.registers(("i", dimension), at.cx.int, &[Axis::Row], &[], None))
+        .map(|dimension| at.registers(("i", dimension), at.cx.int, &[Axis::Row]))
         .collect()
 }
 

@@ -9,17 +9,13 @@ use super::monoid::Operator;
 use super::point::{Axis, Point};
 use super::values::Values;
 use crate::ir::Intrinsic::*;
-use crate::ir::{Expr, Type, Var, exprs};
+use crate::ir::{Expr, Name, Type, Var, call};
 use crate::schedule::{Edge, LoopSchedule};
 
 /// Declares a state for each of the thread's items.
-pub fn declare_states(at: Point<'_>, name: impl Into<crate::ir::Name>, operator: Operator) -> Var {
-    at.cx.b.declare(
-        name,
-        operator.state(),
-        &[at.schedule().items()],
-        Some(Expr::New(operator.state(), Vec::new())),
-    )
+pub fn declare_states(at: Point<'_>, name: impl Into<Name>, operator: Operator) -> Var {
+    let ty = operator.state();
+    at.cx.b.define(name.into(), ty, &[at.schedule().items()], Some(Expr::zero(ty)))
 }
 
 /// Puts the tree of all passes before each item's state in `results`.
@@ -32,7 +28,7 @@ pub fn run(at: Point<'_>, chosen: &LoopSchedule<'_>, operator: Operator, results
         levels: chosen.bundle.levels.unwrap_or(1),
     };
     b.block(|| {
-        let passes = b.declare("passes", ty, &[], None);
+        let passes = b.declare("passes", ty, &[]);
         b.count("pass", U32, [0.into(), count.into(), 1.into()], true, |pass| {
             let states = declare_states(at, "states", operator);
             let item = |at: Point<'_>| {
@@ -43,9 +39,9 @@ pub fn run(at: Point<'_>, chosen: &LoopSchedule<'_>, operator: Operator, results
             };
             let edge = if at.tile.ragged { Edge::Tested } else { chosen.edge };
             at.vectors(edge, |at| at.each(Axis::Row, |at| at.each(Axis::Element, item)));
-            b.run(TakePass.of(exprs![passes, operator.var, states, pass]));
+            b.run(call!(TakePass, passes, operator.var, states, pass));
         });
-        b.run(FinishPasses.of(exprs![passes, operator.var, results, count]));
+        b.run(call!(FinishPasses, passes, operator.var, results, count));
     });
 }
 
@@ -56,10 +52,10 @@ fn steps(at: Point<'_>, chosen: &LoopSchedule<'_>, pass: Var, values: &mut Value
         let step = &cx.stage.steps[id];
         if let Some(merged) = chosen.merged.iter().find(|merged| merged.loads.iter().min() == Some(&id)) {
             let ty = Type::Pack { dtype: step.dtype, len: merged.loads.len(), width: merged.width };
-            let pack = cx.b.declare(("pack", id), ty, &[], None);
-            cx.b.run(Load.of(exprs![pack, ElementAddress.of(vec![values.load(at, merged.first)])]));
+            let pack = cx.b.declare(("pack", id), ty, &[]);
+            cx.b.run(call!(Load, pack, call!(ElementAddress, values.load(at, merged.first))));
             loaded.extend(
-                merged.loads.iter().enumerate().map(|(place, &load)| (load, Get.of(exprs![pack, place]))),
+                merged.loads.iter().enumerate().map(|(place, &load)| (load, call!(Get, pack, place))),
             );
         }
         let value = match step.action {

@@ -1,7 +1,8 @@
 //! Builds a kernel's IR from its plan and its schedule. It decides nothing.
 //!
 //! [`dispatch`] gives each block its work, and [`stage`] lowers that from start to end. The other modules each build
-//! one kind of code for it, and meet through typed variables, most of them in a [`point::Point`].
+//! one kind of code for it, and meet through typed variables. Throughout, `b` is the IR's builder, `cx` is the stage's
+//! [`address::Context`], and `at` is the [`point::Point`] that says where in the stage a thread is.
 
 mod address;
 mod dispatch;
@@ -12,6 +13,7 @@ mod monoid;
 mod packs;
 mod parameters;
 mod point;
+mod shared;
 mod stage;
 mod tile;
 mod values;

@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use super::address::Context;
 use super::values::elementwise;
 use crate::bundle::{Bundle, Kind};
-use crate::ir::{self, Body, Expr, Intrinsic, MonoidRef, Space, Type, Var, exprs};
+use crate::ir::{self, Body, Expr, Intrinsic, MonoidRef, Space, Type, Var, call};
 
 /// The one value of a monoid's type.
 #[derive(Clone, Copy)]
@@ -64,12 +64,12 @@ impl Operator {
     }
 
     pub fn identity(self) -> Expr {
-        Intrinsic::Identity.of(exprs![self.var])
+        call!(Intrinsic::Identity, self.var)
     }
 
     /// Appends `later` to the state in `place`.
     pub fn append_to(self, place: Expr, later: Expr) -> Expr {
-        place.clone().set(Intrinsic::Append.of(exprs![self.var, place, later]))
+        place.clone().set(call!(Intrinsic::Append, self.var, place, later))
     }
 }
 

@@ -8,7 +8,7 @@ use gpu_fuse_core::{DType, Error, ErrorKind, Plan, Result};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::Argument;
-use crate::ir::{self, Builder, Expr, Intrinsic, Name, Space, Type, Var, exprs};
+use crate::ir::{self, Builder, Expr, Intrinsic, Name, Space, Type, Var, call};
 use crate::schedule::KernelSchedule;
 use crate::schedule::written;
 
@@ -130,12 +130,10 @@ impl<'a> Parameters<'a> {
     fn constant(&self, ty: Type, argument: Argument) -> Option<Expr> {
         let within = |name: &'static str, start: Argument, offset: usize| {
             let region = self.get(name, Type::Pointer(DType::U8, true, false), || start);
-            Some(Intrinsic::Reinterpret.of(exprs![Expr::Type(ty), region + offset]))
+            Some(call!(Intrinsic::Reinterpret, Expr::Type(ty), region + offset))
         };
         match argument {
-            Argument::Value(bits) => {
-                Some(Intrinsic::Truncate.of(vec![Expr::Type(ty), Expr::Int(bits.into())]))
-            }
+            Argument::Value(bits) => Some(call!(Intrinsic::Truncate, Expr::Type(ty), Expr::Int(bits.into()))),
             Argument::Scratch(offset) => within("scratch", Argument::Scratch(0), offset),
             Argument::Counters(offset) => within("counters", Argument::Counters(0), offset),
             Argument::Status(offset) => within("status", Argument::Status(0), offset),

@@ -100,19 +100,29 @@ impl<'a> Point<'a> {
         r * (schedule.unroll * schedule.vector) + u * schedule.vector + e
     }
 
-    /// Declares a variable over `axes`, and then over any further `bounds`.
-    pub fn registers(
+    /// The first of the rows that the block has now.
+    pub fn first_row(self) -> Expr {
+        self.base.map_or(self.block.row_block * self.schedule().block_rows(), Expr::from)
+    }
+
+    /// Declares a variable over `axes`.
+    pub fn registers(self, name: impl Into<Name>, ty: impl Into<Type>, axes: &[Axis]) -> Registers {
+        self.registers_with(name, ty.into(), axes, &[], None)
+    }
+
+    /// The same, with further `bounds` and a first value.
+    pub fn registers_with(
         self,
         name: impl Into<Name>,
-        ty: impl Into<Type>,
+        ty: Type,
         axes: &[Axis],
         bounds: &[usize],
         value: Option<Expr>,
     ) -> Registers {
         let mut long = axes.iter().copied().filter(|&axis| self.extent(axis) > 1);
-        let bounds: Vec<_> =
-            long.clone().map(|axis| self.extent(axis)).chain(bounds.iter().copied()).collect();
-        Registers(self.cx.b.declare(name, ty, &bounds, value), [(); 3].map(|()| long.next()))
+        let extents = long.clone().map(|axis| self.extent(axis)).chain(bounds.iter().copied());
+        let var = self.cx.b.define(name.into(), ty, &Vec::from_iter(extents), value);
+        Registers(var, [(); 3].map(|()| long.next()))
     }
 
     /// A loop over `axis`, even if that has one count.
@@ -153,8 +163,8 @@ impl<'a> Point<'a> {
     /// Loops over the thread's vectors, and places each.
     pub fn vectors(self, edge: Edge, build: impl FnOnce(Point<'_>)) {
         let (cx, schedule) = (self.cx, self.schedule());
-        let (sure, dimensions) =
-            (schedule.sure_vectors, cx.stage.rows.len()..cx.stage.rows.len() + cx.stage.axis.len());
+        let sure = schedule.sure_vectors;
+        let dimensions = cx.stage.rows.len()..cx.stage.rows.len() + cx.stage.axis.len();
         let edge = (sure < schedule.unroll).then_some(edge);
         self.scope(Axis::Vector, |at| {
             let u = at.counter(Axis::Vector);

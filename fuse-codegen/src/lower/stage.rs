@@ -4,6 +4,8 @@
 //! them. A sweep takes the per-row steps that it needs, then the tiles, and then finishes its folds across the team.
 //! Last come the rows' own stores.
 
+use std::collections::BTreeMap;
+
 use gpu_fuse_core::DType::U32;
 use gpu_fuse_core::plan::{Action, StepId};
 
@@ -14,10 +16,11 @@ use super::frame::{self, Block};
 use super::monoid::Operator;
 use super::parameters::Parameters;
 use super::point::{Axis, Point};
-use super::tile::{Shared, Surroundings, Tile};
+use super::shared::Shared;
+use super::tile::{Outer, Tile};
 use super::values::{Place, Values};
 use crate::bundle::Bundle;
-use crate::ir::{Collective, Expr, Intrinsic, Loop, Stmt, Type, Var, exprs, lesser, select};
+use crate::ir::{Collective, Expr, Intrinsic, Loop, Stmt, Type, Var, call, lesser, select};
 use crate::phases::is_preloaded;
 use crate::schedule::{Histogram, StageSchedule};
 use crate::{Stores, Walk};
@@ -36,10 +39,10 @@ pub struct Handover {
 
 struct Piece<'a> {
     handover: &'a Handover,
-    shared: Shared,
+    shared: Shared<'a>,
     histograms: Vec<(&'a Histogram, Var)>,
     bundles: Vec<(&'a Bundle<'a>, Operator)>,
-    loops: Vec<Operator>,
+    loops: BTreeMap<StepId, Operator>,
     /// Where blocks share a row's folds, how many of them started before this one.
     arrival: Option<Expr>,
 }
@@ -61,34 +64,32 @@ pub fn lower(
     let histograms: Vec<_> = chosen.histograms.iter().map(|own| (own, histogram(own))).collect();
     let (shared, mut block) = (Shared::declare(cx), Block::form_teams(cx));
     let bundles = chosen.bundles.iter().map(|bundle| (bundle, Operator::define(cx, bundle))).collect();
-    let loops = chosen.loops.iter().map(|own| Operator::define(cx, &own.bundle)).collect();
-    histograms.iter().for_each(|own| b.run(Collective::ClearBins.of(exprs![own.1])));
+    let loops = chosen.loops.iter().map(|own| (own.bundle.id(), Operator::define(cx, &own.bundle))).collect();
+    histograms.iter().for_each(|own| b.run(call!(Collective::ClearBins, own.1)));
     block.find_part(cx, number);
     let arrival =
         chosen.has_finisher().then(|| if in_order { block.part.into() } else { arrive(cx, &block) });
     let mut values =
         Values::new(cx.stage.steps.len(), histograms.iter().map(|own| (own.0.buffer, own.1)).collect());
-    let (piece, at) =
-        (Piece { handover, shared, histograms, bundles, loops, arrival }, Point::new(cx, &block));
+    let piece = Piece { handover, shared, histograms, bundles, loops, arrival };
+    let at = Point::new(cx, &block);
     if schedule.is_one_tile() && schedule.stores != Stores::Rotated {
         frame::in_tile(at, block.begin, |at| piece.turns(at, &mut values));
     } else {
         piece.turns(at, &mut values);
     }
-    handover
-        .signal
-        .iter()
-        .filter(|_| chosen.signals() == schedule.blocks())
-        .for_each(|signal| b.run(signal.clone()));
+    if chosen.signals() == chosen.blocks() {
+        b.run_all(handover.signal.as_slice());
+    }
 }
 
 /// Counts the block in among those of its rows, and gives the collective that tells all its threads the count.
 fn arrive(cx: &Context<'_>, block: &Block) -> Expr {
-    let schedule = &cx.chosen.tile.schedule;
+    let schedule = cx.schedule;
     let counter = cx.parameters.counters(cx.name("arrivals"), U32, schedule.row_blocks) + block.row_block;
-    let drawn = Intrinsic::Arrive.of(exprs![counter, cx.number("parts", schedule.parts)]);
+    let drawn = call!(Intrinsic::Arrive, counter, cx.number("parts", schedule.parts));
     let arrival = cx.b.bind("arrival", U32, select(first_thread(), drawn, 0));
-    Collective::Broadcast.of(exprs![cx.parameters.cells().arrival, arrival])
+    call!(Collective::Broadcast, cx.parameters.cells().arrival, arrival)
 }
 
 impl Piece<'_> {
@@ -101,7 +102,7 @@ impl Piece<'_> {
         let (step, mut unit) = (frame::turn_step(at), at.block.row_block);
         let reach = cx.number("reach", schedule.turns * step);
         let end = if cx.chosen.has_groups() {
-            unit = cx.bind("group", at.block.team_number(schedule));
+            unit = cx.bind("group", unit * schedule.teams() + at.block.team_index.clone());
             groups = Accumulators::declare(at, &self.bundles, true, values);
             // Every team of a block must take as many turns, for the barriers' sake.
             (unit + 1) * reach
@@ -124,16 +125,11 @@ impl Piece<'_> {
             (rotated_rank, at.first) = frame::rotate(at);
         }
         let (rows, handover) = (Accumulators::declare(at, &self.bundles, false, values), self.handover);
-        let stage = Surroundings {
-            shared: &self.shared,
-            rows: &rows.list,
-            groups: &groups.list,
-            loops: &self.loops,
-            ticket: handover.ticket,
-        };
+        let (shared, loops, ticket) = (&self.shared, &self.loops, handover.ticket);
+        let outer = Outer { shared, rows: &rows.list, groups: &groups.list, loops, ticket };
         let (mut held, mut gathers) = (None, Vec::new());
         if !handover.after_loads.is_empty() {
-            held = Some(Tile::load(at, stage, values));
+            held = Some(Tile::load(at, outer, values));
             in_first_thread(at, &handover.after_loads);
             b.push(Stmt::Barrier);
         }
@@ -141,12 +137,12 @@ impl Piece<'_> {
         for sweep in 0..cx.stage.sweeps() {
             // A held tile's loads start before anything can wait for the row's own.
             if schedule.is_one_tile() && held.is_none() {
-                held = Some(Tile::load(at, stage, values));
+                held = Some(Tile::load(at, outer, values));
             }
             row_values(at, values, |action, needed_in| !is_preloaded(action) && needed_in == Some(sweep));
             match &mut held {
                 Some(tile) => tile.sweep(at, sweep, values),
-                None => walk_tiles(at, stage, &rows, values),
+                None => walk_tiles(at, outer, &rows, values),
             }
             if sweep + 1 == cx.stage.sweeps() && at.base.is_none() {
                 self.end_sweeps(at);
@@ -156,20 +152,18 @@ impl Piece<'_> {
         let is_finisher =
             self.arrival.clone().map(|arrival| arrival.equals(cx.number("parts", schedule.parts) - 1));
         b.when(is_finisher, || {
-            gathers.into_iter().for_each(|gather| b.run(gather));
+            b.run_all(&gathers);
             row_effects(at, values);
-            handover
-                .signal
-                .iter()
-                .filter(|_| cx.chosen.signals() != schedule.blocks())
-                .for_each(|signal| b.run(signal.clone()));
+            if cx.chosen.signals() != cx.chosen.blocks() {
+                b.run_all(handover.signal.as_slice());
+            }
         });
     }
 
     fn end_sweeps(&self, at: Point<'_>) {
         in_first_thread(at, &self.handover.after_sweeps);
         for &(histogram, var) in &self.histograms {
-            at.cx.b.run(Collective::FlushBins.of(exprs![var, at.cx.parameters.buffer(histogram.buffer)]));
+            at.cx.b.run(call!(Collective::FlushBins, var, at.cx.parameters.buffer(histogram.buffer)));
         }
     }
 }
@@ -179,12 +173,12 @@ fn in_first_thread(at: Point<'_>, calls: &[Expr]) {
 }
 
 /// The only sweep of a part that is not held: each tile is loaded and worked through in turn.
-fn walk_tiles(at: Point<'_>, stage: Surroundings<'_>, rows: &Accumulators<'_>, values: &mut Values) {
+fn walk_tiles(at: Point<'_>, outer: Outer<'_>, rows: &Accumulators<'_>, values: &mut Values) {
     let (cx, b, schedule, &Block { part, begin, end, .. }) = (at.cx, at.cx.b, at.schedule(), at.block);
     let mut work = |tile, start| {
         let at = Point { tile, ..at };
         rows.extend_chains(at, at.schedule().unroll);
-        frame::in_tile(at, start, |at| Tile::load(at, stage, values).sweep(at, 0, values));
+        frame::in_tile(at, start, |at| Tile::load(at, outer, values).sweep(at, 0, values));
     };
     match &cx.chosen.tail {
         None => {
@@ -195,7 +189,7 @@ fn walk_tiles(at: Point<'_>, stage: Surroundings<'_>, rows: &Accumulators<'_>, v
             b.count("tile", cx.int, [begin.into(), end.into(), step], true, |start| work(at.tile, start));
         }
         Some(tail) if schedule.loops() => {
-            let start = b.declare("tile", cx.int, &[], Some(begin.into()));
+            let start = b.mutable("tile", cx.int, begin);
             let head = |test, step: usize| Loop {
                 start: None,
                 condition: Some(test),
@@ -207,11 +201,8 @@ fn walk_tiles(at: Point<'_>, stage: Surroundings<'_>, rows: &Accumulators<'_>, v
         }
         Some(tail) => {
             let condition = part.below(frame::whole_parts(cx));
-            b.push(Stmt::If {
-                condition,
-                then: b.nested(|| work(at.tile, begin)),
-                otherwise: b.nested(|| work(tail, begin)),
-            });
+            let [then, otherwise] = [at.tile, tail].map(|tile| b.nested(|| work(tile, begin)));
+            b.push(Stmt::If { condition, then, otherwise });
         }
     }
     rows.join_chains(at);
@@ -227,7 +218,7 @@ fn row_values(at: Point<'_>, values: &mut Values, wanted: impl Fn(&Action, Optio
     };
     let ids: Vec<_> = (0..steps.len()).filter(is_wanted).collect();
     for &id in ids.iter().filter(|_| kept) {
-        values.put(id, Place::Registers(at.registers(("v", id), steps[id].dtype, &[Axis::Row], &[], None)));
+        values.put(id, Place::Registers(at.registers(("v", id), steps[id].dtype, &[Axis::Row])));
     }
     if !ids.is_empty() {
         at.each(Axis::Row, |at| {

@@ -2,296 +2,207 @@
 
 use std::collections::BTreeMap;
 
-use gpu_fuse_core::DType::I32;
 use gpu_fuse_core::plan::{Action, StepId};
 
-use super::address::Context;
 use super::folds::Accumulator;
 use super::loops;
 use super::monoid::Operator;
-use super::packs::{self, Packs, Staged};
+use super::packs::{self, Packs};
 use super::point::{Axis, Point, Registers};
+use super::shared::Shared;
 use super::values::{Place, Values};
+use crate::Loads;
 use crate::bundle::Kind;
-use crate::ir::Intrinsic::*;
-use crate::ir::{Collective, Expr, Type, Var, exprs, select};
+use crate::ir::Collective::StartLoads;
+use crate::ir::Intrinsic::{Get, Set, Tree};
+use crate::ir::{Expr, Type, Var, call, select};
 use crate::schedule::{Edge, Storage, Transfer};
-use crate::{Loads, Stores};
-
-/// The shared memory through which a stage's tiles pass values.
-pub struct Shared {
-    spills: Vec<(StepId, Var)>,
-    staged: Vec<(StepId, Staged)>,
-    compactor: Var,
-}
-
-impl Shared {
-    pub fn declare(cx: &Context<'_>) -> Shared {
-        let (steps, tile, schedule) = (&cx.stage.steps, &cx.chosen.tile, &cx.chosen.tile.schedule);
-        let (mut shared, len, threads) = (
-            Shared { spills: Vec::new(), staged: Vec::new(), compactor: Var::ZERO },
-            schedule.vector,
-            schedule.threads,
-        );
-        for id in (0..steps.len()).filter(|&id| cx.chosen.storage[id] == Storage::Shared) {
-            shared.spills.push((
-                id,
-                cx.shared(("spilled", id), packs::aligned(steps[id].dtype, len), &[schedule.unroll, threads]),
-            ));
-        }
-        for (id, transfer) in tile.transfers.iter().enumerate() {
-            match (*transfer, &steps[id].action) {
-                (Transfer::Staged { width }, _) => shared.staged.push((id, Staged::declare(cx, id, width))),
-                (Transfer::Compacted, &Action::Store { value, .. }) => {
-                    shared.compactor = cx.shared(
-                        "compactor",
-                        Type::WarpCompactor { dtype: steps[value].dtype, len, threads },
-                        &[],
-                    );
-                }
-                _ => {}
-            }
-        }
-        shared
-    }
-}
 
 /// What a tile takes from its stage.
 #[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
-    pub shared: &'a Shared,
+pub struct Outer<'a> {
+    pub shared: &'a Shared<'a>,
     pub rows: &'a [Accumulator<'a>],
     pub groups: &'a [Accumulator<'a>],
-    /// One for each of the stage's loops.
-    pub loops: &'a [Operator],
+    pub loops: &'a BTreeMap<StepId, Operator>,
     pub ticket: Option<Var>,
 }
 
 /// A tile whose loads have started.
 pub struct Tile<'a> {
-    stage: Surroundings<'a>,
+    outer: Outer<'a>,
     packs: BTreeMap<StepId, Packs>,
     /// For each bundle that goes in rounds, a state for each of the thread's vectors.
     rounds: BTreeMap<StepId, Registers>,
-    /// A step's variable that is not its value: a loop's states, a scan's running state, or the items to compact.
+    /// What a step works in: a loop's states, a scan's running state, or the items of a compacted store.
     working: BTreeMap<StepId, Var>,
 }
 
 impl<'a> Tile<'a> {
     /// Starts every load of the tile, and declares the values that outlive their phase.
-    pub fn load(at: Point<'_>, stage: Surroundings<'a>, values: &mut Values) -> Tile<'a> {
-        let (cx, steps) = (at.cx, &at.cx.stage.steps);
-        let mut tile =
-            Tile { stage, packs: BTreeMap::new(), rounds: BTreeMap::new(), working: BTreeMap::new() };
+    pub fn load(at: Point<'_>, outer: Outer<'a>, values: &mut Values) -> Tile<'a> {
+        let (b, steps, (packs, rounds, working)) = (at.cx.b, &at.cx.stage.steps, Default::default());
+        let mut tile = Tile { outer, packs, rounds, working };
         let loads = tile.declare_packs(at, (0..steps.len()).filter(|&id| !steps[id].action.is_effect()));
         if !loads.is_empty() {
             at.vectors(at.tile.load_edge, |at| loads.iter().for_each(|packs| packs.transfer(at)));
             if at.tile.fences_loads {
-                cx.b.run(Collective::StartLoads.of(Vec::new()));
+                b.run(call!(StartLoads));
             }
         }
         if let Loads::Staged { rows } = at.schedule().loads {
-            Staged::fetch(at, &Vec::from_iter(stage.shared.staged.iter().map(|staged| staged.1)), rows);
+            outer.shared.stage_loads(at, rows);
         }
-        for (chosen, &operator) in cx.chosen.loops.iter().zip(stage.loops) {
-            let (id, states) =
-                (chosen.bundle.id(), loops::declare_states(at, ("v", chosen.bundle.id()), operator));
+        for (&id, &operator) in outer.loops {
+            let states = loops::declare_states(at, ("v", id), operator);
             tile.working.insert(id, states);
             values.put(id, Place::Items(states));
         }
-        for (id, storage) in cx.chosen.storage.iter().enumerate() {
-            let (axes, flags) =
-                ([Axis::Row, Axis::Vector, Axis::Element], at.schedule().unroll * at.schedule().vector);
-            match storage {
-                Storage::Registers => values
-                    .put(id, Place::Registers(at.registers(("v", id), steps[id].dtype, &axes, &[], None))),
-                Storage::Bits => {
-                    values.put(id, Place::Flags(cx.b.declare(("v", id), Type::Flags(flags), &[], None)))
-                }
-                Storage::Recomputed | Storage::Shared => {}
-            }
+        let axes = [Axis::Row, Axis::Vector, Axis::Element];
+        for (id, storage) in at.cx.chosen.storage.iter().enumerate() {
+            let place = match storage {
+                Storage::Registers => Place::Registers(at.registers(("v", id), steps[id].dtype, &axes)),
+                Storage::Bits => Place::Flags(b.declare(("v", id), Type::Flags(at.schedule().items()), &[])),
+                Storage::Recomputed | Storage::Shared => continue,
+            };
+            values.put(id, place);
         }
         tile
     }
 
     /// Declares the packs of those of `steps` that have any.
     fn declare_packs(&mut self, at: Point<'_>, steps: impl Iterator<Item = StepId>) -> Vec<Packs> {
-        let declare = |id| match at.tile.transfers[id] {
-            Transfer::Pack(packing) => {
-                Some(*self.packs.entry(id).insert_entry(Packs::declare(at, id, packing)).get())
-            }
-            _ => None,
+        let declare = |id| {
+            let Transfer::Pack(packing) = at.tile.transfers[id] else { return None };
+            self.packs.insert(id, Packs::declare(at, id, packing));
+            Some(self.packs[&id])
         };
         steps.filter_map(declare).collect()
     }
 
     /// Runs the phases of `sweep`.
     pub fn sweep(&mut self, at: Point<'_>, sweep: usize, values: &mut Values) {
-        let sweeps = &at.cx.chosen.phases.sweeps;
-        (0..sweeps.len())
-            .filter(|&phase| sweeps[phase] == sweep)
-            .for_each(|phase| self.phase(at, phase, values));
+        for (phase, _) in at.cx.chosen.phases.sweeps.iter().enumerate().filter(|(_, own)| **own == sweep) {
+            self.phase(at, phase, values);
+        }
     }
 
     fn phase(&mut self, at: Point<'_>, phase: usize, values: &mut Values) {
-        let (cx, b, stage, phases) = (at.cx, at.cx.b, self.stage, &at.cx.chosen.phases);
-        let in_rounds = || stage.rows.iter().filter(|own| own.bundle.phase == phase && own.bundle.in_rounds);
+        let (cx, b, outer) = (at.cx, at.cx.b, self.outer);
+        let in_rounds = || outer.rows.iter().filter(|own| own.bundle.phase == phase && own.bundle.in_rounds);
         for &Accumulator { bundle, operator, .. } in in_rounds() {
-            let rounds = at.registers(
-                ("rounds", bundle.id()),
-                operator.state(),
-                &[Axis::Row],
-                &[at.schedule().unroll],
-                None,
-            );
-            let clear =
-                |at: Point<'_>| b.run(rounds.at(at).at(at.counter(Axis::Vector)).set(operator.identity()));
-            at.each(Axis::Row, |at| at.unrolled(Axis::Vector, clear));
+            let (name, unroll) = (("rounds", bundle.id()), at.schedule().unroll);
+            let rounds = at.registers_with(name, operator.state(), &[Axis::Row], &[unroll], None);
             self.rounds.insert(bundle.id(), rounds);
+            let clear = |at: Point<'_>| b.run(self.round(at, bundle.id()).set(operator.identity()));
+            at.each(Axis::Row, |at| at.unrolled(Axis::Vector, clear));
         }
         at.vectors(Edge::Tested, |at| {
-            let mut spills = Vec::new();
-            for &(id, shared) in stage.shared.spills.iter().filter(|spill| phases.home[spill.0] <= phase) {
-                let (ty, cell) = (b.type_of(shared), shared.at(at.counter(Axis::Vector)).at(ThreadIndex));
-                let is_new = phases.home[id] == phase;
-                let pack = b.declare(
-                    ("v", id),
-                    ty,
-                    &[],
-                    Some(if is_new { Expr::New(ty, Vec::new()) } else { cell.clone() }),
-                );
-                values.put(id, Place::Pack(pack));
-                spills.extend(is_new.then(|| cell.set(pack)));
-            }
-            let stores = self.declare_packs(
-                at,
-                phases.steps[phase].iter().copied().filter(|&id| cx.stage.steps[id].action.is_effect()),
-            );
+            let (spills, steps) = (outer.shared.reload(at, phase, values), &cx.chosen.phases.steps[phase]);
+            let effects = steps.iter().copied().filter(|&id| cx.stage.steps[id].action.is_effect());
+            let stores = self.declare_packs(at, effects);
             at.each(Axis::Row, |at| self.vector(at, phase, values));
             stores.iter().for_each(|packs| packs.transfer(at));
-            spills.into_iter().for_each(|spill| b.run(spill));
+            b.run_all(&spills);
         });
         // Any sooner, this would hold up the tile's own loads and keep them all in registers.
         if phase == 0 && at.schedule().prefetch > 0 && at.base.is_none() {
             packs::prefetch_ahead(at);
         }
-        in_rounds().for_each(|own| own.scan(at, self.rounds[&own.bundle.id()], stage.ticket));
-        for (chosen, &operator) in
-            cx.chosen.loops.iter().zip(stage.loops).filter(|own| own.0.bundle.phase == phase)
-        {
-            loops::run(at, chosen, operator, self.working[&chosen.bundle.id()], values);
+        in_rounds().for_each(|own| own.scan(at, self.rounds[&own.bundle.id()], outer.ticket));
+        for chosen in cx.chosen.loops.iter().filter(|chosen| chosen.bundle.phase == phase) {
+            let id = chosen.bundle.id();
+            loops::run(at, chosen, outer.loops[&id], self.working[&id], values);
         }
+    }
+
+    /// The current vector's state of a bundle that goes in rounds.
+    fn round(&self, at: Point<'_>, id: StepId) -> Expr {
+        self.rounds[&id].at(at).at(at.counter(Axis::Vector))
     }
 
     /// The steps of `phase` for the current vector of the current row, and what it gives each accumulator.
     fn vector(&mut self, at: Point<'_>, phase: usize, values: &mut Values) {
-        let (cx, b, steps, len) = (at.cx, at.cx.b, &at.cx.chosen.phases.steps[phase], at.schedule().vector);
-        let declare = |own: &'a Accumulator<'a>| {
-            (own, b.declare(("items", own.bundle.id()), own.operator.state(), &[len], None))
-        };
-        let fed: Vec<_> =
-            self.stage.rows.iter().filter(|own| own.bundle.phase == phase).map(declare).collect();
-        let round = |tile: &Self, id| tile.rounds[&id].at(at).at(at.counter(Axis::Vector));
-        for Accumulator { bundle, operator, .. } in self.stage.rows {
-            if bundle.kind == Kind::Scan && bundle.phase < phase && steps.contains(&bundle.id()) {
-                let running = b.declare(
-                    ("running", bundle.id()),
-                    operator.state(),
-                    &[],
-                    Some(round(self, bundle.id())),
-                );
-                self.working.insert(bundle.id(), running);
+        let (cx, b, len) = (at.cx, at.cx.b, at.schedule().vector);
+        let (steps, mut fed) = (&cx.chosen.phases.steps[phase], Vec::new());
+        for own in self.outer.rows.iter().filter(|own| own.bundle.phase == phase) {
+            fed.push((own, b.declare(("items", own.bundle.id()), own.operator.state(), &[len])));
+        }
+        // A scan that the team has finished runs through each vector again, from the state that precedes the vector.
+        for Accumulator { bundle, operator, .. } in self.outer.rows {
+            let id = bundle.id();
+            if bundle.kind == Kind::Scan && bundle.phase < phase && steps.contains(&id) {
+                self.working.insert(id, b.mutable(("running", id), operator.state(), self.round(at, id)));
             }
         }
-        let mut compacted = None;
-        if let Stores::Compacted(id) = at.schedule().stores
-            && let (Transfer::Compacted, &Action::Store { ref access, value, .. }) =
-                (at.tile.transfers[id], &cx.stage.steps[id].action)
-            && steps.contains(&id)
-        {
-            let items = b.declare("indexed", Type::IndexedItems(cx.stage.steps[value].dtype, len), &[], None);
-            self.working.insert(id, items);
-            compacted = Some((access.buffer, items));
-        }
+        let compacts = |id| at.tile.transfers[id] == Transfer::Compacted && steps.contains(&id);
+        let compactor = self.outer.shared.compactor.filter(|compactor| compacts(compactor.id));
+        self.working.extend(compactor.map(|compactor| (compactor.id, compactor.declare_items(at))));
         at.each(Axis::Element, |at| {
             steps.iter().for_each(|&id| self.step(at, id, phase, values));
             for &(own, items) in &fed {
-                let state = values.state(at, own.operator, &own.bundle.operands(cx.stage));
-                let state = at
-                    .item_guard()
-                    .into_iter()
-                    .fold(state, |state, guard| select(guard, state, own.operator.identity()));
+                let mut state = values.state(at, own.operator, &own.bundle.operands(cx.stage));
+                if let Some(exists) = at.item_guard() {
+                    state = select(exists, state, own.operator.identity());
+                }
                 b.run(items.at(at.counter(Axis::Element)).set(state));
             }
         });
-        if let Some((buffer, items)) = compacted {
-            b.run(Collective::StoreCompacted.of(exprs![
-                self.stage.shared.compactor,
-                cx.parameters.buffer(buffer),
-                items
-            ]));
-        }
+        compactor.into_iter().for_each(|compactor| compactor.store(at, self.working[&compactor.id]));
         for (own, items) in fed {
-            let total = Tree.of(exprs![len, own.operator.var, items]);
-            b.run(if own.bundle.in_rounds {
-                round(self, own.bundle.id()).set(total)
-            } else {
-                own.operator.append_to(own.states.at(at), total)
-            });
+            let total = call!(Tree, len, own.operator.var, items);
+            match own.bundle.in_rounds {
+                true => b.run(self.round(at, own.bundle.id()).set(total)),
+                false => b.run(own.operator.append_to(own.states.at(at), total)),
+            }
         }
     }
 
     /// One step of `phase`, for the current item.
     fn step(&self, at: Point<'_>, id: StepId, phase: usize, values: &mut Values) {
-        let (cx, b, e) = (at.cx, at.cx.b, at.counter(Axis::Element));
-        let accumulator = |all: &'a [Accumulator<'a>]| {
-            all.iter().find(|own| own.bundle.id() == id).expect("it has a bundle to itself")
+        let (cx, b, outer, transfer) = (at.cx, at.cx.b, self.outer, at.tile.transfers[id]);
+        let accumulator = || {
+            let mut all = outer.rows.iter().chain(outer.groups);
+            *all.find(|own| own.bundle.id() == id).expect("it has a bundle to itself")
         };
-        let value = match (&cx.stage.steps[id].action, at.tile.transfers[id]) {
-            (Action::Fold(..), _) => return,
-            (Action::Scan { .. }, _) if cx.chosen.phases.home[id] == phase => return,
-            (Action::Scan { operands, exclusive, .. }, _) => {
-                let (operator, running) = (accumulator(self.stage.rows).operator, self.working[&id]);
-                let before = exclusive.then(|| b.bind(("v", id), operator.state(), running));
+        match &cx.stage.steps[id].action {
+            Action::Fold(..) => {}
+            Action::Scan { .. } if cx.chosen.phases.home[id] == phase => {}
+            Action::Scan { operands, exclusive, .. } => {
+                let (operator, running) = (accumulator().operator, self.working[&id]);
+                let copy = || b.bind(("v", id), operator.state(), running);
+                let before = exclusive.then(copy);
                 b.run(operator.append_to(running.into(), values.state(at, operator, operands)));
-                let own = before.unwrap_or_else(|| b.bind(("v", id), operator.state(), running));
-                return values.put(id, Place::Registers(own.into()));
+                values.put(id, Place::Registers(before.unwrap_or_else(copy).into()));
             }
-            (Action::Loop { rest, .. }, _) => {
-                let operator =
-                    self.stage.loops[cx.chosen.loops.partition_point(|chosen| chosen.bundle.id() < id)];
-                let state =
-                    if rest.is_empty() { operator.identity() } else { values.state(at, operator, rest) };
-                return b.run(values.get(at, id).set(state));
+            Action::Loop { rest, .. } => {
+                let own = outer.loops[&id];
+                let state = if rest.is_empty() { own.identity() } else { values.state(at, own, rest) };
+                b.run(values.get(at, id).set(state));
             }
-            (Action::Across { operands, .. }, _) => {
-                let Accumulator { operator, states, .. } = accumulator(self.stage.groups);
-                return b.when(at.row_guard(), || {
-                    b.run(operator.append_to(states.at(at), values.state(at, *operator, operands)))
-                });
+            Action::Across { operands, .. } => {
+                let Accumulator { operator, states, .. } = accumulator();
+                let state = values.state(at, operator, operands);
+                b.when(at.row_guard(), || b.run(operator.append_to(states.at(at), state)));
             }
-            (Action::Store { value, .. }, Transfer::Pack(_)) => {
-                return b
-                    .run(Set.of([self.packs[&id].element(at, 0), vec![values.get(at, *value)]].concat()));
+            Action::Store { value, .. } if let Transfer::Pack(_) = transfer => {
+                let (pack, place) = self.packs[&id].element(at, 0);
+                b.run(call!(Set, pack, place, values.get(at, *value)));
             }
-            (Action::Store { access, value, mask }, Transfer::Compacted) => {
-                let (position, value) =
-                    (values.position(at, Some(access.buffer), &access.position), values.get(at, *value));
-                let mask = mask.map_or(true.into(), |mask| values.get(at, mask));
-                b.run(SetPosition.of(exprs![self.working[&id], e, select(mask, position.cast(I32), -1)]));
-                return b.run(SetItem.of(exprs![self.working[&id], e, value]));
+            _ if let (Transfer::Compacted, Some(compactor)) = (transfer, outer.shared.compactor) => {
+                compactor.collect(at, self.working[&id], values);
             }
-            (action, _) if action.is_effect() => {
-                return values.effect(at, id, [at.row_guard(), at.item_guard()]);
+            action if action.is_effect() => values.effect(at, id, [at.row_guard(), at.item_guard()]),
+            _ => {
+                let get = |(pack, place): (Expr, Expr)| call!(Get, pack, place);
+                let value = match transfer {
+                    Transfer::Pack(_) => get(self.packs[&id].element(at, 0)),
+                    Transfer::Field { window, field } => get(self.packs[&window].element(at, field)),
+                    Transfer::Staged { .. } => outer.shared.staged_element(at, id),
+                    Transfer::Element | Transfer::Compacted => values.compute(at, id),
+                };
+                values.set(at, id, value, cx.chosen.storage[id] != Storage::Recomputed);
             }
-            (_, Transfer::Pack(_)) => Get.of(self.packs[&id].element(at, 0)),
-            (_, Transfer::Field { window, field }) => Get.of(self.packs[&window].element(at, field)),
-            (_, Transfer::Staged { .. }) => self.stage.shared.staged
-                [self.stage.shared.staged.partition_point(|own| own.0 < id)]
-            .1
-            .element(at),
-            _ => values.compute(at, id),
-        };
-        values.set(at, id, value, cx.chosen.storage[id] != Storage::Recomputed);
+        }
     }
 }

@@ -8,7 +8,7 @@ use gpu_fuse_core::plan::{Access, Action, BufferId, Position, StepId};
 use super::monoid::Operator;
 use super::point::{Axis, Point, Registers};
 use crate::ir::Intrinsic::*;
-use crate::ir::{Expr, Stmt, Var, exprs, select};
+use crate::ir::{Expr, Stmt, Var, call, select};
 
 /// Where a step's value is.
 #[derive(Clone, Copy)]
@@ -48,8 +48,8 @@ impl Values {
             Action::Uniform(uniform) => at.cx.parameters.uniform(uniform).into(),
             _ => match self.place(id) {
                 Place::Registers(registers) | Place::State(registers, _) => registers.at(at),
-                Place::Pack(pack) => Get.of(exprs![pack, at.counter(Axis::Element)]),
-                Place::Flags(flags) => GetFlag.of(exprs![flags, at.item_number()]),
+                Place::Pack(pack) => call!(Get, pack, at.counter(Axis::Element)),
+                Place::Flags(flags) => call!(GetFlag, flags, at.item_number()),
                 Place::Items(items) => items.at(at.item_number()),
             },
         }
@@ -60,8 +60,8 @@ impl Values {
         let (b, step) = (at.cx.b, &at.cx.stage.steps[id]);
         match kept.then(|| self.place(id)) {
             None => self.put(id, Place::Registers(b.bind(("v", id), step.dtype, value).into())),
-            Some(Place::Pack(pack)) => b.run(Set.of(exprs![pack, at.counter(Axis::Element), value])),
-            Some(Place::Flags(flags)) => b.run(SetFlag.of(exprs![flags, at.item_number(), value])),
+            Some(Place::Pack(pack)) => b.run(call!(Set, pack, at.counter(Axis::Element), value)),
+            Some(Place::Flags(flags)) => b.run(call!(SetFlag, flags, at.item_number(), value)),
             Some(_) => b.run(self.get(at, id).set(value)),
         }
         b.push(Stmt::Origin(step.origin));
@@ -131,17 +131,18 @@ impl Values {
                     U64
                 });
                 (
-                    Stmt::Do(AddToBin.of(exprs![
+                    Stmt::Do(call!(
+                        AddToBin,
                         self.histograms[&access.buffer],
                         array,
                         bin,
                         self.get(at, value)
-                    ])),
+                    )),
                     mask,
                 )
             }
             Action::Raise(code) => {
-                (Stmt::Do(Raise.of(exprs![parameters.fault(), self.get(at, code)])), Some(code))
+                (Stmt::Do(call!(Raise, parameters.fault(), self.get(at, code))), Some(code))
             }
             ref other => unreachable!("{other} is not an effect on one element"),
         };
@@ -157,13 +158,13 @@ pub fn elementwise(action: &Action, dtype: DType, operand: impl Fn(StepId) -> (E
             Expr::Map(op, dtypes[0], values)
         }
         Action::Select(operands) => Expr::Select(Box::new(operands.map(|id| operand(id).0))),
-        Action::Bits(id) if dtype.is_float() => FromBits.of(exprs![dtype, operand(id).0]),
-        Action::Bits(id) => ToBits.of(exprs![operand(id).0]),
+        Action::Bits(id) if dtype.is_float() => call!(FromBits, dtype, operand(id).0),
+        Action::Bits(id) => call!(ToBits, operand(id).0),
         Action::Cast(id) => match operand(id) {
-            (value, from) if from != from.wide() => Widen.of(exprs![from, value]),
-            (value, F64) if dtype != dtype.wide() => Narrow.of(exprs![dtype, RoundToOdd.of(vec![value])]),
-            (value, _) if dtype != dtype.wide() => Narrow.of(exprs![dtype, value]),
-            (value, from) if from.is_float() && dtype.is_integer() => Saturate.of(exprs![dtype, value]),
+            (value, from) if from != from.wide() => call!(Widen, from, value),
+            (value, F64) if dtype != dtype.wide() => call!(Narrow, dtype, call!(RoundToOdd, value)),
+            (value, _) if dtype != dtype.wide() => call!(Narrow, dtype, value),
+            (value, from) if from.is_float() && dtype.is_integer() => call!(Saturate, dtype, value),
             (value, _) => value.cast(dtype),
         },
         ref other => unreachable!("{other} is not elementwise"),

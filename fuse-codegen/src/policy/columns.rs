@@ -88,7 +88,7 @@ fn streamed(context: &Context<'_>, mut schedule: Schedule) -> Schedule {
     let &Context { tuning, demand, .. } = context;
     let (columns, large) = (&tuning.columns, context.is_large());
     let blocks = if large { columns.large_blocks } else { tuning.wave_blocks };
-    let wanted_parts = blocks / demand.rows.div_ceil(schedule.teams() * schedule.rows);
+    let wanted_parts = blocks / demand.rows.div_ceil(schedule.block_rows());
     if demand.scans && schedule.team_size > 1 {
         if schedule.unroll >= columns.scan_vector && demand.is_flat() {
             (schedule.vector, schedule.unroll) = (columns.scan_vector, schedule.unroll / columns.scan_vector);

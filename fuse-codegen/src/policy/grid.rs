@@ -7,7 +7,7 @@ use gpu_fuse_core::{Error, ErrorKind, Plan, Result};
 
 use super::Policy;
 use crate::phases::is_preloaded;
-use crate::schedule::{Dispatch, KernelSchedule, Wait, blocks, written};
+use crate::schedule::{Dispatch, KernelSchedule, StageSchedule, Wait, blocks, written};
 use crate::{Home, Schedule, Split};
 
 impl<'a> Policy<'a> {
@@ -31,7 +31,7 @@ impl<'a> Policy<'a> {
         let writers = schedules.iter().flat_map(writes).collect();
         let stage = |schedule: &Schedule| {
             let wait = waits(schedule).then(|| self.latest_wait(plan, schedule, &writers));
-            crate::schedule::StageSchedule { wait, ..self.schedule_steps(plan, *schedule) }
+            StageSchedule { wait, ..self.schedule_steps(plan, *schedule) }
         };
         Ok(KernelSchedule {
             stages: schedules.iter().map(stage).collect(),
@@ -47,10 +47,12 @@ impl<'a> Policy<'a> {
 
     /// The dispatch and its number of blocks, given the position of the first stage that waits for another.
     fn dispatch(self, schedules: &[Schedule], first_waiter: Option<usize>) -> (Dispatch, usize) {
-        let (tuning, grid, leading) =
-            (self.tuning, &self.tuning.grid, first_waiter.unwrap_or(schedules.len()));
-        let (early, later, full) =
-            (blocks(&schedules[..leading]), blocks(&schedules[leading..]), tuning.full_grid_blocks);
+        let tuning = self.tuning;
+        let grid = &self.tuning.grid;
+        let leading = first_waiter.unwrap_or(schedules.len());
+        let early = blocks(&schedules[..leading]);
+        let later = blocks(&schedules[leading..]);
+        let full = tuning.full_grid_blocks;
         // One block is quicker than tickets if all stages but one have a single block, and that one has at most two.
         let fits_one_block = |schedules: &[Schedule]| blocks(schedules) <= schedules.len() + 1;
         // Persisting spares blocks the wait for a ticket, which would also spread the early pieces unevenly over multiprocessors.

@@ -32,8 +32,6 @@ use crate::{Cover, Home, Loads, RowOrder, Schedule, Scope, Split, Stores, Walk};
 
 /// The most vectors that a thread adds in turn. The documented bound on a sum's error rests on it.
 pub const LONGEST_CHAIN: usize = 64;
-/// Up to this many items the planner may unroll a fold into one balanced tree, so a schedule must make the same tree.
-const SHORT_ROW: usize = 16;
 /// Up to this many items, a fold over pairs is one balanced tree, as it is where the planner unrolls a short one.
 const SHORT_PAIRWISE_ROW: usize = 128;
 

@@ -4,12 +4,12 @@
 //! row's length alone. The rest of the schedule follows the batch: how many vectors a thread loads at once, how
 //! many rows a thread takes, and the size of a block. A row is *held* if it stays in registers between sweeps.
 
-use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW};
+use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW};
 
 use super::budget::{floor_power, span_for};
 use super::demand::Demand;
 use super::gpu::{PORTABLE_CLUSTER, REGISTER_BYTES, WARP};
-use super::{Context, LONGEST_CHAIN, SHORT_ROW, full_vector, pairs, side_by_side};
+use super::{Context, LONGEST_CHAIN, full_vector, pairs, side_by_side};
 use crate::{Home, Schedule, Stores};
 
 /// The three figures of a [`Schedule`] that fix the order of a fold's additions.
@@ -63,7 +63,7 @@ fn order(context: &Context<'_>, held: bool) -> Order {
     let (tuning, rows, len) = (context.tuning, &context.tuning.rows, context.demand.len);
     let vector = vector(context, held);
     let (vectors, threads) = (len.div_ceil(vector), tuning.block_threads);
-    let (team_size, span) = if len <= SHORT_ROW {
+    let (team_size, span) = if len <= LONGEST_TREE_ROW {
         (vectors.next_power_of_two(), len)
     } else if len <= LONGEST_BLOCK_ROW {
         let wanted = len.div_ceil(rows.items_per_thread).next_power_of_two();
@@ -113,7 +113,7 @@ fn team_for_singles(context: &Context<'_>, held: bool) -> Option<usize> {
         let gains = is_long && context.main_size < REGISTER_BYTES && !demand.scans;
         gains.then(|| demand.len.div_ceil(context.tuning.held_items).next_power_of_two())
     } else {
-        let is_short = (SHORT_ROW + 1..=rows.small_team_max_len).contains(&demand.len);
+        let is_short = (LONGEST_TREE_ROW + 1..=rows.small_team_max_len).contains(&demand.len);
         (is_short && !demand.stores_items()).then_some(rows.small_team)
     }
 }
@@ -124,14 +124,14 @@ fn order_for_batch(context: &Context<'_>) -> Order {
     let (rows, len, flat) = (&tuning.rows, demand.len, demand.is_flat());
     if demand.stage.one_tree {
         // Each thread has one vector, so the threads' trees join into one balanced tree.
-        let vector = len.div_ceil(WARP).next_power_of_two().clamp(rows.short_vector, SHORT_ROW);
+        let vector = len.div_ceil(WARP).next_power_of_two().clamp(rows.short_vector, LONGEST_TREE_ROW);
         return Order { vector, team_size: len.div_ceil(vector).next_power_of_two(), span: len };
     }
     let held = is_held(demand) || context.was_held && demand.stage.fixed_order;
     let usual @ Order { vector, team_size, span } = order(context, held);
     let any_order = demand.exact || !demand.stage.fixed_order && !demand.scans;
     let streams = !is_held(demand) && !demand.across;
-    let short_and_many = len <= SHORT_ROW && flat && !context.is_small() && !demand.scans;
+    let short_and_many = len <= LONGEST_TREE_ROW && flat && !context.is_small() && !demand.scans;
     let long_and_few = len > LONGEST_BLOCK_ROW && demand.points() <= rows.few_rows_max_points;
     if short_and_many && (demand.lies_in_columns() || vector < rows.short_vector && !demand.stores_items()) {
         // The L1 cache can serve each thread a short row of its own, and the tree is the same.
@@ -189,7 +189,7 @@ fn rows_per_thread(context: &Context<'_>, schedule: &Schedule) -> usize {
         return context.repeats_in_long_tile(items, rows.rows_sharing_a_load);
     }
     let small_team =
-        schedule.vector == 1 && schedule.team_size < rows.min_team_size && demand.len > SHORT_ROW;
+        schedule.vector == 1 && schedule.team_size < rows.min_team_size && demand.len > LONGEST_TREE_ROW;
     let wanted = if small_team { rows.small_team_items } else { tuning.items_per_thread };
     context.affordable(items, (wanted / items).min(tuning.max_rows_per_thread))
 }

@@ -5,7 +5,7 @@ use gpu_fuse_core::{ArraySpec, DType, Op, Plan, Scalar};
 use indexmap::IndexMap;
 
 use super::budget::floor_power;
-use super::demand::Demand;
+use super::demand::{Demand, without_overlaps};
 use super::{Policy, transfers};
 use crate::bundle::{Bundle, Kind};
 use crate::loops::Loop;
@@ -61,7 +61,7 @@ impl Policy<'_> {
             storage: stage.steps.iter().zip(&phases.kept).map(storage).collect(),
             loops: Loop::all(stage).into_iter().map(schedule_loop).collect(),
             histograms: self.histograms(plan, &schedule, exchange_bytes),
-            prefetched: super::demand::without_overlaps(self.tuning, spanning.collect()),
+            prefetched: without_overlaps(self.tuning, spanning.collect()),
             ordinary_divisions: (0..stage.steps.len())
                 .filter(|&id| is_ordinary_division(stage, id))
                 .collect(),
@@ -72,8 +72,9 @@ impl Policy<'_> {
     }
 
     fn bundles<'a>(self, plan: &'a Plan, schedule: &Schedule, phases: &Phases) -> Vec<Bundle<'a>> {
-        let (stage, tuning, mut bundles) =
-            (&plan.stages[schedule.stage], &self.tuning.steps, Vec::<Bundle<'a>>::new());
+        let stage = &plan.stages[schedule.stage];
+        let tuning = &self.tuning.steps;
+        let mut bundles = Vec::<Bundle<'a>>::new();
         let (scans, mut totals) = (stage.scans(), Vec::new());
         for (id, step) in stage.steps.iter().enumerate() {
             let (Some(monoid), phase) =
@@ -127,7 +128,7 @@ impl Policy<'_> {
         exchange_bytes: usize,
     ) -> Vec<Histogram> {
         let (stage, grid) = (&plan.stages[schedule.stage], &self.tuning.grid);
-        let points = schedule.span * schedule.teams() * schedule.rows * schedule.turns;
+        let points = schedule.span * schedule.block_rows() * schedule.turns;
         let mut wide: IndexMap<BufferId, bool> = IndexMap::new();
         for step in &stage.steps {
             if let Action::Add { access, value, .. } = &step.action {
@@ -135,8 +136,8 @@ impl Policy<'_> {
                 *wide.entry(access.buffer).or_default() |= !adds_one || u32::try_from(points).is_err();
             }
         }
-        let (budget, word) =
-            (self.shared_bytes().saturating_sub(2 * exchange_bytes) / wide.len().max(1), size_of::<u32>());
+        let budget = self.shared_bytes().saturating_sub(2 * exchange_bytes) / wide.len().max(1);
+        let word = size_of::<u32>();
         let histogram = |(buffer, wide): (BufferId, bool)| {
             let (len, bin_bytes) = (plan.buffers[buffer].len, if wide { size_of::<u64>() } else { word });
             let own_bins =

@@ -39,7 +39,7 @@ fn count_blocks(context: &Context<'_>, schedule: &mut Schedule) {
         schedule.walk = Walk::Interleaved;
     }
     let row_blocks =
-        |schedule: &Schedule| demand.rows.div_ceil(schedule.turns).div_ceil(schedule.teams() * schedule.rows);
+        |schedule: &Schedule| demand.rows.div_ceil(schedule.turns).div_ceil(schedule.block_rows());
     if !demand.across && schedule.parts == 1 && (!context.alone || demand.adds) {
         schedule.turns = row_blocks(schedule).div_ceil(context.most_costly_blocks());
     }

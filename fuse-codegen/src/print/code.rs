@@ -59,8 +59,8 @@ pub(super) struct Printer<'a> {
 
 impl<'a> Printer<'a> {
     pub fn new(graph: &'a Graph, kernel: &'a Kernel) -> Printer<'a> {
-        let (names, (out, headers, visible)) =
-            (vec![String::new(); kernel.variables.len()], Default::default());
+        let names = vec![String::new(); kernel.variables.len()];
+        let (out, headers, visible) = Default::default();
         Printer { graph, kernel, out, depth: 0, headers, names, visible, quoted: None }
     }
 

@@ -6,6 +6,7 @@ use super::{Schedule, Scope};
 use crate::bundle::{Bundle, Kind};
 use crate::loops::Loop;
 use crate::phases::Phases;
+use crate::policy::Literals;
 
 pub struct KernelSchedule<'a> {
     pub stages: Vec<StageSchedule<'a>>,
@@ -16,7 +17,7 @@ pub struct KernelSchedule<'a> {
     pub cluster: usize,
     /// The second number of `__launch_bounds__`.
     pub min_resident_blocks: Option<usize>,
-    pub literals: &'a crate::policy::Literals,
+    pub literals: &'a Literals,
     pub sector_bytes: usize,
 }
 
@@ -183,6 +184,10 @@ pub struct Histogram {
 }
 
 impl StageSchedule<'_> {
+    pub fn blocks(&self) -> usize {
+        self.tile.schedule.blocks()
+    }
+
     /// Whether it folds down groups of rows.
     pub fn has_groups(&self) -> bool {
         self.bundles.iter().any(|bundle| bundle.kind == Kind::Across)
@@ -198,7 +203,7 @@ impl StageSchedule<'_> {
     pub fn signals(&self) -> usize {
         let only_finishers = self.has_finisher()
             && !self.stage.steps.iter().any(|step| step.per_item && step.action.is_effect());
-        if only_finishers { self.tile.schedule.row_blocks } else { self.tile.schedule.blocks() }
+        if only_finishers { self.tile.schedule.row_blocks } else { self.blocks() }
     }
 }
 

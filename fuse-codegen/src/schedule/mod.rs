@@ -209,6 +209,11 @@ impl Schedule {
         self.threads / self.team_size
     }
 
+    /// The number of rows that a block has at once.
+    pub fn block_rows(&self) -> usize {
+        self.teams() * self.rows
+    }
+
     /// Who shares a row.
     pub fn scope(&self) -> Scope {
         match self.split {
