@@ -65,6 +65,33 @@ fn rows_that_a_cluster_holds_have_the_same_bits_in_a_share() {
     });
 }
 
+/// The driver is asked what fits while it captures the stream, which must not spoil the capture.
+#[test]
+fn a_first_call_may_be_made_in_the_users_own_capture() -> Result<()> {
+    if !on_gpu() {
+        skipped("green contexts, which need a GPU");
+        return Ok(());
+    }
+    let case = Case::parse(CLUSTERED[0]);
+    for share in [2, 8].map(green_stream) {
+        let mut uploaded = Uploaded::new(&share, Program::parse(&case.program)?, &case)?;
+        let (stream, mut graph, mut executable) =
+            (share.raw_stream().unwrap().cast(), null_mut(), null_mut());
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        // SAFETY: the stream is this test's alone, and the graph is never destroyed.
+        let outputs = unsafe {
+            sys::cuStreamBeginCapture_v2(stream, mode).result().unwrap();
+            let outputs = uploaded.call()?;
+            sys::cuStreamEndCapture(stream, &mut graph).result().unwrap();
+            sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result().unwrap();
+            sys::cuGraphLaunch(executable, stream).result().unwrap();
+            outputs
+        };
+        assert!(download(&outputs[0])? == Backend::Fused.run(&case).unwrap()[0]);
+    }
+    Ok(())
+}
+
 #[test]
 fn calls_new_streams_and_replays_stay_in_their_share() -> Result<()> {
     if !on_gpu() {
