@@ -124,7 +124,7 @@ impl Stream {
         self.counts.copies.add(1);
         match from.len() {
             0 => Ok(()),
-            ..=SMALL => gpu.staging.with_small(&self.queue, |buffer| send_through(buffer, to, from)),
+            1..=SMALL => gpu.staging.with_small(&self.queue, |buffer| send_through(buffer, to, from)),
             _ if is_pinned(from) => send(to, from).and_then(|()| self.queue.finish()),
             _ => gpu.staging.with(&self.queue, |ring| {
                 from.chunks(BUFFER_BYTES).enumerate().try_for_each(|(number, piece)| {

@@ -90,10 +90,8 @@ impl Communicator {
         let (api, _entered, mut handle) = (Api::get()?, gpu.enter()?, null_mut());
         let stream = gpu.context.new_stream().map_err(failure)?;
         // SAFETY: the GPU's context is current, which is how NCCL learns the device.
-        api.check(
-            unsafe { (api.ncclCommInitRank)(&mut handle, count, id, rank as c_int) },
-            "join the ranks",
-        )?;
+        let status = unsafe { (api.ncclCommInitRank)(&mut handle, count, id, rank as c_int) };
+        api.check(status, "join the ranks")?;
         Ok(Communicator { api, handle, gpu, stream, ranks })
     }
 

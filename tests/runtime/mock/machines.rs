@@ -179,11 +179,6 @@ fn nccl_is_found_in_a_pip_package_and_is_an_error_where_there_is_none() {
     let Some(machine) = Machine::new(|role| {
         let device = Device::auto()?;
         if role == "none" {
-            // SAFETY: NCCL is safe to load.
-            if unsafe { libloading::Library::new("libnccl.so.2") }.is_ok() {
-                crate::skip("the error for a missing NCCL", "a machine without NCCL");
-                return Ok(());
-            }
             refused(CommunicatorId::new(), ErrorKind::Device, "pip install nvidia-nccl");
             refused(
                 Communicator::join(&device, CommunicatorId([0; _]), 0, 1),
@@ -203,7 +198,11 @@ fn nccl_is_found_in_a_pip_package_and_is_an_error_where_there_is_none() {
     }) else {
         return;
     };
-    pass(&mut machine.process("none"));
+    // SAFETY: NCCL is safe to load.
+    match unsafe { libloading::Library::new("libnccl.so.2") } {
+        Ok(_) => crate::skip("the error for a missing NCCL", "a machine without NCCL on its library path"),
+        Err(_) => _ = pass(&mut machine.process("none")),
+    }
     let package = machine.path("packages/nvidia/nccl/lib");
     std::fs::create_dir_all(&package).unwrap();
     std::os::unix::fs::symlink(machine.path("driver/libcuda.so"), package.join("libnccl.so.2")).unwrap();
