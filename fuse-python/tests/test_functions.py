@@ -7,6 +7,7 @@ from pathlib import Path
 import gpu_fuse
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 RANDOM = np.random.default_rng(0)
 SHAPE = (5, 37)
@@ -76,6 +77,16 @@ CASES = {
     "flip(x, axis = 1)": np.flip(x, 1),
     "roll(x, -3, axis = 1)": np.roll(x, -3, 1),
     "concatenate([x, y], axis = 1)": np.concatenate([x, y], 1),
+    "x[..., None, 0]": x[..., None, 0],
+    "stack([x, y, p], axis = -2)": np.stack([x, y, p], -2),
+    "pad(i, 2)": np.pad(i, 2),
+    "pad(x, [[1, 0], [2, 3]], value = 0.1)": np.pad(x, [(1, 0), (2, 3)], constant_values=0.1),
+    "windows(x, 4)": sliding_window_view(x, 4, -1),
+    "windows(x, [2, 0])": sliding_window_view(x, (2, 0)),
+    "windows(x, [7, 2], axis = [1, 0], step = [3, 2])": sliding_window_view(x, (7, 2), (1, 0))[::2, ::3],
+    "x[.., ..2, None] * array([[0.1, 0.2], [1, 0.3]])": x[:, :2, None] * np.array([[0.1, 0.2], [1, 0.3]]),
+    f"x * take(array({(np.arange(50) / 7).tolist()}), i)": x * (np.arange(50) / 7)[i],
+    "let (m, n) = shape(x); reshape(x * m / n, shape(x)[..;-1])": (x * 5 / 37).reshape(37, 5),
     "take(x, i)": np.take(x, i),
     "take(x, j[0], axis = 1)": np.take(x, j[0], 1),
     "take_along_axis(x, j)": np.take_along_axis(x, j, -1),
@@ -98,6 +109,10 @@ for name, reduction in REDUCTIONS.items():
     CASES[f"{name}({operand}, axis = -1, keepdims = true)"] = reduction(values, **row)
     stretches = np.split(values, offsets[1:-1])
     CASES[f"{name}({operand}, segments = offsets)"] = np.stack([reduction(part, axis=0) for part in stretches])
+for mode in ("constant", "edge", "reflect", "wrap"):
+    for rows in (1, 2, 5):
+        for width in ([1, 0], [4, 5], [6, 23]):
+            CASES[f'pad(x[..{rows}], {width}, mode = "{mode}")'] = np.pad(x[:rows], width, mode)
 for name, operation in SCANS.items():
     CASES[f"{name}(p)"] = operation.accumulate(p.ravel())
     CASES[f"{name}(p, axis = 0, reverse = true)"] = operation.accumulate(p[::-1])[::-1]

@@ -33,6 +33,8 @@ const NUMBERS: &[&str] = &[
     "false",
     "k",
     "size(x)",
+    "shape(x)[-1]",
+    "{ let [_, n] = shape(y); n }",
 ];
 const EXTENTS: &[usize] = &[1, 2, 3, 0, 64, 33, 1000, 4096, 50257, 1 << 20, (1 << 32) + 1];
 
@@ -49,7 +51,7 @@ fn number(u: &mut Unstructured) -> Result<String> {
 }
 
 fn subscript(u: &mut Unstructured) -> Result<String> {
-    let form = u.choose(&["..", "None", "$", "$..", "..$", "..;$", "$..$;$"])?;
+    let form = u.choose(&["..", "...", "None", "$", "$..", "..$", "..;$", "$..$;$"])?;
     (0..3).try_fold(form.to_string(), |text, _| Ok(text.replacen('$', &number(u)?, 1)))
 }
 
@@ -69,9 +71,15 @@ fn expression(u: &mut Unstructured, names: &[&str], depth: usize) -> Result<Stri
 fn call(u: &mut Unstructured, names: &[&str], depth: usize) -> Result<String> {
     let function = *u.choose(&Function::all().collect::<Vec<_>>())?;
     let argument = |u: &mut Unstructured, role: &str| match role {
+        "shape" if u.ratio(1, 5)? => Ok(format!("shape(x)[{}]", subscript(u)?)),
+        "width" | "items" if u.ratio(1, 3)? => {
+            Ok(format!("[{}]", joined(u, 2, |u| Ok(format!("[{}]", joined(u, 2, number)?)))?))
+        }
+        "width" | "size" | "step" => Ok(format!("[{}]", joined(u, 2, number)?)),
+        "mode" => Ok(format!("{:?}", u.choose(&["constant", "edge", "reflect", "wrap"])?)),
         "shape" | "axes" => Ok(format!("[{}]", joined(u, 3, number)?)),
         "axis" if u.ratio(1, 5)? => Ok(format!("[{}]", joined(u, 2, number)?)),
-        "arrays" => Ok(format!("[{}]", joined(u, 3, |u| expression(u, names, depth))?)),
+        "arrays" | "items" => Ok(format!("[{}]", joined(u, 3, |u| expression(u, names, depth))?)),
         "combine" => Ok(format!("|a, b| {}", expression(u, &["a", "b", "k"], depth)?)),
         "keepdims" | "exclusive" | "reverse" => Ok("true".to_owned()),
         "axis" | "n" | "bins" | "length" | "init" => number(u),
@@ -86,6 +94,7 @@ fn call(u: &mut Unstructured, names: &[&str], depth: usize) -> Result<String> {
     }
     let name = function.name();
     Ok(match arguments.as_slice() {
+        [x] if name == "shape" => format!("shape({x})[{}]", number(u)?),
         _ if name.starts_with(char::is_alphabetic) => format!("{name}({})", arguments.join(", ")),
         [operand] => format!("({name}{operand})"),
         _ => format!("({})", arguments.join(&format!(" {name} "))),

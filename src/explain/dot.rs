@@ -11,7 +11,9 @@ impl Explanation {
     /// The graph in Graphviz's DOT language. A node lies in the sweep that finishes it, and edges follow the data.
     pub fn to_dot(&self) -> String {
         let graph = self.program.graph();
-        let drawn = |id: &NodeId| !matches!(graph.node(*id), Node::Literal(_) | Node::Absent | Node::List);
+        let drawn = |id: &NodeId| {
+            !matches!(graph.node(*id), Node::Literal(_) | Node::Text(_) | Node::Absent | Node::List)
+        };
         let homes = self.homes();
         let mut groups: BTreeMap<_, Vec<String>> = BTreeMap::new();
         let mut edges = Vec::new();
@@ -25,12 +27,15 @@ impl Explanation {
             };
             let line = format!("n{} [label={:?}{style}];", id.index(), graph.describe(id));
             groups.entry(homes.get(&id).filter(|_| !is_input)).or_default().push(line);
-            let items = graph.operands(id).iter().flat_map(|operand| match graph.node(*operand) {
-                Node::List => graph.operands(*operand),
-                _ => std::slice::from_ref(operand),
-            });
+            let mut items = graph.operands(id).to_vec();
+            while let Some(at) = items.iter().position(|&item| *graph.node(item) == Node::List) {
+                items.splice(at..=at, graph.operands(items[at]).iter().copied());
+            }
             edges.extend(
-                items.copied().filter(drawn).map(|from| format!("  n{} -> n{};\n", from.index(), id.index())),
+                items
+                    .into_iter()
+                    .filter(drawn)
+                    .map(|from| format!("  n{} -> n{};\n", from.index(), id.index())),
             );
         }
         let groups = groups.into_iter().map(|(home, lines)| match home {

@@ -34,6 +34,7 @@ const ALIKE: &[Case] = &alike! { x y z:
     x.all(), x.count_nonzero(), x.logsumexp(), x.softmax(), x.log_softmax(), x.layer_norm(), x.rms_norm(),
     x.cumsum(), x.cumprod(), x.cummin(), x.cummax(), x.size(), x.transpose(), x.flip(), x.reshape([2, -1]),
     x.broadcast_to([y, z]), x.roll(1), x.take(y), x.take_along_axis(y), x.filter(y), x.flatnonzero(),
+    x.pad(1), x.pad([[1, 2], [0, 3]]), x.windows([y, z]), x.reshape(y.shape()),
     x.map(|v| v * y), x.reduce(0, |a, b| a - b), x.scan(y, |a, b| a * z + b),
 };
 
@@ -66,6 +67,16 @@ const UNLIKE: &[Case] = &[
     ("cumsum(x, exclusive = true, reverse = y)", |x, y, _| x.cumsum().exclusive(true).reverse(y)),
     ("reduce(x, 0, |a, b| a ^ b, axis = 1)", |x, _, _| x.reduce(0, |a, b| a ^ b).axis(1)),
     ("max(x, axis = 0)", |x, _, _| x.builder().call("max", [x]).option("axis", 0)),
+    ("stack([x, y], axis = -1)", |x, y, _| x.builder().stack([x, y]).axis(-1)),
+    ("array([[0.5, 1.0], [2.0, 4.0]])", |x, _, _| x.builder().array([[0.5, 1.0], [2.0, 4.0]])),
+    ("pad(x, [1, 2], mode = \"constant\", value = y)", |x, y, _| x.pad([1, 2]).mode("constant").value(y)),
+    ("pad(x, y, mode = r\"edge\")", |x, y, _| x.pad(y).option("mode", "edge")),
+    ("windows(x, 3, axis = [0, 1], step = [2, 1])", |x, _, _| x.windows(3).step([2, 1]).axis([0, 1])),
+    ("full(shape(x)[1..], shape(x)[-1])", |x, _, _| {
+        x.builder().full(x.shape().slice(1..), x.shape().slice(-1))
+    }),
+    ("let (_, n) = shape(x); n", |x, _, _| x.shape().unpack::<2>()[1]),
+    ("x[..., 0]", |x, _, _| x.slice((Index::ELLIPSIS, 0))),
     ("x[3]", |x, _, _| x.slice(3)),
     ("x[y..z, ..-1, 2.., .., None]", |x, y, z| x.slice((y..z, ..-1, 2.., .., Index::NEW_AXIS))),
     ("x[1..y;-2, z]", |x, y, z| x.slice(vec![Index::range(1, y).step(-2), z.into()])),
@@ -130,6 +141,9 @@ fn mistakes_are_errors() {
         ("does not follow a call", |b| b.output(b.input("x").axis(0))),
         ("given twice", |b| b.output(b.input("x").sum().axis(0).axis(1))),
         ("found a list", |b| b.output(b.input("x").sum().option("keepdims", [true]))),
+        ("there is no `mode` \"*/\\n\"", |b| b.output(b.input("x").pad(1).mode("*/\n"))),
+        ("found a string", |b| b.output(b.input("x").sum().axis("edge"))),
+        ("is no list", |b| b.output(b.input("x").unpack::<1>()[0])),
         ("did you mean `abs`?", |b| b.output(b.call("abz", [1]))),
         ("use `clamp`", |b| b.output(b.call("clip", [1, 2, 3]))),
         ("takes 2 arguments, not 1", |b| b.output(b.call("pow", [1]))),

@@ -54,6 +54,13 @@ fn corpus() -> Vec<Trio> {
         trio!({ concatenate([flip(w), roll(w, 3), reshape(x, [-1])]) }, |b, w, x| {
             [b.concatenate([w.flip(), w.roll(3), x.reshape([-1])])]
         }),
+        trio!({ max(windows(pad(x, 1, mode = "reflect"), [3, 3], step = 2), axis = [-2, -1]) }, |b, x| {
+            [x.pad(1).mode("reflect").windows([3, 3]).step(2).max().axis([-2, -1])]
+        }),
+        trio!({ let [_, n] = shape(x); stack([x[..., 0], w / n], axis = 1) * array([0.1, k]) }, |b, x, w, k| {
+            let [_, n] = x.shape().unpack();
+            [b.stack([x.slice((Index::ELLIPSIS, 0)), w / n]).axis(1) * b.array([b.literal(0.1), k])]
+        }),
         trio!({ take(x, i, axis = 0) * uniform(7, [size(w)]) + arange(64) }, |b, x, i, w| {
             [x.take(i).axis(0) * b.uniform(7, [w.size()]) + b.arange(64)]
         }),

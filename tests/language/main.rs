@@ -10,6 +10,7 @@ mod macros;
 mod manual;
 mod printing;
 mod syntax;
+mod windows;
 
 use gpu_fuse_core::{Error, Graph};
 

@@ -64,7 +64,7 @@ fn the_limits_are_those_enforced() {
 
 #[test]
 fn the_translations_from_numpy_run() {
-    let rows = section(NUMPY, "## Translations").filter(|line| line.starts_with("| `"));
+    let rows = section(NUMPY, "## Translations").filter(|line| line.starts_with("| "));
     let programs: Vec<_> = rows.filter_map(|row| row.strip_suffix("` |")?.rsplit("| `").next()).collect();
     assert!(programs.len() > 30);
     let device = Device::auto().unwrap();

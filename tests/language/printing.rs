@@ -10,6 +10,8 @@ fn a_program_prints_as_a_person_would_write_it() {
         "sum(abs(x - y), axis = [0, -1], keepdims = true)",
         "(a - (b - c), (a < b) == c, -(x as u8), (-1)[0], (if c { a } else { b }) * 2)",
         "x[1..-1, None, k, ..;2, ..n]",
+        "pad(x[..., 0], [[1, 2]], mode = \"edge\")",
+        "array([[1.0], [k]]) / shape(y)[1..][0]",
         "let t2 = x + y;\nt2 * t2",
         "let t_2 = t2 + y;\nt_2 * t_2",
         "#![fast_math]\ny = r#if * -NAN;",
@@ -25,6 +27,7 @@ fn a_description_elides_what_does_not_fit() {
         graph.describe(graph.outputs()[0])
     };
     assert_eq!(describe("let d = x - y; sum(d * d)"), "sum((x - y) * (x - y))");
+    assert_eq!(describe("let [_, n] = shape(x); x[..., n]"), "x[..., shape(x)[1]]");
     assert_eq!(describe("reduce(x, 0, |p, q| p ^ q)"), "reduce(x, 0, |a0, b0| a0 ^ b0)");
     assert_eq!(
         describe(&format!("{} exp(x)", "let x = x * x;".repeat(100))),
@@ -59,6 +62,12 @@ fn expression(names: &'static [&'static str]) -> impl Strategy<Value = String> {
         "sum($, axis = [$, $])",
         "concatenate([$, $])",
         "($)[$]",
+        "($)[$, ..., $..]",
+        "pad($, [[$, $]], mode = \"wrap\")",
+        "array([[$, $], shape($)])",
+        "{ let dims = shape($)[$..]; full(dims, dims[$]) }",
+        "{ let (m, _, n) = shape($); m * n }",
+        "[$, $][$]",
         "($)[$..$;$, None, ..$]",
         "{ let v = $; v * v }",
     ];

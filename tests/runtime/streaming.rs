@@ -33,6 +33,9 @@ fn merged_shards_agree_with_the_whole() -> Result<()> {
         "(sum(x), mean(x), var(x, ddof = 1), std(x, axis = 0), norm(x), logsumexp(x))",
         "(argmax(x), argmin(x, axis = 0), max(x, axis = 0, keepdims = true), min(x), argmax(floor(x / 100)))",
         "(any(x > 1312), all(x > 700), count_nonzero(x > 1000), sum(-(x as i8)), max(-(x as i32)), prod(x / 1000))",
+        "let (_, n) = shape(x); sum(x[..., -1]) / n + sum(x[.., 1.., ...]) * sum(full(shape(x)[1..], shape(x)[-1]))",
+        "sum(max(windows(pad(x, 1, axis = 1, mode = \"wrap\"), 2), axis = -1) * array([1, 2, 3, 4]), axis = 0)",
+        "(max(stack([x, -x], axis = -1), axis = 0), min(concatenate([x, x * x], axis = 1), axis = 0))",
         "sum(max(x, axis = 1)) / mean(softmax(x / 100)[.., 0])",
         "reduce((x as u64 | 1, x as u64), (1, 0), |(a, b), (c, d)| (a * c, b * c + d))",
     ] {
@@ -84,6 +87,21 @@ fn what_cannot_be_streamed_is_refused() {
     let host = [("x", HostArray::shaped(&values, &[2, 3000]))];
     let reduce = |text, budget| program(text).stream(&device, budget, &host, &[]);
     for text in ["sum(x - mean(x))", "sum(cumsum(x, axis = 0))", "sum(x[1..])", "x + 1", "sum(flip(x) * x)"] {
+        refused(reduce(text, 1 << 20), ErrorKind::Shape, "a shard at a time");
+    }
+    for text in [
+        "sum(x[..., 0, ..])",
+        "sum(x[None, ...])",
+        "sum(x * shape(x)[0])",
+        "let (m, _) = shape(x); sum(x * m)",
+        "sum(x) + sum(full(shape(x)[..1], 1))",
+        "sum(array(shape(x)))",
+        "sum([x, 1][0])",
+        "sum(pad(x, 1))",
+        "sum(windows(x, [1, 2]))",
+        "sum(stack([x, x], axis = -3))",
+        "sum(concatenate([x, x]))",
+    ] {
         refused(reduce(text, 1 << 20), ErrorKind::Shape, "a shard at a time");
     }
     refused(reduce("x + 1", 1 << 20), ErrorKind::Shape, "use `stream_into`");

@@ -14,18 +14,13 @@ from ..registry import kernel
 
 @kernel(
     """
-let (n, c, h, w) = (size(x, axis = 0), size(x, axis = 1), size(x, axis = 2), size(x, axis = 3));
-let p = concatenate([full([n, c, 1, w], -INF) as f16, x], axis = 2);
-let p = concatenate([full([n, c, h + 1, 1], -INF) as f16, p], axis = 3);
-let at = |i, j| p[.., .., i..i + h - 1;2, j..j + w - 1;2];
-let row = |i| maximum(maximum(at(i, 0), at(i, 1)), at(i, 2));
-maximum(maximum(row(0), row(1)), row(2))
+let padded = pad(x, 1, axis = [2, 3], value = -INF);
+max(windows(padded, [3, 3], step = 2), axis = [-2, -1])
 """,
     inputs=lambda N, C, S: dict(x=normal(N, C, S, S, dtype=f16)),
     size=dict(N=256, C=64, S=112),  # the ResNet stem
     tiny=dict(N=2, C=3, S=10),
     tolerance=Tolerance(0, 0),
-    lacks="no pad or window: two concatenates and nine slices",
 )
 def maxpool3x3s2(x: Array) -> Any:
     return F.max_pool2d(x, 3, 2, 1)

@@ -49,9 +49,8 @@ def mamba_selective_scan(u: Array, delta: Array, A: Array, B: Array, C: Array, D
 
 @kernel(
     """
-let p = concatenate([full([size(x, axis = 0), size(x, axis = 1), 3], 0.0) as bf16, x], axis = -1);
-let tap = |k| p[.., .., k..k + size(x, axis = 2)] * w[.., k, None];
-silu(tap(0) + tap(1) + tap(2) + tap(3) + b[.., None])
+let taps = windows(pad(x, [3, 0], axis = -1), 4);
+silu(sum(taps * w[.., None], axis = -1) + b[.., None])
 """,
     inputs=lambda B, D, L: dict(
         x=normal(B, D, L, dtype=bf16), w=normal(D, 4, dtype=bf16, scale=0.5), b=normal(D, dtype=bf16)
@@ -59,7 +58,6 @@ silu(tap(0) + tap(1) + tap(2) + tap(3) + b[.., None])
     size=dict(B=4, D=5120, L=2048),
     tiny=dict(B=2, D=6, L=37),
     tolerance=Tolerance(3e-2, 3e-2),
-    lacks="no pad or window: concatenate with zeros, taps written out",
 )
 def causal_conv1d(x: Array, w: Array, b: Array) -> Any:
     return F.silu(F.conv1d(x, w[:, None], b, padding=3, groups=len(w))[..., : x.shape[-1]])

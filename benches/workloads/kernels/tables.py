@@ -50,14 +50,13 @@ def tpch_q1(ship: Array, qty: Array, price: Array, disc: Array, tax: Array, flag
 
 @kernel(
     """
-let w = take(x, arange(size(x) - window + 1)[.., None] + arange(window));
+let w = windows(x, window);
 (mean(w, axis = 1), std(w, axis = 1, ddof = 1))
 """,
     inputs=lambda N, W: dict(x=normal(N, shift=100.0), window=W),
     size=dict(N=20_000_000, W=60),
     tiny=dict(N=300, W=20),
     tolerance=Tolerance(1e-3, 1e-4),
-    lacks="no sliding window: a checked gather of n x window elements",
 )
 def rolling_mean_std(x: Array, window: int) -> Any:
     std, mean = torch.std_mean(x.unfold(0, window, 1), 1)

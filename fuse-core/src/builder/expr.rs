@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Builder, Operand, Operands};
 use crate::{DType, NodeId};
 
-/// An array or scalar in a program under construction.
+/// An array, a scalar or a list of extents in a program under construction.
 ///
 /// Arithmetic and bit operators work as in the language, with a number on either side. On the left
 /// that is an `f64`, `i64` or `bool`, so that `(2.0 * x).sum()` needs no annotation; wrap other
@@ -71,6 +71,12 @@ impl<'b> Expr<'b> {
     /// `bincount(self, length = length)`.
     pub fn bincount(self, length: impl Into<Operand<'b>>) -> Expr<'b> {
         self.builder.call("bincount", [self]).option("length", length.into())
+    }
+
+    /// `let [a, b, …] = self;`, for a list such as [`Expr::shape`] gives.
+    pub fn unpack<const N: usize>(self) -> [Expr<'b>; N] {
+        let items = self.builder.attempt(|draft| draft.unpack(self.id, N).map_err(|error| error.at(self.id)));
+        items.map_or([self; N], |items| std::array::from_fn(|position| Expr { id: items[position], ..self }))
     }
 
     /// This call, with the option `name = value` added.

@@ -66,7 +66,8 @@ impl<'b> Expr<'b> {
 /// Views, gathers and selection.
 impl<'b> Expr<'b> {
     methods! {
-        size transpose flip reshape(shape: Operands) broadcast_to(shape: Operands) roll(shift: Operand)
+        size shape transpose flip pad(width: Operands) windows(size: Operands)
+        reshape(shape: Operands) broadcast_to(shape: Operands) roll(shift: Operand)
         take(index: Operand) take_along_axis(index: Operand) filter(mask: Operand) flatnonzero
     }
 }
@@ -75,7 +76,7 @@ impl<'b> Expr<'b> {
 impl<'b> Expr<'b> {
     options! {
         axis: Operands axes: Operands keepdims: Operand segments: Operand ddof: Operand eps: Operand
-        exclusive: Operand reverse: Operand weights: Operand
+        exclusive: Operand reverse: Operand weights: Operand mode: Operands value: Operand step: Operands
     }
 }
 
@@ -83,6 +84,7 @@ impl<'b> Expr<'b> {
 impl Builder {
     sources! {
         arange(n: Operand) full(shape: Operands, value: Operand) concatenate(arrays: Operands)
+        stack(arrays: Operands) array(items: Operands)
         uniform(seed: Operand, shape: Operands) normal(seed: Operand, shape: Operands)
     }
 }

@@ -184,8 +184,9 @@ impl Builder {
     fn node_or_list<'b>(&'b self, operands: impl Into<Operands<'b>>) -> NodeId {
         match operands.into() {
             Operands::One(operand) => self.node(operand),
+            Operands::Text(text) => self.add(|draft| draft.text(&text)).id,
             Operands::List(items) => {
-                let items: Vec<_> = items.into_iter().map(|item| self.node(item)).collect();
+                let items: Vec<_> = items.into_iter().map(|item| self.node_or_list(item)).collect();
                 self.add(|draft| draft.list(&items)).id
             }
         }

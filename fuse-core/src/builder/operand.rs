@@ -25,13 +25,21 @@ impl<T: Into<Scalar>> From<T> for Operand<'_> {
     }
 }
 
-/// One [`Operand`], or an array, slice or `Vec` of them: a shape, axes, or the arrays to concatenate.
+/// One [`Operand`], a string, or an array, slice or `Vec` of these: a shape, axes, or the arrays to concatenate.
 #[derive(Clone, Debug)]
 pub enum Operands<'b> {
     /// `a`.
     One(Operand<'b>),
     /// `[a, b, …]`.
-    List(Vec<Operand<'b>>),
+    List(Vec<Operands<'b>>),
+    /// `"a"`.
+    Text(String),
+}
+
+impl From<&str> for Operands<'_> {
+    fn from(text: &str) -> Self {
+        Operands::Text(text.to_owned())
+    }
 }
 
 impl<'b, T: Into<Operand<'b>>> From<T> for Operands<'b> {
@@ -40,19 +48,19 @@ impl<'b, T: Into<Operand<'b>>> From<T> for Operands<'b> {
     }
 }
 
-impl<'b, T: Into<Operand<'b>>> From<Vec<T>> for Operands<'b> {
+impl<'b, T: Into<Operands<'b>>> From<Vec<T>> for Operands<'b> {
     fn from(items: Vec<T>) -> Operands<'b> {
         Operands::List(items.into_iter().map(Into::into).collect())
     }
 }
 
-impl<'b, T: Into<Operand<'b>>, const N: usize> From<[T; N]> for Operands<'b> {
+impl<'b, T: Into<Operands<'b>>, const N: usize> From<[T; N]> for Operands<'b> {
     fn from(items: [T; N]) -> Operands<'b> {
         Vec::from(items).into()
     }
 }
 
-impl<'b, T: Into<Operand<'b>> + Clone> From<&[T]> for Operands<'b> {
+impl<'b, T: Into<Operands<'b>> + Clone> From<&[T]> for Operands<'b> {
     fn from(items: &[T]) -> Operands<'b> {
         items.to_vec().into()
     }

@@ -18,6 +18,9 @@ impl<'b> Index<'b> {
     /// `None`: a new axis of extent 1.
     pub const NEW_AXIS: Index<'b> = Index { subscript: Subscript::NewAxis, bounds: [None; 3] };
 
+    /// `...`: the axes that the other subscripts leave.
+    pub const ELLIPSIS: Index<'b> = Index { subscript: Subscript::Ellipsis, bounds: [None; 3] };
+
     /// `start..end`, for ends of different types, or such as `1..-1` that Clippy takes for empty.
     pub fn range(start: impl Into<Operand<'b>>, end: impl Into<Operand<'b>>) -> Index<'b> {
         Index::between(Some(start.into()), Some(end.into()))
@@ -115,7 +118,7 @@ impl<'b> Expr<'b> {
         let (mut subscripts, mut operands) = (Vec::new(), Vec::new());
         for Index { subscript, bounds } in indices.into().0 {
             let (used, unused) = bounds.split_at(match subscript {
-                Subscript::NewAxis => 0,
+                Subscript::NewAxis | Subscript::Ellipsis => 0,
                 Subscript::At => 1,
                 Subscript::Range => 3,
             });

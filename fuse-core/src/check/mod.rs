@@ -11,7 +11,7 @@ use self::spread::Spread;
 use crate::error::counted;
 use crate::graph::Node;
 use crate::library::exchange::Exchange;
-use crate::library::{Argument, Call, Tensor, Value, closures, elementwise, selection, views};
+use crate::library::{Argument, Call, Tensor, Value, closures, elementwise, lists, selection, views};
 use crate::limits::{MAX_ARRAYS, MAX_ELEMENTS, check_size};
 use crate::shards::Step;
 use crate::term::{Expr, Primitive, Program, Results, Returned, Terms, broadcast_shapes};
@@ -184,11 +184,10 @@ impl<'t> Checker<'t> {
         }
         let tensor = match node {
             Node::Absent => return Ok(Value::Absent),
-            Node::List => {
-                // Lists hold no lists, so that copying one is cheap.
-                return Ok(Value::List(
-                    arguments.iter().map(|item| item.tensor().map(Value::Tensor)).collect::<Result<_>>()?,
-                ));
+            Node::Text(text) => return Ok(Value::Text(text.clone())),
+            Node::List => return Ok(Value::List(arguments.into_iter().map(|item| item.value).collect())),
+            Node::Item { position, length } => {
+                return Ok(blamed_on(id, lists::item(&arguments[0], *position, *length)?));
             }
             Node::Input(position) => self.input(*position)?,
             Node::Literal(value) => Tensor::new(self.terms.literal(*value)),
@@ -205,6 +204,9 @@ impl<'t> Checker<'t> {
             }
             Node::Slice(subscripts) => {
                 arguments[1..].iter().try_for_each(Argument::check_subscript)?;
+                if arguments[0].is_list() {
+                    return Ok(blamed_on(id, lists::slice(subscripts[0], &arguments)?));
+                }
                 views::slice(subscripts, &arguments)?
             }
             Node::State { right, part } => {
@@ -216,7 +218,7 @@ impl<'t> Checker<'t> {
             Node::Assign => assign(arguments[0].tensor()?, arguments[1].tensor()?)?,
         };
         check_size(&tensor.x.term().shape)?;
-        Ok(Value::Tensor(Tensor { node: id, ..tensor }))
+        Ok(blamed_on(id, tensor.into()))
     }
 
     fn input(&self, position: usize) -> Result<Tensor<'t>> {
@@ -241,6 +243,10 @@ impl<'t> Checker<'t> {
     }
 }
 
+fn blamed_on(node: NodeId, value: Value<'_>) -> Value<'_> {
+    if let Value::Tensor(tensor) = value { Tensor { node, ..tensor }.into() } else { value }
+}
+
 /// What `target` holds once `value` is stored in it.
 fn assign<'t>(target: Tensor<'t>, value: Tensor<'t>) -> Result<Tensor<'t>> {
     if target.x.is_weak() {
@@ -250,9 +256,7 @@ fn assign<'t>(target: Tensor<'t>, value: Tensor<'t>) -> Result<Tensor<'t>> {
             .with_help("bind a new value with `let`"));
     }
     let (value, dtype, shape) = (value.unfiltered()?, target.dtype, target.x.shape());
-    let keeps_kind =
-        |from: DType| dtype.is_float() || from == DType::Bool || (dtype.is_integer() && from.is_integer());
-    value.expect(&format!("a value that {dtype} can hold"), keeps_kind)?;
+    value.storable_in(dtype)?;
     if broadcast_shapes(&shape, &value.x.shape()).as_ref() != Some(&shape) {
         return Err(
             value.shape_error(format!("cannot assign {:?} to an array of shape {shape:?}", value.x.shape()))

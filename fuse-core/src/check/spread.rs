@@ -2,7 +2,7 @@
 
 use crate::graph::{Node, Subscript};
 use crate::library::function::Reach;
-use crate::library::{Argument, Call, Value};
+use crate::library::{Argument, Call, Value, lists, views, windows};
 use crate::shards::Step;
 use crate::term::Terms;
 use crate::{Error, ErrorKind, Result};
@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) enum Spread {
     /// Every shard has all of it.
     Shared,
-    /// Each shard has its own rows.
+    /// Each shard has its own rows, or for a list of extents, its own number of them.
     Split,
     /// It needs the states of all shards.
     Merged,
@@ -43,18 +43,23 @@ pub(crate) fn spread<'t>(
         (0..spreads.len()).all(|other| (spreads[other] == Spread::Split) == (other == position))
     };
     let within_rows = match node {
-        Node::Slice(subscripts) => {
-            subscripts.first() == Some(&Subscript::Range)
-                && arguments[1..4].iter().all(|bound| matches!(bound.value, Value::Absent))
+        Node::Slice(_) | Node::Item { .. } if arguments[0].is_list() => {
+            return Ok((spread_of_items(node, arguments)?, false));
         }
+        Node::Slice(subscripts) => keeps_rows(subscripts, arguments)?,
+        Node::Call(function) if function.reach() == Reach::Shape => true,
         Node::Call(function) if function.reach() == Reach::Anywhere => false,
         Node::Call(function) if function.reach() != Reach::Element => {
             let call = Call { terms, function: *function, arguments: arguments.to_vec(), exchange: None };
             let (items, reach) = (arguments[0].items(), function.reach());
             let rank = items.iter().filter_map(|item| Some(item.tensor().ok()?.x.rank())).max().unwrap_or(0);
-            let first =
-                if matches!(reach, Reach::Row | Reach::TakeInRow) { rank.saturating_sub(1) } else { 0 };
-            let crosses = call.get("axis").axes(rank, first..rank)?.contains(&0);
+            let axes = match reach {
+                Reach::Row | Reach::TakeInRow => call.get("axis").axes(rank, rank.saturating_sub(1)..rank),
+                Reach::NewAxis => call.get("axis").axes(rank + 1, 0..1),
+                Reach::Window => windows::axes(&call, rank),
+                _ => call.get("axis").axes(rank, 0..rank),
+            };
+            let crosses = axes?.contains(&0);
             match reach {
                 Reach::Take => split_only(1) && crosses || split_only(0) && !crosses,
                 Reach::TakeInRow => !crosses && rows_line_up(&arguments[..2], spreads),
@@ -70,6 +75,35 @@ pub(crate) fn spread<'t>(
         Ok((Spread::Split, false))
     } else {
         Err(refuse("it looks beyond one row, and is no reduction such as `sum` or `max`"))
+    }
+}
+
+/// Whether a slice leaves the first axis whole, and first.
+fn keeps_rows(subscripts: &[Subscript], arguments: &[Argument<'_>]) -> Result<bool> {
+    let is_spare = views::named_axes(subscripts) >= arguments[0].tensor()?.x.rank();
+    Ok(match subscripts.iter().find(|&&subscript| !(is_spare && subscript == Subscript::Ellipsis)) {
+        Some(Subscript::Ellipsis) => true,
+        Some(Subscript::Range) => arguments[1..4].iter().all(|bound| matches!(bound.value, Value::Absent)),
+        _ => false,
+    })
+}
+
+/// The spread of what `node` takes from a list. Every extent of a split array is shared, but the first.
+fn spread_of_items(node: &Node, arguments: &[Argument<'_>]) -> Result<Spread> {
+    let Value::Extents(_, axes) = &arguments[0].value else {
+        return Err(refuse("it takes an item from a list of arrays").with_help("name the array with `let`"));
+    };
+    let (chosen, is_list) = match node {
+        Node::Slice(subscripts) => {
+            (lists::chosen(subscripts[0], arguments)?, subscripts[0] == Subscript::Range)
+        }
+        Node::Item { position, .. } => (vec![*position], false),
+        _ => unreachable!("only these take from a list"),
+    };
+    match chosen.iter().any(|&position| axes.get(position) == Some(&0)) {
+        false => Ok(Spread::Shared),
+        true if is_list => Ok(Spread::Split),
+        true => Err(refuse("it is the number of rows, of which a shard has only some")),
     }
 }
 

@@ -16,6 +16,7 @@ pub(crate) fn check_arity(function: Function, given: usize) -> Result<()> {
         ),
         ("maximum" | "minimum", 1) => format!("use `{}(x)` to reduce an array", &name[..3]),
         ("reshape" | "broadcast_to", 3..) => format!("a shape is one list, as in `{name}(x, [2, 3])`"),
+        ("array" | "stack", 2..) => format!("the items are one list, as in `{name}([a, b])`"),
         ("arange", 2..) => "it counts from 0: write `start + step * arange(n)`".to_owned(),
         _ if given > wanted && !function.options().is_empty() => {
             format!("options are given by name: `{}`", usage(function))
@@ -46,6 +47,8 @@ impl Options {
                 "correction" => "ddof",
                 "minlength" => "length",
                 "epsilon" => "eps",
+                "constant_values" => "value",
+                "stride" | "strides" => "step",
                 _ => name,
             };
             let help = match name {

@@ -8,17 +8,17 @@ use std::collections::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use petgraph::visit::DfsPostOrder;
 
+use super::notation::token_too_long;
+use super::operands::Lists;
 use super::{Graph, Node, NodeId, Options, Place, Subscript, Vertex, check_arity};
 use crate::error::counted;
-use crate::limits::{MAX_ARRAYS, MAX_INPUTS, MAX_OPERATIONS, MAX_RANK};
+use crate::limits::{MAX_ARRAYS, MAX_INPUTS, MAX_OPERATIONS, MAX_RANK, MAX_TOKEN_BYTES};
 use crate::{DType, Error, ErrorKind, Function, Op, Result, Scalar};
-
-/// The parameters and options that may be lists.
-const LIST_PARAMETERS: &[&str] = &["shape", "arrays", "axis", "axes"];
 
 pub(crate) struct Draft {
     graph: Graph,
     known: HashMap<(Node, Vec<NodeId>), NodeId>,
+    lists: Lists,
     names: IndexSet<String>,
     /// Each assigned input with its latest value, in the order of their latest assignments.
     assigned: IndexMap<usize, NodeId>,
@@ -42,8 +42,17 @@ pub(crate) struct Fold {
 
 impl Draft {
     pub fn new() -> Draft {
-        let (known, names, assigned, operand_places) = Default::default();
-        Draft { graph: Graph::empty(), known, names, assigned, folding: false, place: None, operand_places }
+        let (known, lists, names, assigned, operand_places) = Default::default();
+        Draft {
+            graph: Graph::empty(),
+            known,
+            lists,
+            names,
+            assigned,
+            folding: false,
+            place: None,
+            operand_places,
+        }
     }
 
     /// The nodes so far, dead ones included.
@@ -87,8 +96,37 @@ impl Draft {
         self.add(Node::Absent, Vec::new())
     }
 
+    pub fn text(&mut self, text: &str) -> Result<NodeId> {
+        if text.len() > MAX_TOKEN_BYTES {
+            return Err(token_too_long());
+        }
+        Ok(self.add(Node::Text(text.to_owned()), Vec::new()))
+    }
+
     pub fn list(&mut self, items: &[NodeId]) -> Result<NodeId> {
-        self.add_over_values(Node::List, items)
+        items.iter().try_for_each(|&item| self.lists.check_item(&self.graph, item))?;
+        Ok(self.add(Node::List, items.to_vec()))
+    }
+
+    pub fn is_list(&self, id: NodeId) -> bool {
+        self.lists.contains(id)
+    }
+
+    /// The items of `list`, for a pattern of `length` parts. The length of a shape is checked with the shapes.
+    pub fn unpack(&mut self, list: NodeId, length: usize) -> Result<Vec<NodeId>> {
+        let (is_written_out, items) = (*self.graph.node(list) == Node::List, self.graph.operands(list));
+        let found = match is_written_out {
+            true if items.len() == length => return Ok(items.to_vec()),
+            true => format!("has {}", items.len()),
+            false if !self.is_list(list) => "is no list".to_owned(),
+            false if length > self.lists.items(list) => format!("has at most {}", self.lists.items(list)),
+            false => {
+                return Ok((0..length)
+                    .map(|position| self.add(Node::Item { position, length }, vec![list]))
+                    .collect());
+            }
+        };
+        Err(pattern_mismatch(length, &found))
     }
 
     pub fn cast(&mut self, value: NodeId, dtype: DType) -> Result<NodeId> {
@@ -109,7 +147,12 @@ impl Draft {
         if subscripts.is_empty() {
             return Err(Error::syntax("a slice needs a subscript").with_help("`x[..]` is the whole of `x`"));
         }
-        self.check_value(array)?;
+        if subscripts.iter().filter(|&&subscript| subscript == Subscript::Ellipsis).count() > 1 {
+            return Err(
+                Error::syntax("a slice can have only one `...`").with_help("write `..` for one whole axis")
+            );
+        }
+        self.lists.check_subscripted(&self.graph, array, subscripts)?;
         bounds.iter().flatten().try_for_each(|&bound| self.check_value(bound))?;
         let mut operands = vec![array];
         operands.extend(bounds.iter().map(|bound| bound.unwrap_or_else(|| self.absent())));
@@ -121,7 +164,7 @@ impl Draft {
         let function = options.function;
         check_arity(function, arguments.len())?;
         for (parameter, &argument) in function.parameters().iter().zip(arguments) {
-            self.check_argument(parameter, argument)?;
+            self.lists.check_argument(&self.graph, parameter, argument)?;
         }
         match (function, arguments.first().map(|&first| self.graph.node(first))) {
             (Function::Op(Op::Neg), Some(&Node::Literal(Scalar::Int(n)))) => self.literal(Scalar::Int(-n)),
@@ -186,7 +229,8 @@ impl Draft {
             parts.map(|(part, (&x, &start))| self.add(Node::State { right, part }, vec![x, start])).collect()
         };
         let (left, right) = (states(false), states(true));
-        let fold = Fold { data: self.list(data)?, init: self.list(init)?, left, right };
+        let (data, init) = (self.add_over_values(Node::List, data)?, self.add_over_values(Node::List, init)?);
+        let fold = Fold { data, init, left, right };
         self.check_closed(fold.data).and(self.check_closed(fold.init))?;
         self.folding = true;
         Ok(fold)
@@ -200,7 +244,7 @@ impl Draft {
             return Err(Error::syntax(format!("the closure returns {given}, but the state has {wanted}"))
                 .with_help("return one value for each part of the state"));
         }
-        let results = self.list(results)?;
+        let results = self.add_over_values(Node::List, results)?;
         for id in self.graph.open_nodes(results) {
             if let Node::State { right, part } = *self.graph.node(id)
                 && (if right { &fold.right } else { &fold.left }).get(part) != Some(&id)
@@ -251,7 +295,7 @@ impl Draft {
                     *position = graph.inputs.len() - 1;
                 }
                 let id = NodeId::from(index.index());
-                operations += self.operations_in(id);
+                operations = self.operations_in(id).saturating_add(operations);
                 check_limit(operations, MAX_OPERATIONS, "operations")
                     .and(check_limit(graph.inputs.len(), MAX_INPUTS, "inputs"))
                     .and(self.options_of(id).map_or(Ok(()), |options| options.check_complete()))
@@ -271,12 +315,12 @@ impl Draft {
 
     /// What `id` counts for against the limit. A call works through its lists, so long ones count too.
     fn operations_in(&self, id: NodeId) -> usize {
-        let excess = |&list: &NodeId| self.graph.operands(list).len().saturating_sub(MAX_RANK);
-        let lists =
-            self.graph.operands(id).iter().filter(|&&operand| *self.graph.node(operand) == Node::List);
+        let excess = |&operand: &NodeId| self.lists.items(operand).saturating_sub(MAX_RANK);
         match self.graph.node(id) {
-            Node::Call(_) => 1 + lists.map(excess).sum::<usize>(),
-            Node::Cast(_) | Node::If | Node::Slice(_) | Node::Assign => 1,
+            Node::Call(_) | Node::Slice(_) | Node::Item { .. } => {
+                self.graph.operands(id).iter().map(excess).fold(1, usize::saturating_add)
+            }
+            Node::Cast(_) | Node::If | Node::Assign => 1,
             _ => 0,
         }
     }
@@ -294,7 +338,7 @@ impl Draft {
         for (option, value) in options.function.options().iter().zip(&options.values) {
             operands.push(match *value {
                 Some(value) if *self.graph.node(value) != Node::Absent => {
-                    self.check_argument(option, value)?;
+                    self.lists.check_argument(&self.graph, option, value)?;
                     if options.function.is_fold() {
                         self.check_closed(value)?;
                     }
@@ -321,36 +365,20 @@ impl Draft {
             let place = self.place.filter(|_| *node != Node::Absent);
             let operand_places =
                 operands.iter().map(|operand| self.operand_places.get(operand).copied()).collect();
-            self.graph.push(Vertex {
+            let id = self.graph.push(Vertex {
                 node: node.clone(),
                 operands: operands.clone(),
                 open,
                 place,
                 operand_places,
-            })
+            });
+            self.lists.note(&self.graph, id);
+            id
         })
     }
 
-    fn check_argument(&self, parameter: &str, id: NodeId) -> Result<()> {
-        match self.graph.node(id) {
-            Node::List if LIST_PARAMETERS.contains(&parameter) => Ok(()),
-            _ if parameter == "arrays" => {
-                Err(Error::syntax("expected a list of arrays").at(id).with_help("write `[a, b]`"))
-            }
-            _ => self.check_value(id),
-        }
-    }
-
     fn check_value(&self, id: NodeId) -> Result<()> {
-        match self.graph.node(id) {
-            Node::List => Err(Error::syntax("expected a value, found a list").at(id).with_help(
-                "a list gives a shape, axes or the arrays of `concatenate`; pass data as an input",
-            )),
-            Node::Absent => Err(Error::syntax("expected a value, found `None`")
-                .at(id)
-                .with_help("`None` adds an axis, as in `x[.., None]`, or leaves an option out")),
-            _ => Ok(()),
-        }
+        self.lists.check_value(&self.graph, id)
     }
 
     fn check_closed(&self, id: NodeId) -> Result<()> {
@@ -368,6 +396,12 @@ impl Function {
     pub(crate) fn is_fold(self) -> bool {
         self.parameters().last() == Some(&"combine")
     }
+}
+
+/// The error for a pattern of `length` parts, whose value is as `found` says.
+pub(crate) fn pattern_mismatch(length: usize, found: &str) -> Error {
+    Error::syntax(format!("this pattern has {}, but its value {found}", counted(length, "part")))
+        .with_help("give each part a name, or `_`")
 }
 
 fn check_limit(found: usize, limit: usize, what: &str) -> Result<()> {

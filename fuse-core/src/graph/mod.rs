@@ -7,6 +7,7 @@
 mod arguments;
 mod draft;
 pub(crate) mod notation;
+mod operands;
 mod print;
 mod source;
 
@@ -18,7 +19,7 @@ use petgraph::dot::Dot;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 pub(crate) use self::arguments::{Options, check_arity};
-pub(crate) use self::draft::Draft;
+pub(crate) use self::draft::{Draft, pattern_mismatch};
 pub(crate) use self::source::{Place, Source};
 use crate::error::Excerpt;
 pub use crate::id::NodeId;
@@ -39,17 +40,26 @@ pub enum Node {
     Input(usize),
     /// A literal. `-1` is one literal, and `1u8` is a cast of one.
     Literal(Scalar),
+    /// A string. In a finished graph it is one of the words that its option allows.
+    Text(String),
     /// An option or a slice bound that was left out.
     Absent,
     /// `[a, b, …]`, or the tuple of data or initial values given to `reduce` or `scan`.
     List,
+    /// What a pattern takes from a list whose length is not known yet, as in `let (_, n) = shape(x);`. Operand: the list.
+    Item {
+        /// Its position in the list.
+        position: usize,
+        /// How many items the list must have.
+        length: usize,
+    },
     /// An operator or named function. Operands: its parameters, then its options, in the table's order.
     Call(Function),
     /// `a as T`.
     Cast(DType),
     /// `if c { a } else { b }`. Operands: `c`, `a`, `b`.
     If,
-    /// `x[…]`. Operands: `x`, then those of each subscript.
+    /// `x[…]`, of an array or a list. Operands: `x`, then those of each subscript.
     Slice(Vec<Subscript>),
     /// A parameter of the closure of a `reduce` or `scan`. Operands: that part's data and initial value.
     State {
@@ -155,7 +165,8 @@ impl Graph {
 
     /// `id` as one short line in the language's syntax, the same from every front end.
     ///
-    /// Deep operands print as `...`. Input names are identifiers, so the line is safe in a `//` comment.
+    /// Deep operands print as `...`. Input names are identifiers and strings are known words, so the line is
+    /// safe in a `//` comment.
     pub fn describe(&self, id: NodeId) -> String {
         print::describe(self, id)
     }

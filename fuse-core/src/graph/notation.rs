@@ -50,5 +50,5 @@ pub(crate) const RESERVED: &[&str] = &[
 ];
 
 pub(crate) fn token_too_long() -> Error {
-    Error::new(ErrorKind::Limit, format!("a name or number is longer than {MAX_TOKEN_BYTES} bytes"))
+    Error::new(ErrorKind::Limit, format!("a name, number or string is longer than {MAX_TOKEN_BYTES} bytes"))
 }

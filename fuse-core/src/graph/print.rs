@@ -78,7 +78,12 @@ fn choose_named(graph: &Graph) -> Vec<bool> {
             Node::Input(input) => uses > 0 && graph.assigns(*input),
             Node::Assign => uses > 0,
             Node::Call(function) if function.is_fold() => true,
-            Node::Literal(_) | Node::Absent | Node::List | Node::State { .. } | Node::Part(_) => false,
+            Node::Literal(_)
+            | Node::Text(_)
+            | Node::Absent
+            | Node::List
+            | Node::State { .. }
+            | Node::Part(_) => false,
             _ => uses > 1 || depth >= INLINE_DEPTH,
         };
         named.push(name);
@@ -181,8 +186,15 @@ impl Printer<'_> {
                 self.out.write_str("-NAN")
             }
             Node::Literal(value) => write!(self.out, "{value}"),
+            Node::Text(text) => write!(self.out, "{text:?}"),
             Node::Absent => self.out.write_str("None"),
             Node::List => self.sequence("[", operands, "]", below),
+            Node::Item { position, length } if self.named.is_some() => {
+                let parts: Vec<_> =
+                    (0..*length).map(|part| if part == *position { "item" } else { "_" }).collect();
+                self.sequence(&format!("{{ let [{}] = ", parts.join(", ")), operands, "; item }", below)
+            }
+            Node::Item { position, .. } => self.sequence("", operands, &format!("[{position}]"), below),
             Node::Call(function) => self.call(*function, operands, below),
             Node::Cast(dtype) => {
                 self.operand(operands[0], Precedence::Cast, below)?;
@@ -274,8 +286,8 @@ impl Printer<'_> {
             let prefixes: &[&str] = match subscript {
                 Subscript::At => &[""],
                 Subscript::Range => &["", "..", ";"],
-                Subscript::NewAxis => {
-                    self.out.write_str("None")?;
+                Subscript::NewAxis | Subscript::Ellipsis => {
+                    self.out.write_str(if *subscript == Subscript::NewAxis { "None" } else { "..." })?;
                     continue;
                 }
             };

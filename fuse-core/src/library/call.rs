@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use super::exchange::Exchange;
 use super::function::Function;
+use super::sources::size_along;
 use super::value::{Tensor, Value, meet};
+use crate::error::counted;
 use crate::limits::MAX_RANK;
 use crate::term::Terms;
 use crate::{DType, Error, ErrorKind, NodeId, Result, Scalar};
@@ -75,9 +77,44 @@ impl<'t> Argument<'t> {
 
     /// The items of a list, or the value alone.
     pub fn items(&self) -> Vec<Argument<'t>> {
-        let Value::List(items) = &self.value else { return vec![self.clone()] };
         let node = |item: &Value<'t>| if let Value::Tensor(tensor) = item { tensor.node } else { self.node };
-        items.iter().map(|item| Argument { value: item.clone(), node: node(item) }).collect()
+        match &self.value {
+            Value::List(items) => {
+                items.iter().map(|item| Argument { value: item.clone(), node: node(item) }).collect()
+            }
+            Value::Extents(x, axes) => axes
+                .iter()
+                .map(|&axis| Argument { value: size_along(*x, &[axis]).into(), node: self.node })
+                .collect(),
+            _ => vec![self.clone()],
+        }
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.value, Value::List(_) | Value::Extents(..))
+    }
+
+    /// An item for each of `count` axes. A single one serves them all.
+    pub fn for_each_axis(&self, count: usize) -> Result<Vec<Argument<'t>>> {
+        match self.items() {
+            items if items.len() == 1 => Ok(vec![items[0].clone(); count]),
+            items if items.len() == count => Ok(items),
+            items => {
+                let axes = if count == 1 { "1 axis".into() } else { format!("{count} axes") };
+                Err(Error::new(
+                    ErrorKind::Shape,
+                    format!("this list has {} for {axes}", counted(items.len(), "item")),
+                )
+                .at(self.node)
+                .with_help("give one item for each axis, or one for all; `axis` names the axes"))
+            }
+        }
+    }
+
+    /// What the string stands for among `words`, which the graph has checked it against. `None` if it is absent.
+    pub fn word<T: Copy>(&self, words: &[(&str, T)]) -> Option<T> {
+        let Value::Text(text) = &self.value else { return None };
+        words.iter().find(|(word, _)| word == text).map(|&(_, meaning)| meaning)
     }
 
     fn scalar(&self) -> Result<Scalar> {

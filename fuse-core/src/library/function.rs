@@ -1,7 +1,10 @@
 //! Every operator and named function of the language: the primitives, then the library.
 
 use super::{Call, Tensor, Value};
-use super::{elementwise, grouping, norms, random, reductions, scans, selection, softmax, sources, views};
+use super::{
+    elementwise, grouping, joins, norms, padding, random, reductions, scans, selection, softmax, sources,
+    views, windows,
+};
 use crate::op::custom::{self, Custom};
 use crate::{Op, Result};
 
@@ -32,6 +35,12 @@ pub(crate) enum Reach {
     TakeInRow,
     /// None, but only the extents along `axis`.
     Extents,
+    /// None: it lists the extents.
+    Shape,
+    /// Those at its own position but for `axis`, by default the first, which only the result has.
+    NewAxis,
+    /// Those along the axes that a window slides on.
+    Window,
     /// Any of them.
     Anywhere,
 }
@@ -223,7 +232,13 @@ library! {
     /// `x` moved `shift` places along `axis`, or through its flattened order, wrapping round.
     "roll" (x, shift; axis) Axes views::roll;
     /// A list of arrays joined along `axis` (default 0).
-    "concatenate" (arrays; axis) Anywhere views::concatenate;
+    "concatenate" (arrays; axis) Axes joins::concatenate;
+    /// A list of arrays of one shape, joined along a new `axis` (default 0).
+    "stack" (arrays; axis) NewAxis joins::stack;
+    /// `x` with `width` more elements at each end of `axis`, or of every axis.
+    "pad" (x, width; axis, mode, value) Axes padding::pad;
+    /// Every `step`th run of `size` elements along `axis` (default -1), with the run as a new last axis.
+    "windows" (x, size; axis, step) Window windows::windows;
     /// The slices of `x` at `index` along `axis`, or the elements of its flattened order.
     "take" (x, index; axis) Take views::take;
     /// For each position of `index`, the element of `x` at that index along `axis` (default -1).
@@ -233,6 +248,10 @@ library! {
     "arange" (n) Anywhere sources::arange;
     /// An array of one value.
     "full" (shape, value) Anywhere sources::full;
+    /// The array of a list's items. Lists inside it give further axes.
+    "array" (items) Anywhere joins::array;
+    /// The list of the extents, each a scalar.
+    "shape" (x) Shape sources::shape;
     /// The number of elements, or the extent of `axis`, as a scalar.
     "size" (x; axis) Extents sources::size;
     /// Random `f32` values, uniform on [0, 1).

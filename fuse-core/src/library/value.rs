@@ -22,6 +22,9 @@ pub(crate) struct Tensor<'t> {
 pub(crate) enum Value<'t> {
     Tensor(Tensor<'t>),
     List(Vec<Value<'t>>),
+    /// The list of an array's extents along these axes. Each becomes a scalar only where it is used, as a `size` does.
+    Extents(Tensor<'t>, Vec<usize>),
+    Text(String),
     Absent,
 }
 
@@ -96,6 +99,14 @@ impl<'t> Tensor<'t> {
             .at(self.node)
             .with_label(format!("this is {}", self.dtype))
             .with_help(help))
+    }
+
+    /// The value, if an array of `dtype` can take it with no `as`: it is of that family or an earlier one.
+    pub fn storable_in(self, dtype: DType) -> Result<Tensor<'t>> {
+        let keeps_kind = |from: DType| {
+            dtype.is_float() || from == DType::Bool || (dtype.is_integer() && from.is_integer())
+        };
+        self.expect(&format!("a value that {dtype} can hold"), keeps_kind)
     }
 
     pub fn boolean(self) -> Result<Tensor<'t>> {

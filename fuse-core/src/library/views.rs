@@ -1,8 +1,8 @@
 //! Views and gathers: functions that choose elements and compute nothing.
 
-use super::{Argument, Call, Tensor, common_dtype, working_dtype};
+use super::{Argument, Call, Tensor};
 use crate::limits::check_size;
-use crate::term::{AxisMap, Expr, broadcast_shapes, element_count};
+use crate::term::{AxisMap, Expr, Primitive, broadcast_shapes, element_count};
 use crate::{DType, Error, ErrorKind, Result};
 
 /// One item between the brackets of `x[…]`.
@@ -14,6 +14,13 @@ pub enum Subscript {
     Range,
     /// `None`: no operand.
     NewAxis,
+    /// `...`, for the axes that the other subscripts leave: no operand.
+    Ellipsis,
+}
+
+/// How many axes of the array `subscripts` name one by one.
+pub(crate) fn named_axes(subscripts: &[Subscript]) -> usize {
+    subscripts.iter().filter(|subscript| matches!(subscript, Subscript::At | Subscript::Range)).count()
 }
 
 fn source<'t>(call: &Call<'t>) -> Result<(Tensor<'t>, Vec<usize>)> {
@@ -24,45 +31,50 @@ fn source<'t>(call: &Call<'t>) -> Result<(Tensor<'t>, Vec<usize>)> {
 pub(crate) fn slice<'t>(subscripts: &[Subscript], arguments: &[Argument<'t>]) -> Result<Tensor<'t>> {
     let x = arguments[0].tensor()?.strong().unfiltered()?;
     let extents = x.x.shape();
-    let used = subscripts.iter().filter(|subscript| **subscript != Subscript::NewAxis).count();
+    let used = named_axes(subscripts);
     if used > extents.len() {
         return Err(
             x.shape_error(format!("{used} subscripts are too many for an array of rank {}", extents.len()))
         );
     }
     let (mut maps, mut shape, mut rest) = (Vec::new(), Vec::new(), &arguments[1..]);
-    for subscript in subscripts {
-        let extent = || extents[maps.len()] as i64;
+    let implied = (!subscripts.contains(&Subscript::Ellipsis)).then_some(&Subscript::Ellipsis);
+    for subscript in subscripts.iter().chain(implied) {
         match subscript {
             Subscript::NewAxis => shape.push(1),
-            Subscript::At => {
-                let (index, extent) = (rest[0].integer()?, extent());
-                if !(-extent..extent).contains(&index) {
-                    return Err(Error::new(
-                        ErrorKind::Shape,
-                        format!("index {index} is out of range for an axis of extent {extent}"),
-                    ));
+            Subscript::Ellipsis => {
+                for &extent in &extents[maps.len()..][..extents.len() - used] {
+                    maps.push(AxisMap::along(shape.len()));
+                    shape.push(extent);
                 }
-                maps.push(AxisMap::at(index.rem_euclid(extent)));
+            }
+            Subscript::At => {
+                let extent = extents[maps.len()];
+                maps.push(AxisMap::at(position(&rest[0], extent, &format!("an axis of extent {extent}"))?));
                 rest = &rest[1..];
             }
             Subscript::Range => {
-                let (offset, step, len) = range(&rest[..3], extent())?;
+                let (offset, step, len) = range(&rest[..3], extents[maps.len()] as i64)?;
                 maps.push(AxisMap::strided(shape.len(), offset, step));
                 shape.push(len);
                 rest = &rest[3..];
             }
         }
     }
-    for &extent in &extents[used..] {
-        maps.push(AxisMap::along(shape.len()));
-        shape.push(extent);
-    }
     Ok(x.with(x.x.view(maps, &shape)))
 }
 
+/// The position among `len` that `index` names. An error calls them `whole`.
+pub(super) fn position(index: &Argument<'_>, len: usize, whole: &str) -> Result<i64> {
+    let (index, len) = (index.integer()?, len as i64);
+    if !(-len..len).contains(&index) {
+        return Err(Error::new(ErrorKind::Shape, format!("index {index} is out of range for {whole}")));
+    }
+    Ok(index.rem_euclid(len))
+}
+
 /// The first position, step and length of `start..end;step`, by NumPy's rules: bounds are clipped.
-fn range(bounds: &[Argument<'_>], extent: i64) -> Result<(i64, i64, usize)> {
+pub(super) fn range(bounds: &[Argument<'_>], extent: i64) -> Result<(i64, i64, usize)> {
     let given = |position: usize| bounds[position].clone().given().map(|bound| bound.integer()).transpose();
     let step = given(2)?.unwrap_or(1);
     if step == 0 {
@@ -139,51 +151,29 @@ fn along_axis<'t>(call: &Call<'t>, x: Expr<'t>) -> Result<(Expr<'t>, usize)> {
     call.get("axis").given().map_or_else(|| Ok((x.flatten(), 0)), |axis| Ok((x, axis.axis(x.rank())?)))
 }
 
+/// The value of an integer that comes from literals and extents alone, and so is the same at every call of a plan.
+fn fixed_integer(x: Expr<'_>) -> Option<i128> {
+    // No integer differs from itself, but that is known beforehand only where no input goes into it.
+    let is_fixed =
+        matches!(x.primitive(), Primitive::Constant(_)) || x.host().is_some() && x.ne(x).is_never();
+    Some(is_fixed.then(|| x.pin())??.ok()?.to_i128())
+}
+
 pub(crate) fn roll<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     let (x, shape) = source(call)?;
     let (source, axis) = along_axis(call, x.x)?;
-    let shift = call.get("shift").single()?;
-    let shift = if shift.x.host().is_some() {
-        shift.expect("an integer", DType::is_integer)?.x
-    } else {
-        shift.index()?
-    };
+    let shift = call.get("shift").single()?.expect("an integer", DType::is_integer)?;
     let len = source.shape()[axis];
+    if let Some(shift) = fixed_integer(shift.x) {
+        let wrapped = shift.rem_euclid(len.max(1) as i128) as usize;
+        let pieces = [source.slice(axis, len - wrapped, wrapped), source.slice(axis, 0, len - wrapped)];
+        return Ok(x.with(Expr::join(&pieces, axis).reshape(&shape)));
+    }
+    // A shift that can change between calls is an index, so that the plan and the kernel serve every value.
+    let shift = if shift.x.host().is_some() { shift.x } else { shift.index()? };
     let extent = call.terms.number(len.max(1));
     let from = call.terms.iota(len, DType::I64) - (shift % extent + extent) % extent;
     Ok(x.with(source.take(axis, from.lt(0).select(from + extent, from)).reshape(&shape)))
-}
-
-pub(crate) fn concatenate<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    let arrays = call
-        .get("arrays")
-        .items()
-        .iter()
-        .map(|item| item.tensor()?.unfiltered())
-        .collect::<Result<Vec<_>>>()?;
-    let Some(&first) = arrays.first().filter(|first| first.x.rank() > 0) else {
-        return Err(Error::new(
-            ErrorKind::Shape,
-            "`concatenate` takes a list of arrays that have at least one axis",
-        ));
-    };
-    let (dtype, mut shape) = (common_dtype(&arrays)?, first.x.shape());
-    let axis = call.get("axis").given().map_or(Ok(0), |axis| axis.axis(shape.len()))?;
-    shape[axis] = 0;
-    for array in &arrays {
-        let own = array.x.shape();
-        if own.len() != shape.len() || (0..own.len()).any(|other| other != axis && own[other] != shape[other])
-        {
-            return Err(
-                array.shape_error(format!("cannot join {:?} and {own:?} along axis {axis}", first.x.shape()))
-            );
-        }
-        shape[axis] += own[axis];
-        check_size(&shape)?;
-    }
-    let working = working_dtype(&arrays, dtype);
-    let arrays: Vec<_> = arrays.iter().map(|array| array.x.convert(working)).collect();
-    Ok(Tensor { dtype, ..Tensor::new(Expr::join(&arrays, axis)) })
 }
 
 /// The index counted from the start, clamped into the axis, and faulted where it was outside.

@@ -62,6 +62,7 @@ pub(super) struct Instruction {
 pub(super) enum Action {
     /// A literal, with its suffix.
     Number(Scalar, Option<DType>),
+    Text(String),
     None,
     Input(String),
     Load(Variable),
@@ -111,6 +112,7 @@ pub(super) struct Variable {
 pub(super) enum Pattern {
     Ignore,
     Slot(usize),
+    /// `(a, b)` or `[a, b]`. Either takes a tuple or a list apart.
     Tuple(Vec<Pattern>, Extent),
 }
 
@@ -118,7 +120,12 @@ impl Action {
     /// How many values it takes from the stack.
     pub fn pops(&self) -> usize {
         match self {
-            Action::Number(..) | Action::None | Action::Input(_) | Action::Load(_) | Action::Closure(_) => 0,
+            Action::Number(..)
+            | Action::Text(_)
+            | Action::None
+            | Action::Input(_)
+            | Action::Load(_)
+            | Action::Closure(_) => 0,
             Action::Cast(_) | Action::Let(_) | Action::Group => 1,
             Action::Assign(_) => 2,
             Action::If => 3,

@@ -9,7 +9,7 @@ use super::code::{Action, Builtin, Call, Code, Extent, Instruction, Pattern, Var
 use super::grammar::Parse;
 use super::{Mistake, hints, literal};
 use crate::error::counted;
-use crate::graph::{Draft, Node, Options, check_arity};
+use crate::graph::{Draft, Node, Options, check_arity, pattern_mismatch};
 use crate::limits::{MAX_EXPANSION, MAX_NESTING};
 use crate::{Error, ErrorKind, Function, Graph, NodeId};
 
@@ -110,6 +110,7 @@ impl Expander<'_> {
             &Action::Number(value, Some(dtype)) => literal::check_fits(value, dtype)
                 .and_then(|()| draft.literal(value))
                 .and_then(|literal| draft.cast(literal, dtype)),
+            Action::Text(text) => draft.text(text),
             Action::Input(name) => Ok(draft.input(name)),
             Action::List(_) => draft.list(&operands),
             Action::Cast(dtype) => draft.cast(operands[0], *dtype),
@@ -256,21 +257,26 @@ impl Expander<'_> {
             Pattern::Ignore => {}
             Pattern::Slot(slot) => self.store(frame, *slot, item.value),
             Pattern::Tuple(patterns, extent) => {
-                let parts = self.parts(item)?;
-                let is_tuple = matches!(item.value, Value::Tuple(_));
-                if !is_tuple || parts.len() != patterns.len() {
-                    let found =
-                        if is_tuple { format!("has {}", parts.len()) } else { "is no tuple".to_owned() };
-                    let message = format!(
-                        "this pattern has {}, but its value {found}",
-                        counted(patterns.len(), "part")
-                    );
-                    return Err(extent.mistake(message, "give each part a name, or `_`"));
-                }
+                let parts = self.take_apart(item, patterns.len(), *extent)?;
                 patterns.iter().zip(parts).try_for_each(|(pattern, part)| self.bind(pattern, part, frame))?;
             }
         }
         Ok(())
+    }
+
+    /// The parts of a tuple or the items of a list, for the pattern at `extent`, which has `length` parts.
+    fn take_apart(&mut self, item: Item, length: usize, extent: Extent) -> Parse<Vec<Item>> {
+        let found = match item.value {
+            Value::Node(list) if self.draft.is_list(list) => {
+                self.set_places(extent, &[item]);
+                let items = self.draft.unpack(list, length).map_err(|error| extent.blame(error))?;
+                return Ok(items.into_iter().map(|id| Item { value: Value::Node(id), ..item }).collect());
+            }
+            Value::Tuple(index) if self.tuples[index].len() == length => return self.parts(item),
+            Value::Tuple(index) => format!("has {}", self.tuples[index].len()),
+            _ => "is no tuple or list".to_owned(),
+        };
+        Err(extent.blame(pattern_mismatch(length, &found)))
     }
 
     fn store(&mut self, frame: usize, slot: usize, value: Value) {

@@ -181,10 +181,14 @@ impl Parser {
             Some(TokenTree::Ident(word)) if word == "if" => return self.conditional(input),
             Some(TokenTree::Ident(word)) => return self.word(input, &word),
             Some(TokenTree::Literal(token)) => {
-                let (value, suffix) =
-                    literal::number(token).map_err(|error| Extent::of(first).blame(error))?;
                 let _ = input.parse::<TokenTree>();
-                Action::Number(value, suffix)
+                if let Some(text) = literal::text(&token) {
+                    Action::Text(text)
+                } else {
+                    let (value, suffix) =
+                        literal::number(token).map_err(|error| Extent::of(first).blame(error))?;
+                    Action::Number(value, suffix)
+                }
             }
             Some(TokenTree::Group(group)) if group.delimiter() == Delimiter::Brace => {
                 return self.block(input);
@@ -265,6 +269,10 @@ impl Parser {
         separated(input, || {
             if input.take_word("None").is_some() {
                 subscripts.push(Subscript::NewAxis);
+                return Ok(());
+            }
+            if input.take_symbol("...").is_some() {
+                subscripts.push(Subscript::Ellipsis);
                 return Ok(());
             }
             let mut bound = |given: bool| {

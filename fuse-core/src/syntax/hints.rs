@@ -12,7 +12,7 @@ use crate::{Error, Function};
 /// Symbols that mean something elsewhere. Longer ones come first.
 const SYMBOLS: &[(&str, &str)] = &[
     ("**", "write a power as `pow(x, 2)` or `x * x`"),
-    ("...", "write `..` for each axis that stays whole"),
+    ("...", "`...` is a subscript of its own, as in `x[..., 0]`; a range is written `a..b`"),
     ("..=", "a range leaves out its end: write `0..4` for `0..=3`"),
     ("..", "ranges belong in slices, as in `x[1..3]`; `arange(n)` counts from 0"),
     (
@@ -31,6 +31,9 @@ const SYMBOLS: &[(&str, &str)] = &[
     (".", "a number needs a digit before its point, as in `0.5`"),
 ];
 
+const QUOTES: &str =
+    "a string takes straight double quotes, as in `mode = \"edge\"`; so does a whole program in Windows' cmd";
+
 /// Characters that come with text pasted from a paper, a web page or a shell.
 const CHARACTERS: &[(&str, &str)] = &[
     ("−–—", "write `-`"),
@@ -38,7 +41,7 @@ const CHARACTERS: &[(&str, &str)] = &[
     ("÷", "write `/`"),
     ("≤≥≠", "write `<=`, `>=` or `!=`"),
     ("²³", "write a power as `pow(x, 2)` or `x * x`"),
-    ("'\"`‘’“”", "a program holds no quotes; round it, Windows' cmd takes only straight double quotes"),
+    ("'\"`‘’“”", QUOTES),
     ("\\", "a program goes on over lines with no `\\`"),
 ];
 
@@ -91,7 +94,18 @@ const FUNCTIONS: &[(&[&str], &str)] = &[
     (&["average", "avg"], "use `mean`"),
     (&["product"], "use `prod`"),
     (&["fold"], "use `reduce`"),
-    (&["len", "numel", "shape"], "use `size`"),
+    (&["len", "numel"], "use `size`"),
+    (&["asarray", "tensor"], "use `array`"),
+    (&["hstack", "vstack", "dstack", "column_stack"], "use `concatenate` or `stack`, with an `axis`"),
+    (&["sliding_window_view", "unfold", "rolling"], "use `windows`"),
+    (
+        &["convolve", "correlate", "conv1d", "conv2d"],
+        "sum over windows, as in `sum(windows(x, size(w)) * w, axis = -1)`; `convolve` flips `w` first",
+    ),
+    (
+        &["max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d"],
+        "reduce over windows, as in `max(windows(x, [2, 2], step = 2), axis = [-2, -1])`",
+    ),
     (&["cat", "concat"], "use `concatenate`"),
     (&["permute", "t"], "use `transpose`"),
     (&["view"], "use `reshape`"),
@@ -108,7 +122,6 @@ const FUNCTIONS: &[(&[&str], &str)] = &[
     (&["logical_or"], "write `a || b`"),
     (&["diff"], "write `x[1..] - x[..-1]`"),
     (&["outer"], "write `a[.., None] * b`"),
-    (&["stack"], "write `concatenate([a[None], b[None]])`"),
     (&["linspace"], "write `start + step * arange(n)`"),
     (&["fmax", "fmin"], "use `maximum` or `minimum`, which pass NaN on"),
     (
@@ -194,7 +207,6 @@ pub(super) fn no_fields(owner: Option<&Action>, field: Option<&Ident>, extent: E
             return extent.mistake("this number is malformed", "put a digit after its point, as in `1.0e3`");
         }
         Some(name) if name == "T" => "write `transpose(x)`".to_owned(),
-        Some(name) if name == "shape" => "write `size(x, axis = k)`".to_owned(),
         Some(name) => format!("bind it before the program: `let {name} = &owner.{name};`"),
     };
     extent.mistake("values have no fields", help)

@@ -16,10 +16,19 @@ pub(super) fn constant(word: &str) -> Option<Scalar> {
     })
 }
 
+/// The text of a string.
+pub(super) fn text(literal: &Literal) -> Option<String> {
+    let is_string = literal.to_string().starts_with(['"', 'r']);
+    match is_string.then(|| Lit::new(literal.clone()))? {
+        Lit::Str(string) if string.suffix().is_empty() => Some(string.value()),
+        _ => None,
+    }
+}
+
 /// A number's value, and the dtype that its suffix names.
 pub(super) fn number(literal: Literal) -> Result<(Scalar, Option<DType>)> {
     let not_a_number =
-        || Error::syntax("expected a number").with_help("programs have no strings or characters");
+        || Error::syntax("expected a number or a string").with_help("a string is written `\"edge\"`");
     if !literal.to_string().trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit()) {
         return Err(not_a_number());
     }

@@ -123,12 +123,17 @@ impl Parser {
     /// Parses a pattern and binds its names, which must differ from those bound since `first_slot`.
     pub fn pattern(&mut self, input: ParseStream, first_slot: usize) -> Parse<Pattern> {
         let extent = Extent::of(input.cursor().span());
-        if at_group(input, Delimiter::Parenthesis) {
+        let is_list = at_group(input, Delimiter::Bracket);
+        if is_list || at_group(input, Delimiter::Parenthesis) {
             let mut items = Vec::new();
             let shape = within(input, |inner| {
                 separated(inner, || self.pattern(inner, first_slot).map(|item| items.push(item)))
             })?;
-            return Ok(if shape == (1, false) { items.remove(0) } else { Pattern::Tuple(items, extent) });
+            return Ok(if shape == (1, false) && !is_list {
+                items.remove(0)
+            } else {
+                Pattern::Tuple(items, extent)
+            });
         }
         if input.take_word("_").is_some() {
             return Ok(Pattern::Ignore);

@@ -16,6 +16,7 @@ mod reductions;
 mod statistics;
 mod verdict;
 mod views;
+mod windows;
 
 use std::rc::Rc;
 
@@ -106,6 +107,11 @@ impl Value {
         Value { filter: self.filter, ..Value::new(dtype, self.shape.clone(), cells) }
     }
 
+    /// A count of its elements: a scalar, unless they are counted as the program runs.
+    fn size(&self, count: usize) -> Value {
+        Value { weak: self.filter.is_none(), ..Value::scalar(count.into()) }
+    }
+
     fn unfiltered(self) -> Answer<Value> {
         ensure(self.filter.is_none(), "the length of a filtered value is not known").map(|()| self)
     }
@@ -139,6 +145,9 @@ impl Value {
 enum Item {
     One(Value),
     List(Vec<Value>),
+    /// A list that holds a list.
+    Lists(Vec<Item>),
+    Text(String),
     Absent,
     /// It lies inside a closure.
     Open,
@@ -149,7 +158,7 @@ impl Item {
         match self {
             Item::One(value) => std::slice::from_ref(value),
             Item::List(values) => values,
-            Item::Absent | Item::Open => &[],
+            Item::Lists(_) | Item::Text(_) | Item::Absent | Item::Open => &[],
         }
     }
 
@@ -252,7 +261,19 @@ impl Oracle {
         )?;
         let value = match graph.node(id) {
             Node::Absent => return Ok(Item::Absent),
+            Node::Text(text) => return Ok(Item::Text(text.clone())),
+            Node::List if singles().is_err() => {
+                tolerate_faults();
+                return Ok(Item::Lists(operands.into_iter().cloned().collect()));
+            }
             Node::List => return Ok(Item::List(singles()?.into_iter().cloned().collect())),
+            Node::Item { position, length } => {
+                ensure(operands[0].items().len() == *length, "a pattern has a part for each item")?;
+                operands[0].items()[*position].clone()
+            }
+            Node::Slice(subscripts) if let Item::List(items) = operands[0] => {
+                return views::slice_of_list(items, subscripts[0], &operands[1..]);
+            }
             Node::Literal(scalar) => Value::scalar(*scalar),
             Node::Cast(dtype) => operands[0].one()?.cast(*dtype),
             Node::If => self.choose(operands[0].one()?, operands[1].one()?, operands[2].one()?)?,
@@ -280,6 +301,10 @@ impl Oracle {
                 if function.parameters().contains(&"combine") {
                     return closures::fold(&call, graph, graph.operands(id)[2], values).map(Item::List);
                 }
+                if call.name == "shape" {
+                    let x = call.item("x").one()?;
+                    return Ok(Item::List(x.shape.iter().map(|&extent| x.size(extent)).collect()));
+                }
                 library(&call)?
             }
             Node::Input(_) | Node::State { .. } => unreachable!("the caller has the values of these"),
@@ -306,6 +331,10 @@ fn library(call: &Call) -> Answer<Value> {
             views::view(call)
         }
         "concatenate" => views::concatenate(call),
+        "stack" => views::stack(call.item("arrays").items(), |rank| call.axis(rank)),
+        "array" => views::array(call.item("items")),
+        "pad" => windows::pad(call),
+        "windows" => windows::windows(call),
         "filter" | "flatnonzero" => grouping::filter(call),
         "histogram" | "bincount" => grouping::tally(call),
         "uniform" | "normal" => random::draw(call),
@@ -318,7 +347,7 @@ fn library(call: &Call) -> Answer<Value> {
         "size" => {
             let x = call.item("x").one()?;
             let size = call.axis(x.shape.len())?.map_or(x.cells.len(), |axis| x.shape[axis]);
-            Ok(Value { weak: x.filter.is_none(), ..Value::scalar(size.into()) })
+            Ok(x.size(size))
         }
         name => panic!("the oracle does not know `{name}`"),
     }

@@ -1,5 +1,6 @@
 //! Functions that move elements, by NumPy's rules. Each one makes a dense copy.
 
+use gpu_fuse_core::DType;
 use gpu_fuse_core::graph::Subscript;
 
 use super::cell::Cell::{self, Int};
@@ -55,7 +56,7 @@ fn chosen(bounds: &[&Item], extent: usize) -> Answer<Vec<usize>> {
 
 /// `x` with `axis` replaced by `extents`. `source` gives the place along `axis` for a flat position of
 /// the new axes, or else the cell that the result has there.
-fn select(
+pub fn select(
     x: &Value,
     axis: usize,
     extents: &[usize],
@@ -89,6 +90,12 @@ fn place(index: Cell, extent: usize) -> Result<usize, Cell> {
 pub fn slice(subscripts: &[Subscript], operands: &[&Item]) -> Answer<Value> {
     let (mut x, mut rest, mut axis) = (operands[0].one()?.strong()?.unfiltered()?, &operands[1..], 0);
     for subscript in subscripts {
+        if *subscript == Subscript::Ellipsis {
+            let later = subscripts.iter().rev().take_while(|later| *later != subscript);
+            let left = x.shape.len().checked_sub(later.filter(|later| **later != Subscript::NewAxis).count());
+            axis = left.filter(|&left| left >= axis).ok_or("too many subscripts")?;
+            continue;
+        }
         if *subscript == Subscript::NewAxis {
             x.shape.insert(axis, 1);
             axis += 1;
@@ -106,6 +113,16 @@ pub fn slice(subscripts: &[Subscript], operands: &[&Item]) -> Answer<Value> {
         }
     }
     Ok(x)
+}
+
+pub fn slice_of_list(items: &[Value], subscript: Subscript, bounds: &[&Item]) -> Answer<Item> {
+    Ok(if subscript == Subscript::At {
+        Item::One(
+            items[place(Int(bounds[0].one()?.integer()?), items.len()).or(Err("out of range"))?].clone(),
+        )
+    } else {
+        Item::List(chosen(bounds, items.len())?.into_iter().map(|at| items[at].clone()).collect())
+    })
 }
 
 pub fn view(call: &Call) -> Answer<Value> {
@@ -187,9 +204,52 @@ fn take_along_axis(x: &Value, index: &Value, axis: Option<usize>) -> Answer<Valu
 
 pub fn concatenate(call: &Call) -> Answer<Value> {
     let arrays = call.item("arrays").items();
+    let rank = arrays.first().map_or(0, |first| first.shape.len());
+    ensure(rank > 0, "only arrays with axes are joined")?;
+    joined(arrays, call.axis(rank)?.unwrap_or(0))
+}
+
+/// `axis` gives the place of the new axis in a result of some rank.
+pub fn stack(arrays: &[Value], axis: impl Fn(usize) -> Answer<Option<usize>>) -> Answer<Value> {
+    let shape = &arrays.first().ok_or("there is an item")?.shape;
+    ensure(arrays.iter().all(|array| array.shape == *shape), "the shapes agree")?;
+    let axis = axis(shape.len() + 1)?.unwrap_or(0);
+    // Floats that are all scalars keep their precision.
+    let precise = arrays.iter().all(|array| array.weak) && arrays.iter().any(|array| array.dtype.is_float());
+    let with_axis = |array: &Value| {
+        let mut array = if precise {
+            Value { dtype: DType::F32, precise, ..array.cast(DType::F64) }
+        } else {
+            array.clone()
+        };
+        array.shape.insert(axis, 1);
+        array
+    };
+    joined(&arrays.iter().map(with_axis).collect::<Vec<_>>(), axis)
+}
+
+pub fn array(items: &Item) -> Answer<Value> {
+    /// The extents of the lists, and their values in order.
+    fn flattened(item: &Item) -> Answer<(Vec<usize>, Vec<Value>)> {
+        let Item::Lists(rows) = item else {
+            let extents = if let Item::List(values) = item { vec![values.len()] } else { Vec::new() };
+            return Ok((extents, item.items().to_vec()));
+        };
+        let (extents, values): (Vec<_>, Vec<_>) = rows.iter().map(flattened).collect::<Answer<_>>()?;
+        ensure(extents.iter().all(|own| *own == extents[0]), "the rows are alike")?;
+        Ok(([&[rows.len()], &extents[0][..]].concat(), values.concat()))
+    }
+    let (extents, values) = flattened(items)?;
+    ensure(
+        values.iter().all(|x| !x.truncated) || values.iter().all(|x| !x.dtype.is_float()),
+        "no quotient is cut",
+    )?;
+    let flat = stack(&values, |_| Ok(None))?;
+    Ok(Value { shape: [&extents, &flat.shape[1..]].concat(), ..flat })
+}
+
+fn joined(arrays: &[Value], axis: usize) -> Answer<Value> {
     let mut shape = arrays[0].shape.clone();
-    ensure(!shape.is_empty(), "only arrays with axes are joined")?;
-    let axis = call.axis(shape.len())?.unwrap_or(0);
     let others =
         |shape: &[usize]| (shape.get(..axis).map(<[_]>::to_vec), shape.get(axis + 1..).map(<[_]>::to_vec));
     ensure(arrays.iter().all(|array| others(&array.shape) == others(&shape)), "the other extents agree")?;

@@ -3,6 +3,7 @@
 mod author;
 mod sketch;
 mod steps;
+mod windows;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -138,8 +139,7 @@ fn check_family(name: &str, steps: &'static [(usize, Step)]) {
 
 /// A fixed set of random programs, as lines. They are small, since writing one evaluates it.
 pub fn seeded_lines() -> Vec<String> {
-    let write =
-        |seed: u64| Author::write(seed, [steps::FLAT, steps::AXES, steps::SCANS][seed as usize % 3], 5000);
+    let write = |seed: u64| Author::write(seed, steps::FAMILIES[seed as usize % steps::FAMILIES.len()], 5000);
     let seeded = (0..setting("FUSE_TEST_PROGRAMS").unwrap_or(600)).map(|seed| format!("{:?}", write(seed)));
     seeded.chain(lines(include_str!("../regressions.txt")).map(String::from)).collect()
 }
@@ -155,6 +155,11 @@ fn axes() {
 }
 
 #[test]
+fn windows() {
+    check_family("windows", steps::WINDOWS);
+}
+
+#[test]
 fn scans() {
     check_family("scans", steps::SCANS);
 }
@@ -162,7 +167,9 @@ fn scans() {
 /// Most faults of the planner show at any size, and the CPU device runs a plan with nothing to compile.
 #[test]
 fn tiny() {
-    for (name, steps) in [("tiny axes", steps::AXES), ("tiny scans", steps::SCANS)] {
+    for (name, steps) in
+        [("tiny axes", steps::AXES), ("tiny scans", steps::SCANS), ("tiny windows", steps::WINDOWS)]
+    {
         let backends = |_| if on_gpu() { vec![Backend::Cpu] } else { vec![Backend::Fused, Backend::Unfused] };
         check_programs(name, Programs { steps, most_elements: 100 }, 15, backends);
     }
@@ -170,9 +177,8 @@ fn tiny() {
 
 #[test]
 fn every_function_and_dtype_is_written() {
-    let write =
-        |seed: u64| Author::write(seed, [steps::FLAT, steps::AXES, steps::SCANS][seed as usize % 3], 20);
-    let text: String = (0..900).map(|seed| format!("{:?}\n", write(seed))).collect();
+    let write = |seed: u64| Author::write(seed, steps::FAMILIES[seed as usize % steps::FAMILIES.len()], 20);
+    let text: String = (0..1200).map(|seed| format!("{:?}\n", write(seed))).collect();
     let (words, symbols): (BTreeSet<&str>, BTreeSet<&str>) =
         (words(&text).collect(), text.split([' ', 'x', 'v']).collect());
     let names = Function::all().map(Function::name).chain(DType::ALL.iter().map(|dtype| dtype.name()));

@@ -4,6 +4,7 @@ use gpu_fuse_core::{DType, Function};
 
 use super::author::{Author, Named};
 use super::sketch::list;
+use super::windows;
 use crate::oracle::is_elementwise;
 
 pub type Step = fn(&mut Author, &Named) -> Option<String>;
@@ -51,8 +52,27 @@ pub const SCANS: &[(usize, Step)] = &[
     (3, tally),
     (3, segments),
 ];
+pub const WINDOWS: &[(usize, Step)] = &[
+    (2, function),
+    (4, arithmetic),
+    (1, cast),
+    (1, choice),
+    (2, reduction),
+    (1, row_function),
+    (1, running),
+    (2, slice),
+    (2, view),
+    (1, gather),
+    (1, with_itself),
+    (1, assignment),
+    (4, windows::pad),
+    (7, windows::windows),
+    (4, windows::stack),
+    (2, windows::shape),
+];
+pub const FAMILIES: [&[(usize, Step)]; 4] = [FLAT, AXES, SCANS, WINDOWS];
 
-const REDUCTIONS: &[&str] = &[
+pub const REDUCTIONS: &[&str] = &[
     "sum",
     "sum",
     "sum",
