@@ -1,6 +1,6 @@
 //! Python's arguments as a program's. The first array decides the device, the stream and the type of the results.
 
-use gpu_fuse::{Arg, Array, Device, Program, Scalar};
+use gpu_fuse::{Arg, Array, Program, Scalar};
 use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString, PyTuple};
@@ -80,19 +80,19 @@ impl<'a, 'py> Arguments<'a, 'py> {
         }
     }
 
-    /// Where the first array is, if there is one.
-    pub fn place(&self) -> PyResult<Option<Place>> {
-        Ok(match self.first_array.map(|position| &self.given[position]) {
-            Some(Given::Foreign(foreign)) => Some(foreign.place()?),
-            Some(Given::Own(own)) => Some(own.get().device().clone().into()),
-            _ => None,
-        })
-    }
-
-    pub fn ready(&self, device: &Device) -> PyResult<Few<Ready>> {
-        let mut ready = Few::new();
-        for given in &self.given {
+    /// Where the first array is, or else `elsewhere`, and the arguments, ready for a call there.
+    pub fn ready(&self, elsewhere: impl FnOnce() -> PyResult<Place>) -> PyResult<(Place, Few<Ready>)> {
+        let (place, mut first) = match self.first_array.map(|position| &self.given[position]) {
+            Some(Given::Foreign(foreign)) => foreign.locate().map(|(place, array)| (place, Some(array)))?,
+            Some(Given::Own(own)) => (own.get().device().clone().into(), None),
+            _ => (elsewhere()?, None),
+        };
+        let (device, mut ready) = (&place.device, Few::new());
+        for (position, given) in self.given.iter().enumerate() {
             ready.push(match given {
+                _ if let Some(first) = first.take_if(|_| Some(position) == self.first_array) => {
+                    Ready::Array(first)
+                }
                 Given::Scalar(scalar) => Ready::Scalar(*scalar),
                 Given::Foreign(foreign) => Ready::Array(foreign.import(device)?),
                 Given::Own(own) => Ready::Array(match own.get().array().or_raise()? {
@@ -103,7 +103,7 @@ impl<'a, 'py> Arguments<'a, 'py> {
                 }),
             });
         }
-        Ok(ready)
+        Ok((place, ready))
     }
 }
 

@@ -127,23 +127,30 @@ impl<'py> Foreign<'_, 'py> {
         explained
     }
 
-    /// Where the array is, on the library's current stream if it has one.
-    pub fn place(&self) -> PyResult<Place> {
-        let (py, library) = (self.object.py(), self.library.get());
-        let ordinal = |device: DLDevice| Device::ordinal_of_dlpack(device).or_raise();
+    /// Where the array is, on the library's current stream if it has one, and the array, ready for a call there.
+    pub fn locate(&self) -> PyResult<(Place, Array)> {
+        let (py, array, library) = (self.object.py(), self.object.as_borrowed(), self.library.get());
+        let place = |device: DLDevice, handle: Option<usize>| {
+            let Some(gpu) = Device::ordinal_of_dlpack(device).or_raise()? else {
+                return Ok(Device::cpu().into());
+            };
+            let current = || library.stream(py, gpu);
+            let handle = if handle.is_some() { handle } else { current()?.map(|(handle, _)| handle) };
+            // SAFETY: it is the library's current stream, and the library says what keeps it alive.
+            unsafe { streams::place(py, gpu, handle, || Ok(current()?.map(|(_, owner)| owner))) }
+        };
         let located = || match library.torch_table() {
-            Some(table) => table.with_tensor_view_no_sync(self.object.as_borrowed(), |tensor, handle| {
-                Ok((ordinal(tensor.device)?, Some(handle as usize)))
+            Some(table) => table.with_tensor_view_no_sync(array, |tensor, handle| {
+                let place = place(tensor.device, Some(handle as usize))?;
+                // SAFETY: PyTorch uses and frees its tensor in the order of this stream.
+                unsafe { self.view(&place.device, tensor, Box::new(()), false) }.map(|array| (place, array))
             })?,
-            None => Ok((ordinal(dlpack_device(self.object.as_borrowed())?)?, None)),
+            None => {
+                let place = place(dlpack_device(array)?, None)?;
+                self.try_import(&place.device).map(|array| (place, array))
+            }
         };
-        let (Some(gpu), handle) = located().map_err(|failure| self.explain(failure))? else {
-            return Ok(Place::from(Device::cpu()));
-        };
-        let current = || library.stream(py, gpu);
-        let handle = if handle.is_some() { handle } else { current()?.map(|(handle, _)| handle) };
-        // SAFETY: it is the library's current stream, and the library says what keeps it alive.
-        unsafe { streams::place(py, gpu, handle, || Ok(current()?.map(|(_, owner)| owner))) }
+        located().map_err(|failure| self.explain(failure))
     }
 
     /// The array, ready for a call on `device`. The caller keeps the Python object until the call is queued.

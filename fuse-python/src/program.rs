@@ -50,9 +50,9 @@ impl Program {
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = args.py();
         let arguments = Arguments::new(&self.program, args, kwargs)?;
-        let place = arguments.place()?.map_or_else(|| streams::automatic(py), Ok)?;
+        let (place, mut ready) = arguments.ready(|| streams::automatic(py))?;
         let (program, device, leader) = (&self.program, &place.device, arguments.leader());
-        let (mut ready, library) = (arguments.ready(device)?, leader.map(|leader| leader.library.get()));
+        let library = leader.map(|leader| leader.library.get());
         // Releasing the interpreter's lock costs 0.1 µs, so a warm call keeps it here unless it may have to wait.
         let may_wait = arguments.given.iter().any(|given| matches!(given, Given::Own(_)));
         let known = (!may_wait).then(|| program.ready_outline(device, &as_args(&mut ready))).flatten();
@@ -141,9 +141,9 @@ impl Program {
         inputs: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<(Vec<InputSpec>, Arch)> {
         let arguments = Arguments::new(&self.program, &PyTuple::empty(py), inputs)?;
-        let place = arguments.place()?.unwrap_or_else(|| Device::cpu().into());
+        let (place, mut ready) = arguments.ready(|| Ok(Device::cpu().into()))?;
         let device = &place.device;
         let arch = arch.map_or(Ok(device.arch().unwrap_or_default()), str::parse).or_raise()?;
-        Ok((as_args(&mut arguments.ready(device)?).iter().map(Arg::spec).collect(), arch))
+        Ok((as_args(&mut ready).iter().map(Arg::spec).collect(), arch))
     }
 }

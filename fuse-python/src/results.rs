@@ -15,9 +15,9 @@ use crate::array::Array;
 use crate::error::{OrRaise, exception};
 use crate::library::{Foreign, Library};
 
-/// Up to this much scratch comes from gpu-fuse's pool. Asking a library takes microseconds, which
-/// only a small call would notice.
-const MOST_POOLED_SCRATCH_BYTES: usize = 1 << 20;
+/// Up to this much scratch, or of CuPy's results, comes from gpu-fuse's pool. Asking a library takes
+/// microseconds, which only a small call would notice.
+const MOST_POOLED_BYTES: usize = 1 << 20;
 
 /// What NumPy, CuPy and PyTorch call `dtype`.
 pub fn dtype_name(dtype: DType) -> String {
@@ -73,12 +73,7 @@ impl<'a, 'py> Call<'a, 'py> {
             return Ok(self.run_in_own_memory(ready)?.into_iter().map(Bound::into_any).collect());
         };
         let (py, library) = (self.py, leader.library.get());
-        // CuPy's pool does not know which memory a graph holds, while PyTorch's does.
-        if library.torch.is_some()
-            || library.traits.allocates
-                && small_float(self.outline).is_none()
-                && !self.device.is_captured().or_raise()?
-        {
+        if library.torch.is_some() || library.traits.allocates && self.suits_plain_allocator()? {
             return self.run_in_memory_of(leader, ready);
         }
         if let Some((output, dtype)) = small_float(self.outline).filter(|_| library.traits.lacks_small_floats)
@@ -94,6 +89,15 @@ impl<'a, 'py> Call<'a, 'py> {
             library.methods.bind(py).call_method1(intern!(py, "adopt"), (result, leader.name, output))
         };
         self.run_in_own_memory(ready)?.into_iter().enumerate().map(adopt).collect()
+    }
+
+    /// Whether to ask an allocator such as CuPy's, which has only NumPy's dtypes and, unlike PyTorch's,
+    /// does not know which memory a graph holds.
+    fn suits_plain_allocator(&self) -> PyResult<bool> {
+        let outputs =
+            self.outline.outputs().map(|(dtype, shape)| dtype.size() * shape.iter().product::<usize>());
+        let is_large = outputs.fold(self.outline.scratch_bytes(), usize::saturating_add) > MOST_POOLED_BYTES;
+        Ok(is_large && small_float(self.outline).is_none() && !self.device.is_captured().or_raise()?)
     }
 
     fn run_in_own_memory(&self, mut ready: Few<Ready>) -> PyResult<Few<Bound<'py, Array>>> {
@@ -115,7 +119,7 @@ impl<'a, 'py> Call<'a, 'py> {
             targets.push(target);
         }
         let bytes = outline.scratch_bytes();
-        let scratch = (bytes > MOST_POOLED_SCRATCH_BYTES).then(|| self.allocate(leader, DType::U8, &[bytes]));
+        let scratch = (bytes > MOST_POOLED_BYTES).then(|| self.allocate(leader, DType::U8, &[bytes]));
         // The library reuses the scratch in the order of the stream, so it need be held only until the call is queued.
         let (_held, mut scratch) = scratch.transpose()?.unzip();
         let filtered = self.detached(move || {

@@ -25,6 +25,13 @@ pub(crate) fn is_worth_shrinking(kept: usize, held: usize) -> bool {
     held > SMALL_BYTES && kept <= held / SHRINK_FACTOR
 }
 
+/// The `i64` in `length`, once the work that makes it is done.
+pub(crate) fn read_length(device: &Device, length: &Arc<Storage>) -> Result<usize> {
+    let mut word = [0; 8];
+    read_bytes(device, length, 0, &mut word)?;
+    Ok(u64::from_ne_bytes(word) as usize)
+}
+
 pub(super) struct Filtered {
     /// One `i64`.
     pub length: Arc<Storage>,
@@ -58,17 +65,15 @@ impl Filtered {
 
     /// Its true layout. It waits for `device` if the length is not known yet.
     pub fn layout(&self, device: &Device, longest: &Layout) -> Result<&Arc<Layout>> {
-        let len = self.known.get().copied().map_or_else(|| self.read_length(device, longest), Ok)?;
+        let len = self.known.get().copied().map_or_else(|| self.learn_length(device, longest), Ok)?;
         match self.layouts.get(&len) {
             Some(layout) => Ok(layout),
             None => Ok(self.layouts.insert(len, Box::new(Arc::new(Layout::dense(longest.dtype, &[len])?)))),
         }
     }
 
-    fn read_length(&self, device: &Device, longest: &Layout) -> Result<usize> {
-        let mut word = [0; 8];
-        read_bytes(device, &self.length, 0, &mut word)?;
-        let len = (u64::from_ne_bytes(word) as usize).min(longest.len());
+    fn learn_length(&self, device: &Device, longest: &Layout) -> Result<usize> {
+        let len = read_length(device, &self.length)?.min(longest.len());
         if self.length.replayed {
             return Ok(len);
         }

@@ -17,7 +17,7 @@ use gpu_fuse_core::{ArraySpec, DType, Result};
 use crate::Device;
 use crate::storage::Storage;
 use filtered::Filtered;
-pub(crate) use filtered::is_worth_shrinking;
+pub(crate) use filtered::{is_worth_shrinking, read_length};
 use layout::Layout;
 pub(crate) use transfer::expect_len;
 

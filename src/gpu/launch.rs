@@ -32,7 +32,7 @@ pub(crate) struct Launches {
     pub(super) counter_bytes: usize,
     working_bytes: usize,
     pub(super) faults: Arc<[Error]>,
-    /// For each fresh buffer that is a scalar which the kernels only store, how such results get used.
+    /// By buffer: for each fresh scalar that the kernels only store, how such results get used.
     scalar_uses: Vec<Option<&'static ScalarUse>>,
 }
 
@@ -82,6 +82,8 @@ impl Launches {
             });
             (compiled.plan.buffers[fresh.buffer].len == 1 && only_stored).then(ScalarUse::new)
         };
+        let mut scalar_uses = vec![None; compiled.plan.buffers.len()];
+        fresh.iter().for_each(|fresh| scalar_uses[fresh.buffer] = scalar_use(fresh));
         let mut faults: Vec<_> =
             compiled.plan.faults.iter().map(|fault| graph.locate(fault.clone())).collect();
         if faults.is_empty() && kernels.iter().any(|kernel| kernel.arguments.contains(&Argument::Fault)) {
@@ -93,7 +95,7 @@ impl Launches {
             counter_bytes: counter_size(compiled),
             working_bytes: compiled.working_bytes(),
             faults: faults.into(),
-            scalar_uses: fresh.iter().map(scalar_use).collect(),
+            scalar_uses,
         })
     }
 
@@ -119,10 +121,10 @@ impl Launches {
         }
 
         let mut resources = stream.resources.lock();
-        for (fresh, scalar_use) in call.wanted().iter().zip(&self.scalar_uses) {
+        for fresh in call.wanted() {
             let mut storage =
                 Storage::pooled(stream, stream.take_locked(&mut resources, fresh.bytes)?, fresh.bytes);
-            let word = scalar_use
+            let word = self.scalar_uses[fresh.buffer]
                 .and_then(|scalar_use| storage.prepare(|history| place_scalar(stream, history, scalar_use)));
             call.frame.addresses[fresh.buffer] = word.unwrap_or(storage.address);
             call.frame.made.push(Arc::new(storage));

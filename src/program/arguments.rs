@@ -159,11 +159,11 @@ impl Program {
 pub(super) fn check_target(
     output: usize,
     wanted: &Layout,
-    lacks_length: bool,
+    is_length_lost: bool,
     array: &Array,
     layout: &Layout,
 ) -> Result<()> {
-    if lacks_length {
+    if is_length_lost {
         let message = format!("output {output} is filtered, so its length is not known beforehand");
         return Err(mistake(message, "use `call` or `call_outlined`"));
     }

@@ -49,8 +49,7 @@ impl<'a> Input<'a> {
 /// What a back end needs to run a call.
 pub(crate) struct Call<'a> {
     pub prepared: &'a Arc<Prepared>,
-    /// The arguments, then the memory that the caller has allocated, if any: each output, the length of
-    /// each that is filtered, and the scratch memory.
+    /// The arguments, then the memory that the caller has allocated, if any: each output, then the scratch.
     all: &'a [Input<'a>],
     arguments: usize,
     /// The address of the caller's scratch memory.
@@ -74,10 +73,11 @@ pub(crate) struct Frame {
 }
 
 impl<'a> Call<'a> {
-    /// The buffers that the back end allocates.
+    /// The buffers that the back end allocates. Where the caller has given the outputs, that leaves their lengths.
     #[inline]
-    pub fn wanted(&self) -> &'a [Fresh] {
-        if self.all.len() == self.arguments { &self.prepared.fresh } else { &[] }
+    pub fn wanted(&self) -> impl Iterator<Item = &'a Fresh> + use<'a> {
+        let wants_all = self.all.len() == self.arguments;
+        self.prepared.fresh.iter().filter(move |fresh| wants_all || fresh.is_length)
     }
 
     #[inline]
@@ -106,7 +106,7 @@ impl<'a> Call<'a> {
 
     /// Gives the plan's buffers the addresses of the arrays that the call was given.
     #[inline]
-    fn bind(&mut self) -> Result<()> {
+    fn bind(&mut self, takes_filtered: bool) -> Result<()> {
         let (prepared, addresses) = (self.prepared, &mut self.frame.addresses);
         addresses.clear();
         addresses.extend(prepared.sources.iter().map(
@@ -118,19 +118,15 @@ impl<'a> Call<'a> {
         if self.all.len() == self.arguments {
             return Ok(());
         }
-        let (targets, mut fresh) = (self.arrays_from(self.arguments), prepared.fresh.iter());
-        let mut others = self.arrays_from(self.arguments + prepared.outputs.len());
-        let addresses = &mut self.frame.addresses;
-        for (output, ((wanted, is_filtered), (_, array, layout))) in
-            prepared.outputs.iter().zip(targets).enumerate()
+        let mut targets = self.arrays_from(self.arguments);
+        let buffers = prepared.fresh.iter().filter(|fresh| !fresh.is_length);
+        for (output, (((wanted, is_filtered), fresh), (_, array, layout))) in
+            prepared.outputs.iter().zip(buffers).zip(&mut targets).enumerate()
         {
-            let length = is_filtered.then(|| others.next()).flatten().map(|(_, length, _)| length);
-            check_target(output, wanted, *is_filtered && length.is_none(), array, layout)?;
-            for (array, fresh) in [array].into_iter().chain(length).zip(&mut fresh) {
-                addresses[fresh.buffer] = array.address();
-            }
+            check_target(output, wanted, *is_filtered && !takes_filtered, array, layout)?;
+            self.frame.addresses[fresh.buffer] = array.address();
         }
-        if let Some((_, scratch, layout)) = others.next() {
+        if let Some((_, scratch, layout)) = targets.next() {
             check_scratch(prepared.scratch_bytes(), scratch, layout)?;
             self.scratch = Some(scratch.address());
         }
@@ -138,10 +134,25 @@ impl<'a> Call<'a> {
     }
 }
 
+/// The memory that the caller has allocated for a call: none, or an array for each output and perhaps one for scratch.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Targets<'a, 'b> {
+    pub arrays: &'a [&'b mut Array],
+    /// Whether the caller will ask for the lengths of filtered outputs, without which those are no use.
+    pub take_filtered: bool,
+}
+
 /// The arrays that a call returns.
 pub(super) struct Outputs<'a> {
     layouts: std::slice::Iter<'a, (Arc<Layout>, bool)>,
     made: std::vec::Drain<'a, Arc<Storage>>,
+}
+
+impl Outputs<'_> {
+    /// For a call into the caller's arrays, the `i64` that holds the length of each filtered output.
+    pub fn lengths(self) -> Vec<Arc<Storage>> {
+        self.made.collect()
+    }
 }
 
 impl Iterator for Outputs<'_> {
@@ -179,7 +190,7 @@ impl Program {
         &self,
         device: Option<&Device>,
         args: &[Arg<'_>],
-        targets: &[&mut Array],
+        targets: Targets<'_, '_>,
         collect: impl FnOnce(Outputs<'_>) -> T,
     ) -> Result<T> {
         let mut cache = THREAD_CACHE.try_with(Cell::take).ok().flatten().unwrap_or_default();
@@ -204,7 +215,7 @@ impl Program {
         &self,
         device: Option<&Device>,
         args: &[Arg<'_>],
-        targets: &[&mut Array],
+        targets: Targets<'_, '_>,
         last: &mut Option<Arc<Prepared>>,
         frame: &mut Frame,
     ) -> Result<()> {
@@ -213,7 +224,7 @@ impl Program {
         for arg in args {
             all.push(Input::of(arg)?);
         }
-        for target in targets {
+        for target in targets.arrays {
             all.push(Input::Array { array: target, layout: target.layout()? });
         }
         let (all, inputs) = (&all[..], &all[..args.len()]);
@@ -239,7 +250,7 @@ impl Program {
                 evaluated.map_err(|error| self.graph.locate(error))?;
             }
             let mut call = Call { prepared, all, arguments: args.len(), scratch: None, frame };
-            call.bind()?;
+            call.bind(targets.take_filtered)?;
             let (Work::Cuda(launches), Some(stream)) = (&prepared.work, device.stream()) else {
                 return cpu::run(device, &mut call);
             };

@@ -16,7 +16,7 @@ use gpu_fuse_codegen::{Arch, Compiled};
 use gpu_fuse_core::{Graph, InputSpec, Result};
 
 use crate::{Arg, Array, Device};
-use call::Outputs;
+use call::{Outputs, Targets};
 pub use outline::{Kept, Outline};
 use prepared::Recent;
 pub use sharded::Sharded;
@@ -83,19 +83,19 @@ impl Program {
     /// It runs where its arrays are: on the stream of the first that is not on its GPU's default
     /// stream, if there is one. With no array it runs on [`Device::auto`].
     pub fn call(&self, args: &[Arg<'_>]) -> Result<Vec<Array>> {
-        self.execute(None, args, &[], |outputs| outputs.collect())
+        self.execute(None, args, Targets::default(), |outputs| outputs.collect())
     }
 
     /// [`call`](Program::call) on `device`, which must hold the arrays and may be another stream than theirs.
     pub fn call_on(&self, device: &Device, args: &[Arg<'_>]) -> Result<Vec<Array>> {
-        self.execute(Some(device), args, &[], |outputs| outputs.collect())
+        self.execute(Some(device), args, Targets::default(), |outputs| outputs.collect())
     }
 
     /// [`call`](Program::call) for a program with `N` outputs.
     #[inline]
     pub fn call_fixed<const N: usize>(&self, args: &[Arg<'_>]) -> Result<[Array; N]> {
         self.expect_outputs(N)?;
-        self.execute(None, args, &[], |mut outputs: Outputs<'_>| {
+        self.execute(None, args, Targets::default(), |mut outputs: Outputs<'_>| {
             std::array::from_fn(|_| outputs.next().expect("the outputs were counted"))
         })
     }
@@ -105,7 +105,7 @@ impl Program {
     /// To write to any other view, assign it in the program.
     pub fn call_into(&self, args: &[Arg<'_>], outputs: &mut [&mut Array]) -> Result<()> {
         self.expect_outputs(outputs.len())?;
-        self.execute(None, args, outputs, |_| ())
+        self.execute(None, args, Targets { arrays: outputs, take_filtered: false }, |_| ())
     }
 
     /// The plan and kernels for `inputs` on `arch`. It needs no GPU.

@@ -6,9 +6,9 @@ use gpu_fuse_core::{DType, Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use super::Program;
-use super::call::Input;
+use super::call::{Input, Targets};
 use super::prepared::{Prepared, Work};
-use crate::array::layout::Layout;
+use crate::array::{is_worth_shrinking, read_length};
 use crate::cuda::queue::not_in_capture;
 use crate::gpu::Loaded;
 use crate::{Arg, Array, Device};
@@ -67,23 +67,22 @@ impl Program {
             return Err(Error::new(ErrorKind::Argument, "the outline is another program's"));
         }
         let filtered = || outline.0.outputs.iter().enumerate().filter(|(_, (_, is_filtered))| *is_filtered);
-        let mut lengths = Vec::new();
-        for (output, _) in filtered() {
-            let device = outputs[output].device();
-            if device.is_captured()? {
-                return Err(not_in_capture("wait for the length of a filter's result"));
-            }
-            lengths.push(device.allocate(Layout::dense(DType::I64, &[])?, false)?);
+        if let Some((output, _)) = filtered().next()
+            && outputs[output].device().is_captured()?
+        {
+            return Err(not_in_capture("wait for the length of a filter's result"));
         }
-        let targets = outputs.iter_mut().map(|output| &mut **output).chain(&mut lengths).chain(scratch);
-        self.execute(None, args, &targets.collect::<SmallVec<[_; 8]>>(), |_| ())?;
-        let kept = |((output, (longest, _)), length): ((usize, &(Arc<Layout>, bool)), &Array)| {
-            let len = length.item::<i64>()? as usize;
-            let is_worth_shrinking =
-                crate::array::is_worth_shrinking(len * longest.dtype.size(), longest.bytes());
-            Ok(Kept { output, len, is_worth_shrinking })
-        };
-        filtered().zip(&lengths).map(kept).collect()
+        let arrays: SmallVec<[_; 8]> =
+            outputs.iter_mut().map(|output| &mut **output).chain(scratch).collect();
+        let targets = Targets { arrays: &arrays, take_filtered: true };
+        let lengths = self.execute(None, args, targets, |outputs| outputs.lengths())?;
+        let mut kept = Vec::new();
+        for ((output, (longest, _)), length) in filtered().zip(&lengths) {
+            let len = read_length(&length.device, length)?;
+            let is_worth_shrinking = is_worth_shrinking(len * longest.dtype.size(), longest.bytes());
+            kept.push(Kept { output, len, is_worth_shrinking });
+        }
+        Ok(kept)
     }
 }
 

@@ -44,6 +44,8 @@ pub(crate) struct Prepared {
 pub(crate) struct Fresh {
     pub buffer: BufferId,
     pub bytes: usize,
+    /// Whether it holds the length of a filtered output.
+    pub is_length: bool,
 }
 
 pub(crate) enum Work {
@@ -182,7 +184,8 @@ fn fresh(plan: &Plan) -> Result<Vec<Fresh>> {
     let buffers = plan.outputs.iter().flat_map(|output| std::iter::once(output.buffer).chain(output.length));
     let sized = |buffer: BufferId| {
         let layout = Layout::dense(plan.buffers[buffer].dtype, &[plan.buffers[buffer].len])?;
-        Ok(Fresh { buffer, bytes: layout.bytes() })
+        let is_length = plan.outputs.iter().any(|output| output.length == Some(buffer));
+        Ok(Fresh { buffer, bytes: layout.bytes(), is_length })
     };
     buffers.map(sized).collect()
 }

@@ -6,6 +6,7 @@ use gpu_fuse_core::Result;
 use gpu_fuse_core::shards::{Sharding, Step};
 
 use super::Program;
+use super::call::Targets;
 use crate::{Arg, Array, Device};
 
 /// A program whose reductions run along the first axis of inputs that are cut into shards.
@@ -62,7 +63,9 @@ impl Sharded {
     }
 
     pub(super) fn partial_on(&self, device: Option<&Device>, args: &[Arg<'_>]) -> Result<Array> {
-        self.partial.execute(device, args, &[], |mut state| state.next().expect("a shard has one state"))
+        self.partial.execute(device, args, Targets::default(), |mut state| {
+            state.next().expect("a shard has one state")
+        })
     }
 
     /// The program's outputs, from every shard's state in order, as `[shards, words]`. `args` are

@@ -42,6 +42,20 @@ fn a_call_with_the_callers_scratch_takes_none_from_the_pool() {
 }
 
 #[test]
+fn the_length_of_a_filter_into_the_callers_array_goes_straight_to_the_host() {
+    on_mock(|| {
+        let (device, positive) = (Device::auto()?, program("filter(x, x > 0)"));
+        let (x, mut y) = (device.zeros(DType::F32, &[1000])?, device.zeros(DType::F32, &[1000])?);
+        let outline = positive.outline(&device, &[(&x).into()])?;
+        for _ in 0..10 {
+            assert_eq!(positive.call_outlined(&outline, &[(&x).into()], &mut [&mut y], None)?.len(), 1);
+        }
+        assert_eq!(count("cuMemcpyDtoHAsync_v2"), 1);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_borrowed_stream_may_be_destroyed_between_loans() {
     on_mock(|| {
         let (own, divide) = (Device::auto()?, program("x / x"));
