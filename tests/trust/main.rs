@@ -12,6 +12,7 @@ mod faults;
 mod fingerprints;
 mod floats;
 mod huge;
+mod large;
 mod nvrtc;
 mod oracle;
 mod pairs;

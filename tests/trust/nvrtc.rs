@@ -4,11 +4,14 @@ use gpu_fuse::{compile_cubin, nvrtc_info};
 use gpu_fuse_codegen::Arch;
 
 use crate::corpus::{entries, generate};
+use crate::large;
 use crate::tools::{check_each, missing, on_gpu, skipped};
 
 const UNOPTIMISED: &str = "not optimised";
+/// The policy underestimates its registers. It must still spill, so that this entry goes when the fault does.
+const KNOWN_TO_SPILL: &str = "large_filter_remainder";
 
-/// For each generation of GPU. Only `sm_90` is held to no spills.
+/// For each generation of GPU. Only `sm_90` is held to no spills, so the large programs are compiled for it alone.
 #[test]
 fn the_corpus_compiles_without_spills() {
     if on_gpu() {
@@ -17,8 +20,8 @@ fn the_corpus_compiles_without_spills() {
     if let Err(error) = nvrtc_info() {
         return missing(&format!("compiling the corpus: {error}"));
     }
-    let jobs: Vec<_> =
-        entries().into_iter().flat_map(|entry| [75, 80, 90, 120].map(|arch| (entry, Arch(arch)))).collect();
+    let small = entries().into_iter().flat_map(|entry| [75, 80, 90, 120].map(|arch| (entry, Arch(arch))));
+    let jobs: Vec<_> = small.chain(large::entries().into_iter().map(|entry| (entry, Arch(90)))).collect();
     check_each(&jobs, |&((name, line), arch)| {
         let kernel = &generate(line, arch).kernels[0];
         let log = compile_cubin(kernel, arch).map_err(|error| format!("{name} for {arch}: {error}"))?.log;
@@ -27,7 +30,10 @@ fn the_corpus_compiles_without_spills() {
         }
         let mut reports = log.lines().filter(|line| line.contains("spill stores")).peekable();
         let clean = reports.peek().is_some() && reports.all(|line| line.contains(" 0 bytes spill stores"));
-        if clean || arch != Arch(90) { Ok(()) } else { Err(format!("{name} spills:\n{log}")) }
+        let as_expected = arch != Arch(90) || clean != (name == KNOWN_TO_SPILL);
+        as_expected
+            .then_some(())
+            .ok_or(format!("{name} {}:\n{log}", if clean { "no longer spills" } else { "spills" }))
     });
 }
 

@@ -6,15 +6,14 @@
 use std::collections::BTreeSet;
 use std::mem::discriminant;
 
-use gpu_fuse::{Device, Program};
+use gpu_fuse::Program;
 use gpu_fuse_codegen::{Arch, Compiled, Cover, Home, KERNEL_MARKER, Loads, Schedule, Split, Walk};
-use gpu_fuse_core::DType;
 
-use crate::backend::{Backend, download};
-use crate::case::{Case, Input, hash, parse_type, specs_of};
+use crate::backend::Backend;
+use crate::case::{hash, parse_type, specs_of};
+use crate::large::{check_against_cpu, most_points};
 use crate::oracle::check_line;
-use crate::tensor::Strided;
-use crate::tools::{check_each, on_gpu, setting};
+use crate::tools::check_each;
 
 /// `M` and `K` stand for extents. The data is such that results are exact.
 const TEMPLATES: &[&str] = &[
@@ -75,20 +74,17 @@ fn kind(compiled: &Compiled, schedule: &Schedule) -> u64 {
     hash((schedule.stage, schedule.scope() as u8, patch, moves, several, flags, helpers))
 }
 
-/// The name, dtype and shape of each input of `line`, and whether its fill is `wild`.
-fn inputs(line: &str) -> impl Iterator<Item = (&str, DType, Vec<usize>, bool)> {
-    line.split_once(" @ ").unwrap().1.split(' ').map(|argument| {
-        let words: Vec<&str> = argument.split(['=', ':']).collect();
-        let (dtype, shape) = parse_type(words[1]).unwrap();
-        (words[0], dtype, shape, words.contains(&"wild"))
-    })
+/// The number of elements of each input of `line`.
+fn sizes(line: &str) -> impl Iterator<Item = usize> {
+    let types = line.split_once(" @ ").unwrap().1.split([' ', '=', ':']).filter_map(parse_type);
+    types.map(|(_, shape)| shape.iter().product())
 }
 
 /// `template` at every pair of extents, with its numbers of points, the smallest first.
 fn sized(template: &str) -> impl Iterator<Item = (usize, String)> {
     let fill = |m: usize, k: usize| {
         let line = template.replace('M', &m.to_string()).replace('K', &k.to_string());
-        (inputs(&line).map(|(_, _, shape, _)| shape.iter().product()).fold(m * k, usize::max), m, k, line)
+        (sizes(&line).fold(m * k, usize::max), m, k, line)
     };
     let lines: BTreeSet<_> = EXTENTS.iter().flat_map(|&m| EXTENTS.iter().map(move |&k| fill(m, k))).collect();
     lines.into_iter().map(|(points, _, _, line)| (points, line))
@@ -112,42 +108,14 @@ fn lines(template: &str, most_points: usize) -> Vec<(usize, String)> {
     sized(template).take_while(|&(points, _)| points <= most_points).filter(is_new).collect()
 }
 
-/// The CPU device also makes the data, so it is like that of `line` but not the same.
-fn check_against_cpu(line: &str, seed: u64) -> Result<(), String> {
-    let input = |(name, dtype, shape, wild): (&str, DType, Vec<usize>, bool)| {
-        let (values, uniform) =
-            (if wild { 1 << 24 } else { 9 }, format!("uniform({}, {shape:?})", hash(name)));
-        let fill =
-            Program::parse(&format!("(({uniform} * {values}) as i32 - {values} / 2) as {dtype}")).unwrap();
-        (
-            name.into(),
-            Input::Array(Strided::dense(download(&fill.call_on(&Device::cpu(), &[]).unwrap()[0]).unwrap())),
-        )
-    };
-    let case =
-        Case { program: line.split_once(" @ ").unwrap().0.into(), inputs: inputs(line).map(input).collect() };
-    let run =
-        |backend: Backend| backend.run(&case).map_err(|failure| format!("{line}\n  {backend:?}: {failure}"));
-    let Some(kernel) = (if on_gpu() { Some(Backend::Fused) } else { Backend::emulated(Arch(90), seed) })
-    else {
-        return Ok(());
-    };
-    if run(kernel)? == run(Backend::Cpu)? {
-        Ok(())
-    } else {
-        Err(format!("{line}\n  {kernel:?} differs from the CPU"))
-    }
-}
-
 #[test]
 fn every_kind_gives_right_results() {
-    let most_points = setting("FUSE_TEST_POINTS").unwrap_or(if on_gpu() { 100_000_000 } else { 6_000_000 });
-    let mut lines: Vec<_> =
-        TEMPLATES.iter().flat_map(|template| lines(template, most_points as usize)).collect();
+    let most_points = most_points(100_000_000);
+    let mut lines: Vec<_> = TEMPLATES.iter().flat_map(|template| lines(template, most_points)).collect();
     // The slowest go first, so that the threads finish together.
     lines.sort_by_key(|(points, _)| std::cmp::Reverse(*points));
     check_each(&lines, |&(points, ref line)| match points {
         ..=MOST_ORACLE_POINTS => check_line(line, &Backend::both(points as u64)),
-        _ => check_against_cpu(line, points as u64),
+        _ => check_against_cpu(line, points as u64, |found, wanted| found == wanted),
     });
 }

@@ -104,7 +104,7 @@ fn rows(line: &str, sources: &Sources) -> Vec<String> {
 fn record() {
     let sources = Sources { folder: folder("FUSE_TEST_AFTER"), written: Mutex::default() };
     fs::create_dir_all(&sources.folder).unwrap();
-    let corpus = corpus::entries().into_iter().map(|(_, line)| line.to_string());
+    let corpus = corpus::all_entries().into_iter().map(|(_, line)| line.to_string());
     let lines: BTreeSet<String> = corpus.chain(benchmark_lines()).chain(programs::seeded_lines()).collect();
     let share = setting("FUSE_TEST_ONE_IN").unwrap_or(1);
     let sweep = schedules::all_lines().filter(|line| hash(line).is_multiple_of(share));
