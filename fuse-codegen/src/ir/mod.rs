@@ -1,7 +1,7 @@
 //! The kernel IR: structured, typed code between a schedule and its text.
 //!
 //! It is thin on purpose. It knows variables, loops, memory and the calls of [`functions`], and nothing of stages'
-//! rows, tiles or schedules. NVRTC does the scalar optimisation. [`verify`] states its invariants.
+//! rows, tiles or schedules. NVRTC does the scalar optimisation. [`mod@verify`] states its invariants.
 
 mod build;
 mod functions;

@@ -31,12 +31,14 @@ struct Verifier<'a> {
 /// The first invariant that `kernel` breaks, if any.
 pub fn verify(kernel: &Kernel) -> Verdict {
     let count = kernel.variables.len();
-    let fresh = || {
-        let (visible, varies, greatest) = (vec![None; count], vec![false; count], vec![0; count]);
-        Verifier { kernel, visible, scope: Vec::new(), varies, greatest, diverged: false, loops: 0 }
-    };
-    kernel.monoids.iter().try_for_each(|monoid| fresh().monoid(monoid))?;
-    let mut verifier = fresh();
+    let (visible, varies, greatest) = (vec![None; count], vec![false; count], vec![0; count]);
+    let mut verifier =
+        Verifier { kernel, visible, scope: Vec::new(), varies, greatest, diverged: false, loops: 0 };
+    for monoid in &kernel.monoids {
+        verifier.scoped(|verifier| verifier.monoid(monoid))?;
+        // They are declared again, as the kernel's parameters.
+        monoid.captures.iter().for_each(|var| verifier.visible[var.index()] = None);
+    }
     let shared = kernel.vars().filter(|&var| matches!(kernel.variable(var).space, Space::Shared { .. }));
     shared
         .chain(kernel.parameters.iter().map(|parameter| parameter.0))

@@ -22,16 +22,8 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     };
     let wanted = context.repeats_within(code, rows * vector, (span / (team_size * vector)).min(pairs.unroll));
     let (unroll, spacing) = (context.affordable(vector, wanted), spacing(context, team_size));
-    Schedule {
-        threads: threads(context, team_size * spacing),
-        team_size,
-        spacing,
-        vector,
-        rows,
-        unroll,
-        span,
-        ..base
-    }
+    let threads = threads(context, team_size * spacing);
+    Schedule { threads, team_size, spacing, vector, rows, unroll, span, ..base }
 }
 
 /// Each pair runs a loop. A pass of it loads for each row and for each item, so a thread takes a square of pairs.
@@ -51,16 +43,8 @@ fn looping(context: &Context<'_>, base: Schedule) -> Schedule {
     let spare = (demand.points().div_ceil(span) * team_size).div_ceil(pairs.loop_busy_threads);
     let rows = floor_power(spare.min(demand.rows / spacing).min(vectors).min(side));
     let unroll = floor_power((vectors / rows).min(span / (team_size * vector)).min(side));
-    Schedule {
-        threads: threads(context, team_size * spacing),
-        team_size,
-        spacing,
-        vector,
-        rows,
-        unroll,
-        span,
-        ..base
-    }
+    let threads = threads(context, team_size * spacing);
+    Schedule { threads, team_size, spacing, vector, rows, unroll, span, ..base }
 }
 
 /// Where each item is in a sector of its own, a warp takes a few rows side by side, so that a load touches fewer sectors.

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Write};
 
 use gpu_fuse_core::scalar::Constant;
 use gpu_fuse_core::{DType, Graph, NodeId, Scalar};
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::ir::{Binary, Expr, Header, Kernel, Loop, Name, Row, Space, Stmt, Type, Var};
 
@@ -55,13 +55,14 @@ pub(super) struct Printer<'a> {
     visible: IndexSet<(Name, usize)>,
     /// The user's expression is quoted only on the first of the lines that it became.
     quoted: Option<NodeId>,
+    descriptions: IndexMap<NodeId, String>,
 }
 
 impl<'a> Printer<'a> {
     pub fn new(graph: &'a Graph, kernel: &'a Kernel) -> Printer<'a> {
         let names = vec![String::new(); kernel.variables.len()];
-        let (out, headers, visible) = Default::default();
-        Printer { graph, kernel, out, depth: 0, headers, names, visible, quoted: None }
+        let (out, headers, visible, descriptions) = Default::default();
+        Printer { graph, kernel, out, depth: 0, headers, names, visible, quoted: None, descriptions }
     }
 
     pub fn text(&mut self, text: &str) -> &mut Self {
@@ -167,7 +168,10 @@ impl<'a> Printer<'a> {
                 return self.head(head).and(self.body(body)).map(|()| self.visible.truncate(outer));
             }
             Stmt::Origin(node) if self.quoted.replace(*node) == Some(*node) => return Ok(()),
-            Stmt::Origin(node) => return write!(self.out, "  // {}", self.graph.describe(*node)),
+            Stmt::Origin(node) => {
+                let text = self.descriptions.entry(*node).or_insert_with(|| self.graph.describe(*node));
+                return write!(self.out, "  // {text}");
+            }
             Stmt::Heading { stage, team_size, share: [rows, vectors, elements] } => {
                 self.quoted = None;
                 write!(

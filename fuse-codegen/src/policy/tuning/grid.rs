@@ -30,6 +30,7 @@ figures! {
         /// Case: `sum_abs n=268435456`.
         many_gathered_words: usize = 16,
         /// The fewest bins of a privatised histogram, so that short ones share a kernel.
+        /// Case: `histogram n=134217728`.
         histogram_min_bins: usize = 256,
         /// Items of up to this many bytes arrive faster than one privatised histogram can count them.
         /// Case: `confusion_matrix`.

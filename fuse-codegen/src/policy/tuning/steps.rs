@@ -4,30 +4,34 @@ figures! {
     /// Figures for how steps run once a stage has its teams and tiles.
     Steps {
         /// Folds are joined until their state has this many bytes. They share barriers, but a larger state spills.
+        /// Case: `stats n=268435456`.
         full_state_bytes: usize = 24,
-        /// A fold may join one of this many of the latest bundles, so that a long program is scheduled in linear time.
+        /// A fold may join one of this many of the latest bundles, so that a long program is scheduled in linear
+        /// time. No case.
         open_bundles: usize = 4,
         /// The levels of a tree of chains are a multiple of this, since each count is another kernel.
+        /// Case: `rmsnorm_backward m=32768 n=4096`.
         chain_levels_step: usize = 2,
-        /// The same for a tree of a loop's passes.
+        /// The same for a tree of a loop's passes. Case: `long_distances m=8192 n=500 d=64`.
         pass_levels_step: usize = 3,
         /// A thread has few predicate registers. With more bounds-tested loads than this, it would wait for some
-        /// before it starts the rest.
+        /// before it starts the rest. Case: `softmax m=2048 n=50257`.
         max_tested_loads: usize = 4,
         /// The fewest items of a row, runs of an axis, or elements of a stride for which a tile of several is worth
-        /// making: a sector of `f32` elements. Fewer runs than this are the fields of records.
+        /// making: a sector of `f32` elements. Fewer runs than this are the fields of records. No case.
         min_tiled_side: usize = 8,
-        /// Two loads at most this many elements apart bring nearly the same lines into the cache.
+        /// Two loads at most this many elements apart bring nearly the same lines into the cache. No case.
         overlap_elements: u64 = 32,
-        /// How many earlier loads each is compared with, so that a long program is scheduled in linear time.
+        /// How many earlier loads each is compared with, so that a long program is scheduled in linear time. No case.
         overlap_candidates: usize = 32,
-        /// The instructions of an integer division by a constant, which becomes a multiplication.
+        /// The instructions of an integer division by a constant, which becomes a multiplication. Case: `blend_u8`.
         constant_division_instructions: usize = 4,
-        /// Those of a division, a root, an exponential or an addition to a histogram.
+        /// Those of a division, a root, an exponential or an addition to a histogram. Case: `swiglu n=268435456`.
         short_function_instructions: usize = 8,
         /// Those of a power, a remainder, `erfc` or a trigonometric function, which have long slow paths.
+        /// Case: `nv12_to_rgb`.
         long_function_instructions: usize = 80,
-        /// Those of the other functions of floats.
+        /// Those of the other functions of floats. Case: `latency_buckets`.
         function_instructions: usize = 25,
     }
 }
@@ -35,13 +39,15 @@ figures! {
 figures! {
     /// Which numbers are written into the source. A literal lets accesses share their arithmetic, but is another kernel.
     Literals {
-        /// Strides of up to this many elements.
+        /// Strides of up to this many elements. Case: `column_dot m=16777216 n=3`.
         max_stride: u64 = 4,
         /// The distance from one access to another of the same buffer and strides, up to this many elements.
+        /// Case: `jacobi m=66 n=66`.
         max_offset_gap: u64 = 128,
-        /// The same, in runs, where a thread goes down a patch.
+        /// The same, in runs, where a thread goes down a patch. No case.
         max_run_gap: u64 = 8,
         /// Past this many parameters, all that can be, since each adds to the time of a launch.
+        /// Case: `clip_grad_norm_48_tensors`.
         past_parameters: usize = 256,
     }
 }
