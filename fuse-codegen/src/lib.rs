@@ -15,7 +15,7 @@ mod schedule;
 
 pub use abi::{Arch, Argument, Compiled, Kernel, STATUS_RUNS};
 use gpu_fuse_core::plan::{PlanOptions, Stage};
-use gpu_fuse_core::{Error, ErrorKind, Graph, InputSpec, Plan, Result};
+use gpu_fuse_core::{Checked, Error, ErrorKind, Graph, InputSpec, Plan, Result};
 pub use policy::Gpu;
 use policy::{Policy, Tuning};
 pub use print::KERNEL_MARKER;
@@ -28,9 +28,12 @@ pub fn generate(graph: &Graph, inputs: &[InputSpec], gpu: impl Into<Gpu>, fuse: 
 
 fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: bool) -> Result<Compiled> {
     let (stages_per_kernel, mut held_lengths) = (if fuse { usize::MAX } else { 1 }, Vec::new());
+    let (checked, row_vector) = (Checked::new(graph, inputs)?, policy.row_vector(inputs));
     for longest_row in policy.longest_rows() {
-        let mut plan =
-            Plan::new(graph, inputs, PlanOptions { fuse, longest_row, loops: true, many_threads: true })?;
+        let mut plan = Plan::of(
+            &checked,
+            PlanOptions { fuse, longest_row, loops: true, many_threads: true, row_vector },
+        )?;
         let stages: Vec<usize> = (0..plan.stages.len()).collect();
         let kernels: Vec<_> = stages
             .chunks(stages_per_kernel)

@@ -9,6 +9,8 @@ pub(crate) const LONGEST_HELD_COLUMN: usize = 1024;
 /// Every back end folds a row of at most this many items as one balanced tree. So the planner may unroll such
 /// a fold, or leave it a stage, without changing a bit.
 pub const LONGEST_TREE_ROW: usize = 16;
+/// A fold this short, such as one over a pixel's channels, is best unrolled, and may be so many times over.
+pub(crate) const TINY_FOLD: usize = 4;
 
 /// How a back end wants its plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,4 +26,7 @@ pub struct PlanOptions {
     /// Whether it has threads and arithmetic to spare, as a GPU has. It then gets smaller groups of
     /// rows, and a costlier fold where that saves a pass over memory.
     pub many_threads: bool,
+    /// How many neighbouring items of a row it may take together. A row whose order is fixed is cut into
+    /// dimensions only at multiples of this.
+    pub row_vector: usize,
 }

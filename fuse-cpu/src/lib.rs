@@ -33,8 +33,13 @@ use crate::routine::Routine;
 use crate::temporary::Temporary;
 
 /// How this back end wants a fused plan.
-pub const PLAN_OPTIONS: PlanOptions =
-    PlanOptions { fuse: true, longest_row: LONGEST_HELD_ROW, loops: false, many_threads: false };
+pub const PLAN_OPTIONS: PlanOptions = PlanOptions {
+    fuse: true,
+    longest_row: LONGEST_HELD_ROW,
+    loops: false,
+    many_threads: false,
+    row_vector: 1,
+};
 
 /// A plan, prepared to run many times and from many threads.
 #[derive(Debug)]

@@ -9,8 +9,13 @@ fn floats(shape: &[usize]) -> InputSpec {
     InputSpec::Array(ArraySpec::contiguous(DType::F32, shape))
 }
 
+/// How many stages run one after another. A border and its interior run side by side.
 fn stages(text: &str, shape: &[usize]) -> usize {
-    generate(&graph(text), &[floats(shape)], Arch(90), true).unwrap().plan.stages.len()
+    let mut depths: Vec<usize> = Vec::new();
+    for stage in generate(&graph(text), &[floats(shape)], Arch(90), true).unwrap().plan.stages {
+        depths.push(1 + stage.needs.iter().map(|&need| depths[need]).max().unwrap_or(0));
+    }
+    depths.into_iter().max().unwrap_or(0)
 }
 
 fn table(len: usize) -> String {
@@ -18,7 +23,7 @@ fn table(len: usize) -> String {
 }
 
 #[test]
-fn a_reduction_over_padded_windows_is_one_stage() {
+fn a_reduction_over_padded_windows_waits_for_no_other_stage() {
     for mode in ["constant", "edge", "reflect", "wrap"] {
         let padded = |width: &str| format!("pad(x, {width}, axis = [1, 2], mode = \"{mode}\")");
         for text in [

@@ -20,6 +20,7 @@ mod partitions;
 mod programs;
 mod repeatability;
 mod schedules;
+mod simplified;
 mod snapshots;
 mod sums;
 mod tensor;

@@ -49,7 +49,8 @@ fn a_negation_that_the_assembler_could_lose_is_hidden_or_not_optimised() {
         ("most(most(-a, b), c)", true),
         ("most(!a + 1, b) + c", true),
         ("most(most(!a + 1, b), c)", false),
-        ("most(most((-(a as i64)) as T, b), c)", false),
+        // The high bit keeps the planner from narrowing the negation, which would hide it.
+        ("most(most((-(a as i64 + (1 << 40))) as T, b), c)", false),
         ("most(most(!(a + -1), b), c)", false),
     ];
     let jobs: Vec<_> = cases.into_iter().flat_map(|case| ["i16", "i32"].map(|dtype| (case, dtype))).collect();

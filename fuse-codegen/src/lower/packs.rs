@@ -46,7 +46,7 @@ impl Packs {
     pub fn declare(at: Point<'_>, id: StepId, packing: Packing) -> Packs {
         let len = match packing.lie {
             Lie::AcrossRows => at.schedule().rows,
-            Lie::Window { fields } => at.schedule().vector * fields,
+            Lie::Records { fields, .. } => at.schedule().vector * fields,
             Lie::Forwards | Lie::Backwards => at.schedule().vector,
         };
         let dtype = at.cx.parameters.plan.buffers[access(at, id).buffer].dtype;
@@ -61,11 +61,14 @@ impl Packs {
     /// The pack that holds the current item, and the place in it of the item's `field`.
     pub fn element(self, at: Point<'_>, field: usize) -> (Expr, Expr) {
         let e = at.counter(Axis::Element);
+        let from_end = || Expr::from(at.schedule().vector - 1) - e;
         let place = match self.packing.lie {
             Lie::Forwards => e.into(),
-            Lie::Backwards => Expr::from(at.schedule().vector - 1) - e,
+            Lie::Backwards => from_end(),
             Lie::AcrossRows => at.counter(Axis::Row).into(),
-            Lie::Window { fields } => e * fields + field,
+            Lie::Records { fields, backwards } => {
+                (if backwards { from_end() } else { e.into() }) * fields + field
+            }
         };
         (self.registers.at(at), place)
     }
@@ -81,15 +84,18 @@ impl Packs {
                 (true, 0) => at.end - at.item,
                 (true, sure) => select(at.counter(Axis::Vector).below(sure), vector, at.end - at.item),
             };
-            if let Lie::Window { fields } = lie {
+            if let Lie::Records { fields, .. } = lie {
                 call!(LesserAs, cx.int, count, vector) * fields
             } else {
                 count
             }
         };
         at.each(Packs::axis(self.packing), |at| {
-            let first: Expr =
-                if lie == Lie::Backwards { (vector - 1).into() } else { at.counter(Axis::Element).into() };
+            let first: Expr = if matches!(lie, Lie::Backwards | Lie::Records { backwards: true, .. }) {
+                (vector - 1).into()
+            } else {
+                at.counter(Axis::Element).into()
+            };
             let address = buffer + at.position(Some(access.buffer), &access.position, first);
             let strided = || vec![cx.item_stride(&access.position).cast(cx.int), count()];
             let ([load, store], more) = match self.packing.instruction {

@@ -185,8 +185,10 @@ impl<'a> Tile<'a> {
                 let state = values.state(at, operator, operands);
                 b.when(at.row_guard(), || b.run(operator.append_to(states.at(at), state)));
             }
-            Action::Store { value, .. } if let Transfer::Pack(_) = transfer => {
-                let (pack, place) = self.packs[&id].element(at, 0);
+            Action::Store { value, .. } if let Transfer::Pack(_) | Transfer::Field { .. } = transfer => {
+                let (owner, field) =
+                    if let Transfer::Field { record, field } = transfer { (record, field) } else { (id, 0) };
+                let (pack, place) = self.packs[&owner].element(at, field);
                 b.run(call!(Set, pack, place, values.get(at, *value)));
             }
             _ if let (Transfer::Compacted, Some(compactor)) = (transfer, outer.shared.compactor) => {
@@ -197,7 +199,7 @@ impl<'a> Tile<'a> {
                 let get = |(pack, place): (Expr, Expr)| call!(Get, pack, place);
                 let value = match transfer {
                     Transfer::Pack(_) => get(self.packs[&id].element(at, 0)),
-                    Transfer::Field { window, field } => get(self.packs[&window].element(at, field)),
+                    Transfer::Field { record, field } => get(self.packs[&record].element(at, field)),
                     Transfer::Staged { .. } => outer.shared.staged_element(at, id),
                     Transfer::Element | Transfer::Compacted => values.compute(at, id),
                 };

@@ -52,7 +52,9 @@ impl Context<'_> {
 
     /// How many times a thread's registers can hold the loads for `items` items.
     pub fn loads_in_flight(&self, items: usize) -> usize {
-        self.tuning.tile_load_registers / self.demand.load_registers(items).max(1)
+        let registers =
+            if self.is_minor() { self.tuning.minor_load_registers } else { self.tuning.tile_load_registers };
+        registers / self.demand.load_registers(items).max(1)
     }
 
     /// How many times, up to `wanted`, a thread can repeat both the work and the loads for `items` items.
@@ -90,7 +92,9 @@ impl Context<'_> {
         let demand = self.demand;
         let most = match self.items_are_near() {
             false => 1,
-            true if demand.is_stencil() => self.tuning.patches.stencil_vector_bytes / demand.element_size(),
+            true if demand.is_stencil() || demand.computes_addresses => {
+                self.tuning.patches.stencil_vector_bytes / demand.element_size()
+            }
             true => self.widest_vector(),
         };
         let stores = || demand.streams.iter().filter(|stream| stream.stores);

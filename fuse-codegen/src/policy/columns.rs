@@ -118,7 +118,7 @@ fn streamed(context: &Context<'_>, mut schedule: Schedule) -> Schedule {
 fn teams(context: &Context<'_>, base: Schedule) -> Schedule {
     let &Context { tuning, demand, .. } = context;
     let (columns, small) = (&tuning.columns, context.alone && context.is_small());
-    let by_state = floor_power(columns.state_bytes_per_thread / demand.state_bytes.max(1));
+    let by_state = floor_power(columns.state_bytes_per_thread / demand.all_state_bytes.max(1));
     let rows = if demand.scans || small {
         1
     } else {

@@ -19,6 +19,9 @@ pub struct Demand<'a> {
     pub scans: bool,
     pub adds: bool,
     pub across: bool,
+    /// Whether it loads items one at a time from positions that follow from their own alone, as at a clamped edge.
+    /// Neighbouring items then mostly have neighbouring elements.
+    pub computes_addresses: bool,
     /// The bytes of the states that each item has in loops.
     pub loop_bytes: usize,
     /// Whether every fold gives the same bits in any order.
@@ -29,6 +32,8 @@ pub struct Demand<'a> {
     pub appends: bool,
     /// The bytes of registers that the largest state takes.
     pub state_bytes: usize,
+    /// Those that all the states take together.
+    pub all_state_bytes: usize,
     /// Roughly, the instructions for one item.
     pub work: usize,
     /// The accesses made for each item at positions that do not depend on data.
@@ -64,7 +69,7 @@ impl<'a> Demand<'a> {
                 spans_stage: !access.position.strides.contains(&0),
             })
         };
-        let combining = monoids().flat_map(|monoid| &monoid.steps).map(|step| &step.0);
+        let combining = actions().flat_map(|action| steps_for_each_item(plan, stage, action));
         let state_bytes = |monoid| StateSize::of([monoid]).register_bytes;
         Demand {
             tuning,
@@ -76,11 +81,13 @@ impl<'a> Demand<'a> {
             scans: stage.scans(),
             adds: actions().any(|action| matches!(action, Action::Add { .. })),
             across: actions().any(|action| matches!(action, Action::Across { .. })),
+            computes_addresses: computes_addresses(stage),
             exact: monoids().all(|monoid| monoid.exact),
             commutes: monoids().all(|monoid| monoid.commutes),
             appends: monoids().any(|monoid| monoid.in_order != monoid.combined),
             loop_bytes: Loop::all(stage).values().map(|own| state_bytes(&plan.monoids[own.monoid])).sum(),
             state_bytes: monoids().map(state_bytes).max().unwrap_or(0),
+            all_state_bytes: monoids().map(state_bytes).sum(),
             work: items()
                 .map(|action| instructions(tuning, &stage.steps, action))
                 .chain(combining.map(|action| instructions(tuning, &[], action)))
@@ -96,6 +103,11 @@ impl<'a> Demand<'a> {
     /// Whether the axis has one dimension.
     pub fn is_flat(&self) -> bool {
         self.stage.axis.len() == 1
+    }
+
+    /// Whether a row's items must go in the order that they would have in one dimension.
+    pub fn keeps_flat_order(&self) -> bool {
+        self.is_flat() || self.stage.fixed_order
     }
 
     /// The streams that decide the layout: those that span the stage, if any do.
@@ -256,18 +268,42 @@ fn instructions(tuning: &Tuning, steps: &[Step], action: &Action) -> usize {
     let is_whole_constant =
         |step: &Step| step.dtype.is_integer() && matches!(step.action, Action::Constant(_));
     match action {
-        Action::Constant(_) | Action::Uniform(_) | Action::State { .. } | Action::Part(..) => 0,
         Action::Map(Op::Div | Op::Rem, operands) if steps.get(operands[1]).is_some_and(is_whole_constant) => {
             tuning.steps.constant_division_instructions
         }
-        Action::Map(Op::Div | Op::Sqrt | Op::Rsqrt | Op::Exp | Op::Exp2, _) | Action::Add { .. } => {
-            tuning.steps.short_function_instructions
-        }
-        Action::Map(Op::Pow | Op::Rem | Op::Sin | Op::Cos | Op::Tan | Op::Erfc | Op::Atan2, _) => {
-            tuning.steps.long_function_instructions
-        }
-        Action::Map(Op::Fma | Op::Copysign, _) => 1,
-        Action::Map(op, _) if op.row().cuda_integer.is_none() => tuning.steps.function_instructions,
-        _ => 1,
+        _ => action.instructions(),
     }
+}
+
+/// The steps of the monoid of `action` that run for every item. Those on a count are known within a vector.
+fn steps_for_each_item<'a>(plan: &'a Plan, stage: &Stage, action: &Action) -> Vec<&'a Action> {
+    let Some(monoid) = action.monoid().map(|monoid| &plan.monoids[monoid]) else { return Vec::new() };
+    let operands = action.operands();
+    let is_count = |part: usize| {
+        let adds_its_own = matches!(&monoid.steps[monoid.in_order[part]].0, Action::Map(Op::Add, sides)
+            if sides.iter().all(|&side| matches!(monoid.steps[side].0, Action::State { part: own, .. } if own == part)));
+        adds_its_own
+            && operands.len() > 1
+            && matches!(stage.steps[operands[part]].action, Action::Constant(_))
+    };
+    let mut varies = Vec::with_capacity(monoid.steps.len());
+    let steps = monoid.steps.iter().map(|step| &step.0).filter(|action| {
+        varies.push(match action {
+            Action::State { part, .. } => !is_count(*part),
+            _ => action.operands().into_iter().any(|operand| varies[operand]),
+        });
+        varies[varies.len() - 1]
+    });
+    steps.collect()
+}
+
+fn computes_addresses(stage: &Stage) -> bool {
+    // For each step, whether it depends on a load or on the pass of a loop.
+    let mut from_data = Vec::with_capacity(stage.steps.len());
+    stage.steps.iter().any(|step| {
+        let inherits = step.action.operands().into_iter().any(|operand| from_data[operand]);
+        from_data.push(inherits || matches!(step.action, Action::Load(_) | Action::Counter { .. }));
+        let dynamic = if let Action::Load(access) = &step.action { access.position.dynamic } else { None };
+        !inherits && dynamic.is_some_and(|dynamic| stage.steps[dynamic].per_item)
+    })
 }

@@ -15,17 +15,20 @@ const MOST_COUNTED_ITEMS: usize = 1 << 31;
 pub fn flat(context: &Context<'_>, base: Schedule) -> Schedule {
     let &Context { tuning, demand, .. } = context;
     let maps = &tuning.maps;
-    let small = if context.alone { context.is_small() } else { demand.points() <= tuning.block_threads };
+    // A border's code is kept short, since the kernel's hungriest stage sets the registers of all.
+    let is_border = demand.computes_addresses && context.is_minor();
+    let small =
+        is_border || if context.alone { context.is_small() } else { demand.points() <= tuning.block_threads };
     let threads = context.threads.unwrap_or(match small {
         _ if demand.adds => tuning.wide_block_threads,
         true => maps.small_stage_threads,
         false => tuning.block_threads,
     });
     // Such blocks each take a ticket or flush a histogram.
-    let costly = !context.alone || demand.adds;
+    let costly = context.waits || demand.adds;
     let mut schedule = Schedule { threads, team_size: threads, ..base };
     if !small {
-        schedule.vector = context.free_vector();
+        schedule.vector = context.record_vector().unwrap_or_else(|| context.free_vector());
         schedule.unroll = unroll(context, &schedule, costly);
     }
     if !small && demand.rows > 1 {
@@ -47,14 +50,20 @@ pub fn flat(context: &Context<'_>, base: Schedule) -> Schedule {
 fn unroll(context: &Context<'_>, &Schedule { threads, vector, .. }: &Schedule, costly: bool) -> usize {
     let (demand, maps, size) = (context.demand, &context.tuning.maps, context.demand.element_size());
     let mut bytes = match context.is_large() {
-        false if context.alone => maps.medium_bytes,
+        false if context.alone || !costly => maps.medium_bytes,
         _ if costly => maps.costly_bytes,
         _ => maps.large_bytes,
     };
-    if !context.alone && !demand.adds && !context.is_large() && demand.points() >= maps.persistent_min_points
-    {
+    if context.waits && !demand.adds && !context.is_large() && demand.points() >= maps.persistent_min_points {
         bytes = bytes.max(maps.persistent_items * size.min(REGISTER_BYTES));
     }
+    let fields = demand
+        .streams
+        .iter()
+        .filter(|stream| stream.stores)
+        .map(|stream| stream.item_stride.unsigned_abs() as usize)
+        .max();
+    let size = size * fields.filter(|_| context.record_vector().is_some()).unwrap_or(1);
     let wanted = (bytes / (vector * size)).min(if costly { maps.costly_max_unroll } else { maps.max_unroll });
     let unroll = if costly && demand.main_streams().filter(|stream| !stream.stores).count() == 1 {
         // The other loads are small enough to hit the cache, so they need not be in flight together.

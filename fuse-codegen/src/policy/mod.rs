@@ -14,6 +14,7 @@ mod maps;
 mod occupancy;
 mod pairs;
 mod patches;
+mod records;
 mod rows;
 mod scans;
 mod steps;
@@ -60,6 +61,11 @@ impl Policy<'_> {
         [LONGEST_HELD_ROW, LONGEST_BLOCK_ROW, self.tuning.rows.warp_held_max_len]
     }
 
+    /// The most neighbouring items that a thread takes of a row whose order is fixed.
+    pub fn row_vector(self, inputs: &[InputSpec]) -> usize {
+        full_vector(main_element_size(inputs)).max(self.tuning.pairs.vector)
+    }
+
     /// The bytes of shared memory that a stage may use.
     pub fn shared_bytes(self) -> usize {
         self.gpu.shared_bytes_per_block - self.tuning.reserved_shared_bytes
@@ -91,10 +97,15 @@ impl Policy<'_> {
         let demands: Vec<_> =
             stages.iter().map(|&stage| Demand::of(self.tuning, plan, &plan.stages[stage])).collect();
         let (alone, main_size) = (stages.len() == 1, main_element_size(inputs));
+        let waits = !alone && demands.iter().any(|demand| demand.scans || !demand.stage.needs.is_empty());
+        let most_points = demands.iter().map(Demand::points).max().unwrap_or(0);
         let choose = |threads| {
             stages.iter().zip(&demands).map(move |(&stage, demand)| {
                 let was_held = held_lengths.contains(&demand.len);
-                choose(&Context { gpu, tuning, demand, threads, alone, main_size, was_held }, stage)
+                choose(
+                    &Context { gpu, tuning, demand, threads, alone, waits, most_points, main_size, was_held },
+                    stage,
+                )
             })
         };
         let threads = choose(None).map(|schedule| schedule.threads).max();
@@ -114,8 +125,12 @@ struct Context<'a> {
     demand: &'a Demand<'a>,
     /// The size of the kernel's blocks, once every stage has said what it would like.
     threads: Option<usize>,
-    /// Whether the stage has the kernel to itself, so that a block costs no ticket.
+    /// Whether the stage has the kernel to itself.
     alone: bool,
+    /// Whether some of the kernel's stages wait for others, so that a block may cost a ticket.
+    waits: bool,
+    /// The points of the kernel's largest stage.
+    most_points: usize,
     /// The bytes of an element of the program's main input. Unlike the stage's streams, it does not follow the batch.
     main_size: usize,
     /// Whether its rows must fold in the order of held ones.
@@ -125,6 +140,12 @@ struct Context<'a> {
 impl Context<'_> {
     fn is_small(&self) -> bool {
         self.demand.points() <= self.tuning.small_points
+    }
+
+    /// Whether the kernel's time is set by another, large stage.
+    fn is_minor(&self) -> bool {
+        self.most_points >= self.tuning.large_points
+            && self.demand.points() <= self.most_points / self.tuning.minor_share
     }
 
     fn is_large(&self) -> bool {

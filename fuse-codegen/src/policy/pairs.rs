@@ -2,7 +2,7 @@
 
 use super::budget::{floor_power, span_for};
 use super::demand::Stream;
-use super::gpu::WARP;
+use super::gpu::{REGISTER_BYTES, WARP};
 use super::rows::Order;
 use super::{Context, LONGEST_CHAIN, SHORT_PAIRWISE_ROW};
 use crate::Schedule;
@@ -67,7 +67,7 @@ fn threads(context: &Context<'_>, least: usize) -> usize {
 /// Unless the fold is exact, its order ignores the number of rows.
 fn order(context: &Context<'_>) -> Order {
     let &Context { tuning, demand, .. } = context;
-    let (pairs, len, flat) = (&tuning.pairs, demand.len, demand.is_flat());
+    let (pairs, len, flat) = (&tuning.pairs, demand.len, demand.keeps_flat_order());
     if demand.exact && demand.rows >= pairs.exact_min_rows {
         let wanted = pairs.exact_threads.div_ceil(demand.rows).next_power_of_two();
         return Order {
@@ -85,6 +85,7 @@ fn order(context: &Context<'_>) -> Order {
     let team_size =
         within_a_warp.max((len / pairs.items_per_thread).next_power_of_two()).min(tuning.block_threads);
     let vector = match (flat && len >= pairs.vector_min_len, demand.plan.fast_math) {
+        (true, _) if context.main_size < REGISTER_BYTES => pairs.narrow_vector,
         (true, false) => pairs.vector,
         (true, true) if len > team_size * LONGEST_CHAIN => pairs.fast_math_vector,
         _ => 1,

@@ -6,7 +6,7 @@
 
 use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW};
 
-use super::budget::{floor_power, span_for};
+use super::budget::{floor_power, halves, span_for};
 use super::demand::Demand;
 use super::gpu::{PORTABLE_CLUSTER, REGISTER_BYTES, WARP};
 use super::{Context, LONGEST_CHAIN, full_vector, pairs, side_by_side};
@@ -91,7 +91,7 @@ fn order(context: &Context<'_>, held: bool) -> Order {
 /// vector's load little, but a row that is held or stored is then best taken one element at a time.
 fn vector(context: &Context<'_>, held: bool) -> usize {
     let (demand, rows) = (context.demand, &context.tuning.rows);
-    if !demand.is_flat() {
+    if !demand.keeps_flat_order() {
         return context.free_vector();
     }
     let full =
@@ -121,10 +121,11 @@ fn team_for_singles(context: &Context<'_>, held: bool) -> Option<usize> {
 /// The order for this batch. It departs from [`order`] only where that changes no promised bit.
 fn order_for_batch(context: &Context<'_>) -> Order {
     let &Context { tuning, demand, .. } = context;
-    let (rows, len, flat) = (&tuning.rows, demand.len, demand.is_flat());
+    let (rows, len, flat) = (&tuning.rows, demand.len, demand.keeps_flat_order());
     if demand.stage.one_tree {
         // Each thread has one vector, so the threads' trees join into one balanced tree.
         let vector = len.div_ceil(WARP).next_power_of_two().clamp(rows.short_vector, LONGEST_TREE_ROW);
+        let vector = halves(vector, 1).find(|&vector| context.moves_whole(vector, [].iter())).unwrap_or(1);
         return Order { vector, team_size: len.div_ceil(vector).next_power_of_two(), span: len };
     }
     let held = is_held(demand) || context.was_held && demand.stage.fixed_order;

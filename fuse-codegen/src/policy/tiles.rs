@@ -8,7 +8,7 @@ use crate::{Cover, Home, Schedule, Scope, Split, Walk};
 
 pub fn lay_out(context: &Context<'_>, schedule: &mut Schedule) {
     let demand = context.demand;
-    if schedule.home != Home::Row && !demand.scans {
+    if schedule.home != Home::Row && !demand.scans && !demand.stage.fixed_order {
         patches::pad_runs(context, schedule);
     }
     cut_chains(demand, schedule);
@@ -35,12 +35,12 @@ fn cut_chains(demand: &Demand<'_>, schedule: &mut Schedule) {
 fn count_blocks(context: &Context<'_>, schedule: &mut Schedule) {
     let demand = context.demand;
     split(context, schedule, schedule.padded_len(demand.stage).div_ceil(schedule.span));
-    if schedule.scope() == Scope::Grid && schedule.loops() && demand.commutes && demand.stage.axis.len() > 1 {
+    if schedule.scope() == Scope::Grid && schedule.loops() && demand.commutes && !demand.keeps_flat_order() {
         schedule.walk = Walk::Interleaved;
     }
     let row_blocks =
         |schedule: &Schedule| demand.rows.div_ceil(schedule.turns).div_ceil(schedule.block_rows());
-    if !demand.across && schedule.parts == 1 && (!context.alone || demand.adds) {
+    if !demand.across && schedule.parts == 1 && (context.waits || demand.adds) {
         schedule.turns = row_blocks(schedule).div_ceil(context.most_costly_blocks());
     }
     schedule.row_blocks = row_blocks(schedule);
@@ -86,7 +86,7 @@ fn sure_vectors(context: &Context<'_>, schedule: &Schedule) -> usize {
 /// Cuts a row into `parts`, and says how they meet.
 fn split(context: &Context<'_>, schedule: &mut Schedule, parts: usize) {
     let (demand, scans, grid) = (context.demand, &context.tuning.scans, &context.tuning.grid);
-    let words = (schedule.rows * demand.state_bytes).div_ceil(REGISTER_BYTES).max(1);
+    let words = (schedule.rows * demand.all_state_bytes).div_ceil(REGISTER_BYTES).max(1);
     let many = words == 1 && parts > grid.gathered_words * schedule.team_size;
     let wanted = if many { grid.many_gathered_words } else { grid.gathered_words };
     let batch = if parts > schedule.team_size { (wanted / words).max(1) } else { 1 };

@@ -7,6 +7,7 @@ use gpu_fuse_core::{ArraySpec, Plan};
 
 use super::Policy;
 use super::demand::{access_width, is_transposed};
+use super::records::{self, Record};
 use crate::loops::Loop;
 use crate::schedule::{Edge, Instruction, Lie, MergedLoads, Packing, TileSchedule, Transfer};
 use crate::{Home, Loads, RowOrder, Schedule, Stores, Walk};
@@ -33,11 +34,8 @@ impl Policy<'_> {
             _ => Transfer::Element,
         };
         let mut transfers: Vec<_> = stage.steps.iter().enumerate().map(transfer).collect();
-        if !stage.axis.is_empty()
-            && schedule.row_order == RowOrder::Strided
-            && !matches!(schedule.loads, Loads::Staged { .. })
-        {
-            share_windows(plan, &schedule, ragged, &mut transfers);
+        if schedule.row_order == RowOrder::Strided && !matches!(schedule.loads, Loads::Staged { .. }) {
+            share_records(plan, &schedule, ragged, &mut transfers);
         }
         let (tested, most) = (schedule.rows * (unroll - sure_vectors), self.tuning.steps.max_tested_loads);
         // The compiler merges a stencil's equal loads only if none is tested.
@@ -86,37 +84,21 @@ fn packing(plan: &Plan, schedule: &Schedule, ragged: bool, step: &Step, access: 
     Packing { lie, instruction, width, per_row: rows.iter().any(|&stride| stride != 0) }
 }
 
-/// Serves loads that between them read every field of some records by one wide load.
-fn share_windows(plan: &Plan, schedule: &Schedule, ragged: bool, transfers: &mut [Transfer]) {
-    let mut loads = BTreeMap::new();
-    for (id, step) in plan.stages[schedule.stage].steps.iter().enumerate() {
-        if let (Action::Load(access @ Access { buffer, position }), Transfer::Pack(_)) =
-            (&step.action, transfers[id])
-        {
-            loads.insert((*buffer, &position.strides, position.offset), (id, access));
-        }
-    }
-    for (&(buffer, strides, offset), &(window, access)) in &loads {
-        let last = strides.len() - 1;
-        let (fields @ 2.., Transfer::Pack(own)) =
-            (usize::try_from(strides[last]).unwrap_or(0), transfers[window])
-        else {
+/// Serves the accesses to the fields of each record by one wide access, which the first field's step makes.
+fn share_records(plan: &Plan, schedule: &Schedule, ragged: bool, transfers: &mut [Transfer]) {
+    for Record { fields, backwards, width } in
+        records::find(plan, &plan.stages[schedule.stage], schedule.vector)
+    {
+        let Some(Transfer::Pack(own)) = Some(transfers[fields[0]]).filter(|_| !(backwards && ragged)) else {
             continue;
         };
-        let member = |field| Some(loads.get(&(buffer, strides, offset + field as i64))?.0);
-        let Some(members) = (0..fields).map(member).collect::<Option<Vec<_>>>() else { continue };
-        let mut dense = access.clone();
-        dense.position.strides[last] = 1;
-        let width = access_width(plan, &dense, last, fields * schedule.vector);
-        if width > plan.buffers[buffer].dtype.size() {
-            members
-                .into_iter()
-                .enumerate()
-                .for_each(|(field, id)| transfers[id] = Transfer::Field { window, field });
-            let instruction = dense_instruction(schedule, ragged);
-            transfers[window] =
-                Transfer::Pack(Packing { lie: Lie::Window { fields }, instruction, width, ..own });
-        }
+        fields
+            .iter()
+            .enumerate()
+            .for_each(|(field, &id)| transfers[id] = Transfer::Field { record: fields[0], field });
+        let (lie, instruction) =
+            (Lie::Records { fields: fields.len(), backwards }, dense_instruction(schedule, ragged));
+        transfers[fields[0]] = Transfer::Pack(Packing { lie, instruction, width, ..own });
     }
 }
 

@@ -111,9 +111,9 @@ pub enum Transfer {
     /// One at a time where they are used, if it moves any.
     Element,
     Pack(Packing),
-    /// As this field of each record in the packs of the load `window`.
+    /// As this field of each record in the packs of the step `record`.
     Field {
-        window: StepId,
+        record: StepId,
         field: usize,
     },
     /// Through shared memory, in accesses of this many bytes.
@@ -142,8 +142,8 @@ pub enum Lie {
     Backwards,
     /// One item of each of the thread's rows.
     AcrossRows,
-    /// A vector of records, such as points with their x, y and z, which several loads read between them.
-    Window { fields: usize },
+    /// A vector of records, such as points with their x, y and z, which several loads or stores move between them.
+    Records { fields: usize, backwards: bool },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

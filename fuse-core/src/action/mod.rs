@@ -35,6 +35,32 @@ pub struct Monoid {
 }
 
 impl Monoid {
+    /// Combines `states` in order as a balanced tree, with steps that `add` makes. No states give no steps.
+    pub(crate) fn tree(
+        &self,
+        mut states: Vec<Vec<StepId>>,
+        mut add: impl FnMut(Action, DType) -> StepId,
+    ) -> Vec<StepId> {
+        let mut combine = |pair: &[Vec<StepId>]| {
+            if let [lone] = pair {
+                return lone.clone();
+            }
+            let mut steps: Vec<StepId> = Vec::new();
+            for (mut action, dtype) in self.steps.iter().cloned() {
+                action.for_each_operand(|operand| *operand = steps[*operand]);
+                steps.push(match action {
+                    Action::State { right, part } => pair[usize::from(right)][part],
+                    action => add(action, dtype),
+                });
+            }
+            self.in_order.iter().map(|&step| steps[step]).collect()
+        };
+        while states.len() > 1 {
+            states = states.chunks(2).map(&mut combine).collect();
+        }
+        states.pop().unwrap_or_default()
+    }
+
     /// The dtype of each part of a state.
     pub fn part_dtypes(&self) -> impl Iterator<Item = DType> + Clone {
         self.identity.iter().map(|&step| self.steps[step].1)
@@ -244,6 +270,19 @@ impl Action {
                 Some(*monoid)
             }
             _ => None,
+        }
+    }
+
+    /// Roughly, the instructions that it takes on a GPU, not counting an address or a combination of states.
+    /// A power, a remainder, `erfc` and the trigonometric functions are dear because of their long slow paths.
+    pub fn instructions(&self) -> usize {
+        match self {
+            Action::Constant(_) | Action::Uniform(_) | Action::State { .. } | Action::Part(..) => 0,
+            Action::Map(Op::Div | Op::Sqrt | Op::Rsqrt | Op::Exp | Op::Exp2, _) | Action::Add { .. } => 8,
+            Action::Map(Op::Pow | Op::Rem | Op::Sin | Op::Cos | Op::Tan | Op::Erfc | Op::Atan2, _) => 80,
+            Action::Map(Op::Fma | Op::Copysign, _) => 1,
+            Action::Map(op, _) if op.row().cuda_integer.is_none() => 25,
+            _ => 1,
         }
     }
 

@@ -6,7 +6,8 @@ use super::exchange::Exchange;
 use super::monoids::End;
 use super::{Call, Tensor};
 use super::{monoids, selection};
-use crate::term::{Combiner, Expr, Primitive, Scatter};
+use crate::target::TINY_FOLD;
+use crate::term::{Combiner, Expr, Primitive, RowFunction, Scatter};
 use crate::{DType, Error, ErrorKind, Op, Result};
 
 /// The groups of elements that one reduction folds. Its results keep the folded axes until [`Folding::finish`].
@@ -59,12 +60,23 @@ impl<'t> Folding<'t> {
         Ok(x.with(body(&Folding::along(x, axis.axes(rank, rank.saturating_sub(1)..rank)?), x.x)?))
     }
 
-    pub fn axes(&self) -> &[usize] {
-        &self.axes
+    /// `function` of the rows as one term, for the rewrite pass to expand.
+    pub fn deferred(&self, function: RowFunction, scalars: &[Expr<'t>]) -> Expr<'t> {
+        let x = self.source.x;
+        let operands: Vec<_> =
+            [x].into_iter().chain(self.source.mask).chain(scalars.iter().copied()).collect();
+        x.terms.push(Primitive::Rows { function, axes: self.axes.clone() }, &operands, x.dtype(), &self.shape)
     }
 
-    pub fn mask(&self) -> Option<Expr<'t>> {
-        self.source.mask
+    /// The first element of each group, unless a mask may leave it out.
+    pub fn first(&self, x: Expr<'t>) -> Option<Expr<'t>> {
+        let is_plain = self.source.mask.is_none() && self.segments.is_none() && x.len() > 0;
+        is_plain.then(|| self.axes.iter().fold(x, |x, &axis| x.slice(axis, 0, 1)))
+    }
+
+    /// Whether each group is so few elements of one array that a thread takes them all.
+    pub fn is_tiny(&self) -> bool {
+        (1..=TINY_FOLD).contains(&self.len()) && self.segments.is_none() && self.exchange.is_none()
     }
 
     /// How many elements a group has at most.

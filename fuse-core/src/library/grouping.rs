@@ -39,7 +39,7 @@ pub(crate) fn histogram<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     let edge = (nearest.cast(DType::F64) * ((high - low) / count) + low).cast(x.dtype());
     let bin = (nearest.cast(DType::I32) - x.lt(edge).cast(DType::I32)).max(0).min(count - 1);
     let inside = x.ge(low.cast(x.dtype())) & x.le(high.cast(x.dtype()));
-    let totals = tally(call, data.with(bin), inside, bins)?;
+    let totals = binned(call, data.with(bin), inside, bins)?;
     let error = Error::new(ErrorKind::Data, "a histogram's range must be finite, with `min` at most `max`");
     Ok(totals.with(totals.x.guard(bad_range, error)))
 }
@@ -61,11 +61,11 @@ pub(crate) fn bincount<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     } else {
         index.max(0).min(count - 1).guard(index.lt(0) | index.ge(count), error)
     };
-    tally(call, data.with(bin), call.terms.literal(true).strong(), bins)
+    binned(call, data.with(bin), call.terms.literal(true).strong(), bins)
 }
 
 /// For each of `bins` bins, the number or the weight of the elements in it that are `counted`.
-fn tally<'t>(call: &Call<'t>, bin: Tensor<'t>, counted: Expr<'t>, bins: usize) -> Result<Tensor<'t>> {
+fn binned<'t>(call: &Call<'t>, bin: Tensor<'t>, counted: Expr<'t>, bins: usize) -> Result<Tensor<'t>> {
     let weights = match call.get("weights").given() {
         Some(weights) => monoids::accumulated(weights.tensor()?.strong()),
         None => Tensor::new(bin.x.cast(DType::I64).like(1)),

@@ -83,7 +83,7 @@ impl Closure<'_> {
         if let Some(states) = &general.counterexample
             && !narrower_domains().any(|domain| vouches(self.try_on(&domain)))
         {
-            let [a, b, c, left, right] = states.each_ref().map(|state| show(state));
+            let [a, b, c, left, right] = states.each_ref().map(show);
             return Err(Error::new(
                 ErrorKind::Type,
                 "the closure is not associative, so it cannot run in parallel",

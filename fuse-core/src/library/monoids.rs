@@ -99,6 +99,11 @@ pub(super) fn moments(x: Expr<'_>, scales: Scales) -> Combiner<'_> {
     })
 }
 
+/// The [`moments`] of single elements. Adding -0 changes no value, so the compiler leaves those additions out.
+pub(super) fn moments_of(x: Expr<'_>, scales: Scales) -> Vec<Expr<'_>> {
+    [vec![x.like(1), x], vec![x.like(-0.0); scales.count()]].concat()
+}
+
 /// State: the greatest value, and the sum of `exp(value - greatest)` less 1. With the greatest value's own
 /// term left out, a small rest keeps its precision.
 pub(super) fn scaled_exponentials(x: Expr<'_>) -> Combiner<'_> {

@@ -1,54 +1,77 @@
 //! The row functions that divide by a root mean square.
 
 use super::folding::Folding;
+use super::monoids;
+use super::rows::Form;
 use super::squares::{Scales, Squares};
 use super::{Call, Tensor};
 use crate::Result;
-use crate::term::Expr;
+use crate::term::{Expr, RowFunction};
 
-/// The option `eps`, and the scales at which the squares of data like `x` are summed beside it.
-fn eps<'t>(call: &Call<'t>, x: Expr<'t>) -> Result<(Expr<'t>, Scales)> {
+/// The option `eps` in the dtype of `x`, and whether it is known to dwarf any square that underflows.
+fn eps<'t>(call: &Call<'t>, x: Expr<'t>) -> Result<(Expr<'t>, bool)> {
     let eps = match call.get("eps").given() {
         Some(eps) => eps.single()?.numeric()?.x,
         None => call.terms.literal(1e-5),
     };
-    // Squares that underflow are lost beside an ordinary `eps` anyway.
-    let is_ordinary = eps.host().is_some() && eps.lt(1e-30).is_never();
-    let scales = match Scales::for_data(x) {
-        Scales::DownAndUp if is_ordinary => Scales::Down,
+    Ok((eps.convert(x.dtype()), eps.host().is_some() && eps.lt(1e-30).is_never()))
+}
+
+/// The scales at which the squares of data like `x` are summed.
+fn scales(x: Expr<'_>, ordinary_eps: bool) -> Scales {
+    match Scales::for_data(x) {
+        Scales::DownAndUp if ordinary_eps => Scales::Down,
         scales => scales,
-    };
-    Ok((eps.convert(x.dtype()), scales))
+    }
 }
 
-/// `eps` at the scale of `squares`. It stays positive, so that a row with no spread gives zeros.
-fn scaled_eps<'t>(eps: Expr<'t>, squares: &Squares<'t>) -> Expr<'t> {
-    (eps * squares.scale * squares.scale).max(eps.min(2f64.powi(eps.dtype().format().least_exponent)))
-}
-
-/// The corrected two-pass algorithm (Chan, Golub and LeVeque, 1983). The first mean is off by some ULPs of the
-/// data, which may be all of the spread, so the second pass also finds the mean of what is left.
-pub(crate) fn layer_norm<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    Folding::map_rows(call, |rows, x| {
-        let (eps, scales) = eps(call, x)?;
-        let count = rows.count().cast(x.dtype());
-        // Neither the shrunken sum nor the differences of halves can overflow.
-        let shrink = call.terms.number(0.5 / rows.len().next_power_of_two() as f64);
-        let half_mean = rows.sum(x * shrink) / (count * (shrink * 2));
-        let (offset, eps) = (x.fma(x.like(0.5), -half_mean), eps * 0.25);
-        let (residue, squares) = (rows.sum(offset), scales.sum(rows, offset, Some(eps)));
-        // Where this sum overflows, the spread dwarfs the correction.
-        let correction = residue.abs().lt(f64::INFINITY).select(residue, 0) * squares.scale / count;
-        let variance = (squares.sum / count - correction * correction).max(0);
-        Ok(offset.fma(squares.scale, -correction) * (variance + scaled_eps(eps, &squares)).rsqrt())
-    })
+/// One over the root of `mean_square` plus `eps`, at the scale of `squares`. A positive `eps` stays
+/// positive there, so that a row with no spread gives zeros.
+fn reciprocal_root<'t>(mean_square: Expr<'t>, eps: Expr<'t>, squares: &Squares<'t>) -> Expr<'t> {
+    let least = eps.min(2f64.powi(eps.dtype().format().least_exponent));
+    (mean_square + (eps * squares.scale * squares.scale).max(least)).rsqrt()
 }
 
 pub(crate) fn rms_norm<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     Folding::map_rows(call, |rows, x| {
-        let (eps, scales) = eps(call, x)?;
-        let squares = scales.sum(rows, x, Some(eps));
-        let mean_square = squares.sum / rows.count().cast(x.dtype());
-        Ok(x * squares.scale * (mean_square + scaled_eps(eps, &squares)).rsqrt())
+        let (eps, ordinary_eps) = eps(call, x)?;
+        let squares = scales(x, ordinary_eps).sum(rows, x, Some(eps));
+        Ok(x * squares.scale * reciprocal_root(squares.sum / rows.count().cast(x.dtype()), eps, &squares))
     })
+}
+
+pub(crate) fn layer_norm<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
+    Folding::map_rows(call, |rows, x| {
+        let (eps, ordinary_eps) = eps(call, x)?;
+        Ok(rows.deferred(RowFunction::LayerNorm { ordinary_eps }, &[eps]))
+    })
+}
+
+/// A mean is off by some ULPs of the data, which may be all of the spread. So both forms take the data's offsets
+/// from a value near the mean, and then subtract the mean of those. They work on halves, whose differences cannot overflow.
+pub(super) fn expand<'t>(
+    rows: &Folding<'t>,
+    x: Expr<'t>,
+    eps: Expr<'t>,
+    ordinary_eps: bool,
+    form: Form,
+) -> Expr<'t> {
+    let (scales, count, eps) = (scales(x, ordinary_eps), rows.count().cast(x.dtype()), eps * 0.25);
+    let (offset, correction, variance, squares);
+    if let Some(first) = rows.first(x).filter(|_| form == Form::OneFold) {
+        offset = x.fma(x.like(0.5), first * -0.5);
+        let state = rows.fold(&monoids::moments(x, scales), &monoids::moments_of(offset, scales));
+        squares = Squares::best(&state[2..], Some(eps));
+        (correction, variance) = (state[1] * squares.scale, squares.sum / count);
+    } else {
+        // The corrected two-pass algorithm (Chan, Golub and LeVeque, 1983), from a sum that is shrunk so as not to overflow.
+        let shrink = x.terms.number(0.5 / rows.len().next_power_of_two() as f64);
+        offset = x.fma(x.like(0.5), -(rows.sum(x * shrink) / (count * (shrink * 2))));
+        let residue = rows.sum(offset);
+        squares = scales.sum(rows, offset, Some(eps));
+        // Where this sum overflows, the spread dwarfs the correction.
+        correction = residue.abs().lt(f64::INFINITY).select(residue, 0) * squares.scale / count;
+        variance = (squares.sum / count - correction * correction).max(0);
+    }
+    offset.fma(squares.scale, -correction) * reciprocal_root(variance, eps, &squares)
 }

@@ -84,14 +84,14 @@ fn variance<'t>(call: &Call<'t>, finish: fn(Expr<'t>, Expr<'t>) -> Expr<'t>) -> 
         let scales = Scales::for_data(x);
         // The difference of two halves cannot overflow.
         let (x, unit) = if scales == Scales::None { (x, 1) } else { (x * 0.5, 2) };
-        // `x - x` is 0, or NaN where one element alone is not finite.
-        let state = [vec![x.like(1), x], vec![x.apply(crate::Op::Sub, &[x]); scales.count()]].concat();
-        let squares = Squares::best(&folding.fold(&monoids::moments(x, scales), &state)[2..], None);
+        let state = folding.fold(&monoids::moments(x, scales), &monoids::moments_of(x, scales));
+        let squares = Squares::best(&state[2..], None);
         let mut count = folding.count().cast(x.dtype());
         if let Some(ddof) = call.get("ddof").given() {
             count = (count - ddof.single()?.numeric()?.x.convert(x.dtype())).max(0);
         }
-        Ok(finish(squares.sum / count, squares.unit * unit))
+        // A mean less itself is 0, or NaN where a lone element is not finite.
+        Ok(finish((squares.sum + state[1].apply(crate::Op::Sub, &[state[1]])) / count, squares.unit * unit))
     })
 }
 

@@ -6,6 +6,7 @@
 //! the bits of the plain sum.
 
 use super::folding::Folding;
+use super::monoids::{self, End};
 use crate::DType;
 use crate::term::{Expr, Primitive};
 
@@ -79,8 +80,22 @@ impl Scales {
 
     /// Each group's sum of the squares of `x`. There is room to add `addend` to it, at its scale.
     pub fn sum<'t>(self, groups: &Folding<'t>, x: Expr<'t>, addend: Option<Expr<'t>>) -> Squares<'t> {
+        if self == Scales::DownAndUp && addend.is_none() && groups.is_tiny() {
+            return by_peak(groups, x);
+        }
         Squares::best(&self.apply(x).into_iter().map(|x| groups.sum(x * x)).collect::<Vec<_>>(), addend)
     }
+}
+
+/// For a few values, such as coordinates, it costs less to scale them by the power of two below the greatest.
+fn by_peak<'t>(groups: &Folding<'t>, x: Expr<'t>) -> Squares<'t> {
+    let (dtype, format) = (x.dtype(), x.dtype().format());
+    let (least, bits) =
+        (2f64.powi(format.least_exponent), if dtype == DType::F32 { DType::U32 } else { DType::U64 });
+    let peak = groups.fold(&monoids::extreme(x, End::Greatest), &[x.abs()])[0].max(least).min(1.0 / least);
+    let exponent = peak.bits(bits) & x.like(f64::INFINITY).bits(bits);
+    let scale = ((x.like(1).bits(bits) << 1) - exponent).bits(dtype);
+    Squares { sum: groups.sum((x * scale) * (x * scale)), scale, unit: exponent.bits(dtype) }
 }
 
 impl<'t> Squares<'t> {

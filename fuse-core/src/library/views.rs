@@ -178,12 +178,14 @@ pub(crate) fn roll<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 
 /// The index counted from the start, clamped into the axis, and faulted where it was outside.
 fn checked_index<'t>(index: Tensor<'t>, len: usize) -> Result<Expr<'t>> {
-    let (given, extent) = (index.index()?, index.x.terms.number(len));
-    let counted = given.lt(0).select(given + extent, given);
-    let outside = counted.cast(DType::U64).ge(extent);
+    let is_narrow = index.dtype.promote(DType::I32) == Some(DType::I32) && i32::try_from(len).is_ok();
+    let (signed, unsigned) = if is_narrow { (DType::I32, DType::U32) } else { (DType::I64, DType::U64) };
+    let (given, extent) = (index.index()?.cast(signed), index.x.terms.number(len));
+    // What is still negative becomes too large, so one comparison and one minimum serve both ends.
+    let counted = given.lt(0).select(given + extent, given).cast(unsigned);
     let error = Error::new(ErrorKind::Data, format!("an index is out of range for an axis of extent {len}"))
         .at(index.node);
-    Ok(outside.select(0, counted).guard(outside, error))
+    Ok(counted.min((extent - 1).max(0)).cast(DType::I64).guard(counted.ge(extent), error))
 }
 
 pub(crate) fn take<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {

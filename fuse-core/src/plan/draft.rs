@@ -19,6 +19,8 @@ pub(super) struct Draft {
     pub group: Option<usize>,
     pub pairwise: bool,
     pub one_tree: bool,
+    /// Whether a fold runs over overlapping windows.
+    pub windowed: bool,
     /// In an unfused plan, the one operation whose results may join it.
     owner: Option<NodeId>,
     closed: bool,
@@ -45,7 +47,7 @@ pub(super) struct Drafts<'t> {
     pub slots: Vec<Slot>,
     /// The node that new steps are put down to.
     pub origin: NodeId,
-    scalars: &'t mut Scalars,
+    pub scalars: &'t mut Scalars,
 }
 
 impl<'t> Drafts<'t> {
@@ -61,6 +63,7 @@ impl<'t> Drafts<'t> {
             group: None,
             pairwise: false,
             one_tree: false,
+            windowed: false,
             owner,
             closed: false,
         });

@@ -3,12 +3,14 @@
 use typed_index_collections::{TiSlice, TiVec};
 
 use super::space::Space;
-use crate::term::{Primitive, Term, TermId};
+use crate::term::{AxisMap, Primitive, Term, TermId};
 
 #[derive(Clone)]
 pub(super) struct Hint {
     /// The latest fold or scan that the term is an elementwise function of, and whose space it can share.
     pub anchor: Option<TermId>,
+    /// Whether it is an elementwise function of windows that overlap closely, so that neighbours read the same elements.
+    pub windowed: bool,
     /// For each array read, a bit for each of the term's axes that is one of the array's, even of
     /// extent 1. Bit 0 is the last axis. No mask is part of another.
     spans: Vec<u32>,
@@ -29,6 +31,11 @@ impl Hint {
         self.is_pairwise(rank)
             && self.spans.iter().all(|span| span | 1 << (rank - 1 - axis) != all_axes(rank))
     }
+}
+
+/// Whether it follows two indices, each by at most two elements, as the windows of pooling and stencils do.
+fn is_close_window(map: &AxisMap) -> bool {
+    map.steps.len() > 1 && map.steps.iter().all(|&(_, step)| step.abs() <= 2)
 }
 
 fn all_axes(rank: usize) -> u32 {
@@ -56,7 +63,12 @@ pub(super) fn hints(
         };
         let spans =
             spans(term, operands.iter().flat_map(|&operand| hints[operand].spans.iter().copied()).collect());
-        hints.push(Hint { anchor, spans });
+        let windowed = match &term.primitive {
+            Primitive::View(maps) if maps.iter().any(is_close_window) => true,
+            Primitive::Part(_) | Primitive::Gather(_) | Primitive::Scatter(_) => false,
+            _ => operands.iter().any(|&operand| hints[operand].windowed),
+        };
+        hints.push(Hint { anchor, windowed, spans });
     }
     hints
 }

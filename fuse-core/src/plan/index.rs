@@ -2,7 +2,7 @@
 
 use super::StepId;
 use crate::signature::row_major_strides;
-use crate::term::ends;
+use crate::term::{AxisMap, ends};
 
 /// Something that an index varies with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -51,6 +51,14 @@ impl Affine {
             .fold(Affine::default(), |sum, (index, &stride)| sum.plus(stride as i64, index))
     }
 
+    /// Each dimension that it varies along, with its stride.
+    pub fn strides(&self) -> impl Iterator<Item = (usize, i64)> {
+        self.terms.iter().filter_map(|&(variable, factor)| match variable {
+            Variable::Dimension(dimension) => Some((dimension, factor)),
+            _ => None,
+        })
+    }
+
     /// Its least and greatest value over dimensions of these `extents`, unless it varies with a step.
     pub fn ends(&self, extents: &[usize]) -> Option<(i64, i64)> {
         let dimension = |&(variable, factor): &(Variable, i64)| match variable {
@@ -61,8 +69,15 @@ impl Affine {
         Some(ends(self.offset, self.terms.iter().map(dimension).collect::<Option<Vec<_>>>()?.into_iter()))
     }
 
+    /// The operand's index along one axis of a view, given the view's own `indices`.
+    pub fn through(map: &AxisMap, indices: &[Affine]) -> Affine {
+        map.steps
+            .iter()
+            .fold(Affine::constant(map.offset), |sum, &(from, step)| sum.plus(step, &indices[from]))
+    }
+
     /// Quotient and remainder, if both are affine over dimensions of these `extents`.
-    fn divide(&self, divisor: i64, extents: &[usize]) -> Option<(Affine, Affine)> {
+    pub fn divide(&self, divisor: i64, extents: &[usize]) -> Option<(Affine, Affine)> {
         let (whole, terms): (Vec<_>, Vec<_>) = self.terms.iter().partition(|term| term.1 % divisor == 0);
         let rest = Affine { offset: self.offset, terms };
         let (low, high) = rest.ends(extents)?;

@@ -10,10 +10,9 @@ use super::lower::{Lowering, Request};
 use super::space::Level;
 use super::{Action, LONGEST_TREE_ROW, Monoid, Role, StepId};
 use crate::signature::row_major_strides;
+use crate::target::TINY_FOLD;
 use crate::term::{Primitive, TermId, element_count};
 
-/// A fold this short, such as one over a pixel's channels, is best unrolled, and may be so many times over.
-const TINY_FOLD: usize = 4;
 /// A fold of up to [`LONGEST_TREE_ROW`] items is unrolled into whichever stage uses it. So is one of this many,
 /// where storing its result would take more memory than its inputs do.
 const SHORT_PAIRWISE_FOLD: usize = 32;
@@ -132,25 +131,6 @@ impl Lowering<'_> {
             }
             states.push(self.operands_at(id, &Request { index: Index::Axes(indices), ..*request }));
         }
-        while states.len() > 1 {
-            let pair = |pair: &[Vec<StepId>]| match pair {
-                [left, right] => self.combine(monoid, [left, right]),
-                _ => pair[0].clone(),
-            };
-            states = states.chunks(2).map(pair).collect();
-        }
-        states.pop().unwrap_or_default()
-    }
-
-    fn combine(&mut self, monoid: &Monoid, states: [&[StepId]; 2]) -> Vec<StepId> {
-        let mut slots: Vec<StepId> = Vec::new();
-        for (mut action, dtype) in monoid.steps.iter().cloned() {
-            action.for_each_operand(|operand| *operand = slots[*operand]);
-            slots.push(match action {
-                Action::State { right, part } => states[usize::from(right)][part],
-                action => self.drafts.step(action, dtype),
-            });
-        }
-        monoid.in_order.iter().map(|&step| slots[step]).collect()
+        monoid.tree(states, |action, dtype| self.drafts.step(action, dtype))
     }
 }

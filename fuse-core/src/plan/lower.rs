@@ -53,6 +53,8 @@ pub(super) struct Typed<'a> {
     program: &'a Program,
     spaces: TiVec<TermId, Option<Space>>,
     pub hints: TiVec<TermId, Hint>,
+    /// How many terms use each.
+    users: TiVec<TermId, usize>,
     /// By the extents that they are given: the shapes that are reshaped, unless a fold or scan has those extents too.
     reshaped: BTreeMap<Vec<usize>, BTreeSet<Vec<usize>>>,
 }
@@ -77,7 +79,16 @@ impl<'a> Typed<'a> {
                 .insert(terms[term.operands[0]].shape.clone());
         }
         spaces.iter().flatten().for_each(|space| _ = reshaped.remove(&space.extents));
-        Typed { hints: hints(terms, &spaces), program, spaces, reshaped }
+        let mut users = ti_vec![0; terms.len()];
+        terms.iter().flat_map(|term| &term.operands).for_each(|&operand| users[operand] += 1);
+        Typed { hints: hints(terms, &spaces), users, program, spaces, reshaped }
+    }
+
+    /// Whether the term only scales another that has further users. Storing that one serves them all.
+    fn scales_a_shared_term(&self, id: TermId) -> bool {
+        let is_constant = |id: TermId| matches!(self.terms[id].primitive, Primitive::Constant(_));
+        self.terms[id].primitive == Primitive::Map(Op::Mul)
+            && matches!(self.terms[id].operands[..], [x, factor] if is_constant(factor) && self.users[x] > 1)
     }
 
     /// The space of a stage that only maps over `shape`.
@@ -172,7 +183,7 @@ impl<'a> Lowering<'a> {
         self.buffers.len() - 1
     }
 
-    fn request(&mut self, id: TermId, mut request: Request) -> StepId {
+    pub fn request(&mut self, id: TermId, mut request: Request) -> StepId {
         let term = &self.typed.terms[id];
         if term.len() == 1 {
             request.index = Index::Axes(vec![Affine::default(); term.shape.len()]);
@@ -317,6 +328,7 @@ impl<'a> Lowering<'a> {
                     || self.inlines(term.operands[0], request, self.requests[id].len())
             }
             (Primitive::Fold { .. } | Primitive::Scan { .. }, _) | (_, None) => true,
+            _ if self.typed.scales_a_shared_term(id) => true,
             (_, Some(anchor)) => {
                 let per_row = self.typed.space(anchor).level_of(term.len()) == Some(Level::Row);
                 !per_row
@@ -383,11 +395,7 @@ impl<'a> Lowering<'a> {
             }
             Primitive::View(maps) => {
                 let own = self.drafts.axes(stage, &request.index, &term.shape);
-                let mapped = maps.iter().map(|map| {
-                    map.steps
-                        .iter()
-                        .fold(Affine::constant(map.offset), |sum, &(from, step)| sum.plus(step, &own[from]))
-                });
+                let mapped = maps.iter().map(|map| Affine::through(map, &own));
                 return source_at(self, Index::of_axes(mapped.collect(), source_shape()));
             }
             Primitive::Gather(axis) => {
@@ -406,6 +414,7 @@ impl<'a> Lowering<'a> {
                 }
                 self.drafts.stages[stage].one_tree |=
                     self.is_long_inner_fold(id) && !typed.monoids[*monoid].exact;
+                self.drafts.stages[stage].windowed |= typed.hints[id].windowed;
                 self.drafts.stages[stage].pairwise |= typed.hints[id].is_pairwise(term.shape.len());
                 let space = &self.drafts.stages[stage].space;
                 for (&axis, dimension) in
@@ -427,44 +436,6 @@ impl<'a> Lowering<'a> {
                 primitive.action(&self.operands_at(id, request)).expect("scalars have dtypes by now")
             }
         })
-    }
-
-    /// The pieces of a join that the request can reach. Where there are several, each is read at a clamped
-    /// position, and the last that has begun is chosen.
-    fn join(&mut self, id: TermId, axis: usize, request: &Request) -> Definition {
-        let (terms, stage) = (&self.typed.terms, request.stage);
-        let indices = self.drafts.axes(stage, &request.index, &terms[id].shape);
-        let whole = (0, terms[id].shape[axis] as i64 - 1);
-        let (low, high) = indices[axis].ends(&self.drafts.stages[stage].space.extents).unwrap_or(whole);
-        let (mut chosen, mut start) = (None, 0);
-        for &piece in &terms[id].operands {
-            let (first, last) = (start, start + terms[piece].shape[axis] as i64 - 1);
-            start = last + 1;
-            if last < low || high < first {
-                continue;
-            }
-            let mut own = indices.clone();
-            own[axis].offset -= first;
-            let dtype = if i32::try_from(whole.1).is_ok() { DType::I32 } else { DType::I64 };
-            let position = self.drafts.index(stage, &own[axis], dtype);
-            if low < first || last < high {
-                let mut clamped = position;
-                if low < first {
-                    clamped = self.drafts.with_constant(Op::Maximum, clamped, 0);
-                }
-                if last < high {
-                    clamped = self.drafts.with_number(Op::Minimum, clamped, last - first);
-                }
-                own[axis] = Affine::variable(Variable::Step(self.drafts.cast(clamped, DType::I64)));
-            }
-            let index = Index::of_axes(own, &terms[piece].shape);
-            let value = self.request(piece, Request { index, ..*request });
-            chosen = Some(chosen.map_or(value, |earlier| {
-                let has_begun = self.drafts.with_constant(Op::Ge, position, 0);
-                self.drafts.step(Action::Select([has_begun, value, earlier]), terms[id].dtype)
-            }));
-        }
-        Definition::Same(chosen.expect("an index lies in some piece"))
     }
 
     fn scatter(&mut self, id: TermId, how: Scatter) {

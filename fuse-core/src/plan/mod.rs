@@ -3,7 +3,7 @@
 //! A plan is a list of stages. A stage is an index space, rows × axis, and steps that are evaluated
 //! at its points. Each row is independent of the others. A step that needs a finished fold of its
 //! row belongs to a later sweep along the axis. Views and broadcasting are gone: they have become
-//! the strides of loads. Every number here is concrete; the emitter decides which are kernel arguments.
+//! the strides of loads. Every number here is concrete; a back end decides which are kernel arguments.
 //!
 //! Every access is in bounds at every point of its stage, whatever the data. A stage reads a
 //! buffer that it also stores to only at the very element that the same point stores.
@@ -12,10 +12,13 @@ mod draft;
 mod hints;
 mod index;
 mod inline;
+mod joins;
 mod lower;
+mod nest;
 mod passes;
 mod print;
 mod sequence;
+mod simplify;
 mod space;
 mod stage;
 mod verify;
@@ -94,7 +97,8 @@ pub struct Stage {
     /// How many consecutive rows each [`Action::Across`] combines; 1 if there is none.
     pub group: usize,
     /// Whether a fold runs over the last axis of its operand, so that its order is promised to
-    /// depend on the row's length alone.
+    /// depend on the row's length alone. Its axis may still have several dimensions, the last of which is then a
+    /// multiple of [`PlanOptions::row_vector`].
     pub fixed_order: bool,
     /// Whether a fold runs over pairs, of which one array gives the row's half and another the
     /// item's. It follows from the program and its inputs' ranks, so an order may depend on it.

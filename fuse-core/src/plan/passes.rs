@@ -6,6 +6,8 @@ use indexmap::IndexSet;
 
 use super::draft::{Drafts, Place};
 use super::lower::{Lowering, Sink, Typed};
+use super::nest::Nest;
+use super::simplify::Simplifier;
 use super::space::{Level, Space};
 use super::{Action, Buffer, Monoid, Output, Plan, PlanOptions, Role, Stage, sequence, stage};
 use crate::check::Checked;
@@ -57,6 +59,12 @@ impl Plan {
         if !options.fuse {
             sequence::reuse_temporaries(&mut stages, &mut buffers);
         }
+        let mut steps = stages.iter().flat_map(|stage| &stage.steps);
+        let faults = if steps.any(|step| matches!(step.action, Action::Raise(_))) {
+            &rewritten.faults[..]
+        } else {
+            &[]
+        };
         let plan = Plan {
             name: name(graph),
             fast_math: graph.fast_math(),
@@ -65,7 +73,7 @@ impl Plan {
             outputs,
             monoids: monoids.into_iter().collect(),
             stages,
-            faults: rewritten.faults.iter().map(|fault| graph.locate(fault.clone())).collect(),
+            faults: faults.iter().map(|fault| graph.locate(fault.clone())).collect(),
         };
         debug_assert_eq!(plan.verify(inputs, options), Ok(()), "{plan}");
         Ok(plan)
@@ -156,16 +164,24 @@ impl Planner<'_> {
         lowering.run();
 
         let Lowering { mut drafts, buffers, .. } = lowering;
-        let stages: Vec<_> = drafts
-            .stages
-            .iter()
-            .map(|draft| stage::finish(draft, &drafts.slots, monoids, &buffers))
-            .collect();
+        let mut simplifier = Simplifier::new(drafts.scalars, &self.typed.monoids, &buffers, self.options);
+        let nests: Vec<_> =
+            drafts.stages.iter().map(|draft| simplifier.tidy(Nest::of(draft, &drafts.slots))).collect();
+        let pieces: Vec<_> = nests.iter().map(|nest| simplifier.specialise(nest)).collect();
+        let mut finish = |nest| stage::finish(nest, monoids, &buffers);
+        let stages: Vec<_> = nests.into_iter().map(&mut finish).collect();
         let racing: Vec<_> = assignments()
             .map(|(input, _)| input)
             .filter(|&input| !sequence::overwrite_last(place(input).buffer, &stages, &mut drafts))
             .collect();
-        if racing.is_empty() { Ok((sequence::sort(stages, &drafts), buffers)) } else { Err(racing) }
+        if !racing.is_empty() {
+            return Err(racing);
+        }
+        let stages = stages.into_iter().zip(pieces).map(|(whole, pieces)| match pieces {
+            Some(pieces) => pieces.into_iter().map(&mut finish).collect(),
+            None => vec![whole],
+        });
+        Ok((sequence::sort(stages.collect(), &drafts), buffers))
     }
 
     fn deliver(&self, lowering: &mut Lowering<'_>, id: TermId, sink: Sink) {

@@ -35,10 +35,11 @@ fn feeds_items(stage: &Stage, source: usize) -> bool {
     })
 }
 
-/// The stages, each after those that it needs.
-pub(super) fn sort(stages: Vec<Stage>, drafts: &Drafts<'_>) -> Vec<Stage> {
-    let mut unplaced: Vec<Option<Stage>> = stages.into_iter().map(Some).collect();
-    let (mut sorted, mut numbers) = (Vec::new(), vec![0; unplaced.len()]);
+/// The stages, each after those that it needs. A draft may have become any number of stages, none of which needs another.
+pub(super) fn sort(stages: Vec<Vec<Stage>>, drafts: &Drafts<'_>) -> Vec<Stage> {
+    let mut unplaced: Vec<Option<Vec<Stage>>> = stages.into_iter().map(Some).collect();
+    // For each draft, the stages to wait for in its place.
+    let (mut sorted, mut numbers) = (Vec::new(), vec![BTreeSet::new(); unplaced.len()]);
     // Drafts were opened from the outputs backwards, so the last is the first to run.
     let mut pending: Vec<usize> = (0..unplaced.len()).collect();
     while let Some(&draft) = pending.last() {
@@ -49,11 +50,14 @@ pub(super) fn sort(stages: Vec<Stage>, drafts: &Drafts<'_>) -> Vec<Stage> {
             continue;
         }
         pending.pop();
-        if let Some(mut stage) = unplaced[draft].take() {
-            stage.needs = needs.iter().map(|&need| numbers[need]).collect();
-            stage.needs.sort_unstable();
-            numbers[draft] = sorted.len();
-            sorted.push(stage);
+        if let Some(pieces) = unplaced[draft].take() {
+            let needs: BTreeSet<usize> =
+                needs.iter().flat_map(|&need| numbers[need].iter().copied()).collect();
+            let first = sorted.len();
+            sorted.extend(
+                pieces.into_iter().map(|stage| Stage { needs: needs.iter().copied().collect(), ..stage }),
+            );
+            numbers[draft] = if sorted.len() > first { (first..sorted.len()).collect() } else { needs };
         }
     }
     sorted

@@ -1,51 +1,22 @@
-//! Turns a draft into a stage: numbers its steps, arranges and merges its dimensions, and finds its sweeps.
+//! Turns a nest into a stage: orders and merges its dimensions, and finds its sweeps.
 
 use std::cmp::Reverse;
 
-use indexmap::{IndexMap, IndexSet};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use indexmap::IndexSet;
 
-use super::draft::{Definition, Draft, Slot};
-use super::space::Level;
+use super::nest::Nest;
 use super::{Access, Action, Buffer, Monoid, Position, Role, Stage, Step, StepId};
 
 /// A dimension shorter than this is not worth tiling for.
 const SHORTEST_TILED: usize = 8;
 /// Nor is a plane with fewer points than this.
 const SMALLEST_PLANE: usize = 4096;
+/// An array of up to this many bytes stays in the last-level cache between two sweeps of it.
+const CACHED_BYTES: usize = 16 << 20;
 
-pub(super) fn finish(
-    draft: &Draft,
-    slots: &[Slot],
-    monoids: &mut IndexSet<Monoid>,
-    buffers: &[Buffer],
-) -> Stage {
-    let mut steps = number(draft, slots);
-    let folds = |action: &Action| action.monoid().is_some();
-    let has_folds = steps.iter().any(|step| folds(&step.action));
-    let space = &draft.space;
-    let has = |level| draft.effects.iter().any(|effect| effect.1 == level);
-    let free = !(has_folds || has(Level::Row) && has(Level::Item));
-    let (mut rows, mut axis) = match (free, has(Level::Item)) {
-        (true, true) => (Vec::new(), (0..space.extents.len()).collect()),
-        (true, false) => (Vec::new(), space.dimensions(false)),
-        (false, _) => (space.dimensions(false), space.dimensions(true)),
-    };
-    let fixed_order = has_folds && axis.len() == 1 && space.runs_along_last_axis();
-
-    if draft.group.is_none() {
-        sort_by_stride(&mut rows, &steps, has_folds);
-        let commutes = |step: &Step| {
-            if let Action::Fold(monoid, _) = step.action {
-                monoids[monoid].commutes
-            } else {
-                !folds(&step.action)
-            }
-        };
-        if steps.iter().all(commutes) {
-            sort_by_stride(&mut axis, &steps, has_folds);
-        }
-    }
+pub(super) fn finish(nest: Nest, monoids: &mut IndexSet<Monoid>, buffers: &[Buffer]) -> Stage {
+    let [rows, axis] = memory_order(&nest, monoids, buffers);
+    let Nest { mut steps, extents, is_free: free, .. } = nest;
     // Out of their logical order, items that come first in the stage need not come first in the array.
     for step in steps.iter_mut().filter(|_| !axis.is_sorted()) {
         if let Action::Fold(monoid, _) = &mut step.action {
@@ -57,7 +28,7 @@ pub(super) fn finish(
             *monoid = monoids.insert_full(any_order).0;
         }
     }
-    let [mut rows, mut axis] = [rows, axis].map(|dimensions| merge(&dimensions, &space.extents, &steps));
+    let [mut rows, mut axis] = [rows, axis].map(|dimensions| merge(&dimensions, &extents, &steps));
     if free && let Some(fastest) = rival_dimension(&axis, &steps) {
         let along = axis.split_off(axis.len() - 1);
         rows = std::mem::replace(&mut axis, along);
@@ -75,58 +46,42 @@ pub(super) fn finish(
         rows: extents(&rows),
         axis: extents(&axis),
         steps,
-        group: draft.group.unwrap_or(1),
-        fixed_order,
-        pairwise: draft.pairwise,
-        one_tree: draft.one_tree && fixed_order,
+        group: nest.group.unwrap_or(1),
+        fixed_order: nest.fixed_order,
+        pairwise: nest.pairwise,
+        one_tree: nest.one_tree,
         needs: Vec::new(),
     }
 }
 
-/// The steps that the draft's effects need, operands first and with equal ones shared.
-/// For now, `per_item` marks only the effects that were asked for at each item.
-fn number(draft: &Draft, slots: &[Slot]) -> Vec<Step> {
-    let definition =
-        |slot: StepId| slots[slot].definition.as_ref().expect("every step that was asked for is defined");
-    let mut steps = IndexMap::with_hasher(FxBuildHasher);
-    let mut numbers: FxHashMap<StepId, StepId> = FxHashMap::default();
-    for &(effect, level) in draft.effects.iter().rev() {
-        let mut pending = vec![effect];
-        while let Some(&slot) = pending.last() {
-            let (operands, action) = match definition(slot) {
-                Definition::Step(Action::Part(fold, part))
-                    if let Definition::Tuple(parts) = definition(*fold) =>
-                {
-                    (vec![parts[*part]], None)
-                }
-                Definition::Step(action) => (action.operands(), Some(action)),
-                Definition::Same(other) => (vec![*other], None),
-                Definition::Tuple(_) => unreachable!("only parts refer to a tuple"),
-            };
-            if let Some(&missing) = operands.iter().find(|operand| !numbers.contains_key(operand)) {
-                pending.push(missing);
-                continue;
-            }
-            let number = action.cloned().map_or_else(
-                || numbers[&operands[0]],
-                |mut action| {
-                    action.for_each_operand(|operand| *operand = numbers[operand]);
-                    // Two equal additions both count.
-                    let unique = matches!(action, Action::Add { .. }).then_some(slot);
-                    let entry = steps.entry((action, slots[slot].dtype, unique));
-                    let number = entry.index();
-                    entry.or_insert((slots[slot].origin, slot == effect && level == Level::Item));
-                    number
-                },
-            );
-            numbers.insert(slot, number);
-            pending.pop();
+/// The dimensions of the rows and of the axis, each slowest first, in the order that suits memory where any is allowed.
+fn memory_order(nest: &Nest, monoids: &IndexSet<Monoid>, buffers: &[Buffer]) -> [Vec<usize>; 2] {
+    let [mut rows, mut axis]: [Vec<_>; 2] =
+        [(0..nest.rows).collect(), (nest.rows..nest.extents.len()).collect()];
+    let has_folds = nest.actions().any(|action| action.monoid().is_some());
+    let commutes = |action: &Action| match action {
+        Action::Fold(monoid, _) => monoids[*monoid].commutes,
+        _ => action.monoid().is_none(),
+    };
+    if nest.group.is_none() {
+        sort_by_stride(&mut rows, &nest.steps, has_folds);
+        if has_folds {
+            keep_sharers_together(&mut rows, nest, buffers);
+        }
+        if !nest.fixed_order && nest.actions().all(commutes) {
+            sort_by_stride(&mut axis, &nest.steps, has_folds);
         }
     }
-    steps
-        .into_iter()
-        .map(|((action, dtype, _), (origin, per_item))| Step { action, dtype, per_item, sweep: 0, origin })
-        .collect()
+    [rows, axis]
+}
+
+/// The fastest dimension of a free nest, if it will be no part of a longer run.
+pub(super) fn lone_last_dimension(nest: &Nest) -> Option<usize> {
+    let mut dimensions: Vec<_> = (0..nest.extents.len()).collect();
+    sort_by_stride(&mut dimensions, &nest.steps, false);
+    let runs = merge(&dimensions, &nest.extents, &nest.steps);
+    let last = runs.last().filter(|last| runs.len() > 1 && last.extent == nest.extents[last.fastest])?;
+    Some(last.fastest)
 }
 
 /// Puts the dimensions in the memory order of the access that matters most: a load under a fold, else a store.
@@ -138,6 +93,24 @@ fn sort_by_stride(dimensions: &mut [usize], steps: &[Step], loads_first: bool) {
         spanning.min_by_key(|(action, _)| matches!(action, Action::Load(_)) != loads_first)
     {
         dimensions.sort_by_key(|&dimension| Reverse(leader.strides[dimension].abs()));
+    }
+}
+
+/// Where several rows read each row of an array that is too large for the cache, makes those rows neighbours.
+/// They then run together, so the array comes from memory once.
+fn keep_sharers_together(rows: &mut [usize], nest: &Nest, buffers: &[Buffer]) {
+    let loads = nest
+        .actions()
+        .filter_map(|action| if let Action::Load(access) = action { Some(access) } else { None });
+    let bytes = |access: &&Access| buffers[access.buffer].len * buffers[access.buffer].dtype.size();
+    let Some(Access { position, .. }) = loads.max_by_key(bytes).filter(|load| bytes(load) > CACHED_BYTES)
+    else {
+        return;
+    };
+    let (across, along) = position.strides.split_at(nest.rows);
+    // A row that is read down the columns gets its wide loads from neighbouring rows.
+    if position.dynamic.is_none() && along.last().is_some_and(|stride| stride.abs() == 1) {
+        rows.sort_by_key(|&dimension| across[dimension] == 0);
     }
 }
 

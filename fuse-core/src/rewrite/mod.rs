@@ -3,42 +3,42 @@
 //! A pass copies the program, operands first, and offers each term to a rule, which may give other terms for it.
 //! Fault codes are not copied: building the new terms derives them afresh.
 
+mod folds;
 mod rebuild;
-mod shared_pass;
 
 use std::borrow::Cow;
 
 use self::rebuild::{Site, rebuild};
-use crate::library::softmax::{self, Form};
+use crate::library::rows::{self, Form};
 use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_COLUMN, LONGEST_HELD_ROW, PlanOptions};
-use crate::term::{Expr, Primitive, Program};
+use crate::term::{Expr, Primitive, Program, RowFunction};
 
 /// Every pass, in order. One that has nothing to do costs no copy.
 pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Program> {
     let mut program = Cow::Borrowed(program);
-    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Softmax { .. })) {
-        program = Cow::Owned(rebuild(&program, |site| expand_softmax(site, options)));
+    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Rows { .. })) {
+        program = Cow::Owned(rebuild(&program, |site| expand_rows(site, options)));
     }
-    let shared = shared_pass::find(&program);
-    if options.fuse && !shared.is_empty() {
-        program = Cow::Owned(rebuild(&program, |site| shared_pass::split(site, &shared, options)));
+    let splits = folds::splits(&program, options);
+    if !splits.is_empty() {
+        program = Cow::Owned(rebuild(&program, |site| folds::split(site, &splits)));
     }
     program
 }
 
 /// Where a row does not stay on chip, each fold is a pass over memory, so a GPU takes the costlier form with one
 /// fold. The CPU is twice as quick with two.
-fn expand_softmax<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'t>> {
-    let Primitive::Softmax { axes, log } = &site.primitive else { return None };
+fn expand_rows<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'t>> {
+    let Primitive::Rows { function, ref axes } = site.primitive else { return None };
     let are_columns =
         site.shape.iter().rposition(|&extent| extent != 1).is_some_and(|last| !axes.contains(&last));
-    let longest_held = match (are_columns, log) {
-        (true, _) => LONGEST_HELD_COLUMN,
+    let longest_held = match function {
+        _ if are_columns => LONGEST_HELD_COLUMN,
         // A logarithm mostly goes on to a loss. That is another stage, and so rules out a cluster.
-        (false, true) => LONGEST_BLOCK_ROW,
-        (false, false) => LONGEST_HELD_ROW,
+        RowFunction::LogSoftmax => LONGEST_BLOCK_ROW,
+        RowFunction::Softmax | RowFunction::LayerNorm { .. } => LONGEST_HELD_ROW,
     };
     let len: usize = axes.iter().map(|&axis| site.shape[axis]).product();
-    let form = if options.many_threads && len > longest_held { Form::Online } else { Form::TwoFolds };
-    Some(softmax::expand(&site.operands, axes, *log, form))
+    let form = if options.many_threads && len > longest_held { Form::OneFold } else { Form::TwoFolds };
+    Some(rows::expand(function, &site.operands, axes, form))
 }

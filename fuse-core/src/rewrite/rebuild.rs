@@ -10,6 +10,8 @@ pub(super) struct Site<'t> {
     pub primitive: Primitive,
     pub operands: Vec<Expr<'t>>,
     pub shape: Vec<usize>,
+    /// Whether it has a monoid that may take its items in any order, by the same steps.
+    pub commutes: bool,
 }
 
 /// `program`, with each term replaced by what `rule` gives for it, if anything. That must have the same values,
@@ -25,9 +27,12 @@ pub(super) fn rebuild(program: &Program, rule: impl for<'t> Fn(&Site<'t>) -> Opt
             primitive: term.primitive.clone(),
             operands: operands.collect(),
             shape: term.shape.clone(),
+            commutes: false,
         };
         if let Some(monoid) = site.primitive.monoid_mut() {
-            *monoid = terms.monoid(program.monoids[*monoid].clone());
+            let own = &program.monoids[*monoid];
+            site.commutes = own.commutes && own.in_order == own.combined;
+            *monoid = terms.monoid(own.clone());
         }
         let copy = rule(&site).unwrap_or_else(|| match site.primitive {
             Primitive::Part(part) if site.operands[0].shape() != site.shape => {

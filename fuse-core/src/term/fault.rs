@@ -82,9 +82,10 @@ impl Terms {
             Primitive::Gather(_) => {
                 worst(&[faults[0].map(|source| repeat(&[source, operands[1]])), faults[1]])
             }
-            Primitive::Fold { axes, .. } | Primitive::Softmax { axes, .. } => {
-                Some(combiner().fold(&[worst(&faults)?], axes)[0])
+            Primitive::Rows { axes, .. } => {
+                Some(combiner().fold(&[worst(&faults)?.broadcast(&term.shape)], axes)[0])
             }
+            Primitive::Fold { axes, .. } => Some(combiner().fold(&[worst(&faults)?], axes)[0]),
             Primitive::Across { row_axes, group, .. } => {
                 Some(combiner().across(&[worst(&faults)?], *row_axes, *group)[0])
             }

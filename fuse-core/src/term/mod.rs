@@ -80,11 +80,23 @@ pub(crate) enum Primitive {
     Part(usize),
     /// A one-dimensional array made from operands in threes: in-range index, value, mask.
     Scatter(Scatter),
-    /// Softmax along `axes`, or its logarithm. A second operand says which elements take part. The rewrite
-    /// pass expands it, so it never reaches the planner.
-    Softmax {
+    /// A function of rows along `axes`. The operands are the data, a `bool` mask of the elements that take part if
+    /// there is one, and any scalars. The rewrite pass expands it, so it never reaches the planner.
+    Rows {
+        function: RowFunction,
         axes: Vec<usize>,
-        log: bool,
+    },
+}
+
+/// A row function that has one form with two folds in turn, and another with a single, costlier fold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum RowFunction {
+    Softmax,
+    LogSoftmax,
+    /// Its scalar is `eps`.
+    LayerNorm {
+        /// Whether `eps` is known to dwarf any square that underflows.
+        ordinary_eps: bool,
     },
 }
 

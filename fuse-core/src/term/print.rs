@@ -58,7 +58,7 @@ impl Display for Primitive {
             Primitive::Across { monoid, group, .. } => write!(f, "across m{monoid} in groups of {group} "),
             Primitive::Part(part) => write!(f, "part {part} "),
             Primitive::Scatter(how) => write!(f, "scatter {how:?} "),
-            Primitive::Softmax { axes, log } => write!(f, "{}softmax along {axes:?} ", word(*log, "log_")),
+            Primitive::Rows { function, axes } => write!(f, "{function:?} along {axes:?} "),
             Primitive::Iota
             | Primitive::Select
             | Primitive::Cast

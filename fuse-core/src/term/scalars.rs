@@ -83,6 +83,12 @@ impl Scalars {
         self.uniforms.insert_full((id, dtype)).0
     }
 
+    /// What a uniform holds, if that is the same at every call of the plan.
+    pub fn fixed(&self, uniform: usize) -> Option<Scalar> {
+        let (id, dtype) = self.uniforms[uniform];
+        (self.steps[id.index()].source < Source::Input).then(|| self.values[id].value.cast(dtype).value())
+    }
+
     fn pin(&mut self, id: HostId) {
         let mut pending = vec![id];
         while let Some(id) = pending.pop() {

@@ -44,10 +44,10 @@ impl Program {
             (Primitive::Choice(_), [DType::Bool, _, _]) | (Primitive::Cast, [_]) => true,
             (Primitive::Join(_), [_, _, ..]) => dtypes.iter().all(|&dtype| dtype == term.dtype),
             (Primitive::Bits, [from]) => from.size() == term.dtype.size(),
-            (Primitive::View(_) | Primitive::Reshape | Primitive::Softmax { .. }, &[from])
+            (Primitive::View(_) | Primitive::Reshape, &[from])
             | (Primitive::Guard, &[from, DType::U32])
             | (Primitive::Gather(_), &[from, DType::I64])
-            | (Primitive::Softmax { .. }, &[from, DType::Bool]) => from == term.dtype,
+            | (Primitive::Rows { .. }, &[from, ..]) => from == term.dtype,
             (
                 Primitive::Fold { monoid, .. }
                 | Primitive::Scan { monoid, .. }
@@ -82,9 +82,10 @@ impl Program {
             Primitive::Map(_) | Primitive::Select | Primitive::Cast | Primitive::Bits => {
                 shapes.iter().all(|shape| **shape == term.shape || element_count(shape) == 1)
             }
-            Primitive::Guard | Primitive::Part(_) | Primitive::Scan { .. } | Primitive::Softmax { .. } => {
+            Primitive::Guard | Primitive::Part(_) | Primitive::Scan { .. } => {
                 are_equal && *shapes[0] == term.shape
             }
+            Primitive::Rows { .. } => shapes.iter().all(|shape| **shape == term.shape || shape.is_empty()),
             Primitive::View(maps) => {
                 let is_inside = |(map, &extent): (&super::AxisMap, &usize)| {
                     let (low, high) = map.ends(&term.shape);

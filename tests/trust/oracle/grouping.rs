@@ -53,7 +53,7 @@ fn histogram_bins(call: &Call, count: usize) -> Answer<Value> {
     Ok(x.map(DType::I64, |cell| over_samples(&[cell], &bin)))
 }
 
-pub fn tally(call: &Call) -> Answer<Value> {
+pub fn binned(call: &Call) -> Answer<Value> {
     let histogram = call.name == "histogram";
     let count = call.item(if histogram { "bins" } else { "length" }).one()?.integer()?;
     ensure(count > 0, "there are bins")?;

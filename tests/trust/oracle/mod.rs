@@ -336,7 +336,7 @@ fn library(call: &Call) -> Answer<Value> {
         "pad" => windows::pad(call),
         "windows" => windows::windows(call),
         "filter" | "flatnonzero" => grouping::filter(call),
-        "histogram" | "bincount" => grouping::tally(call),
+        "histogram" | "bincount" => grouping::binned(call),
         "uniform" | "normal" => random::draw(call),
         "full" => views::broadcast(&call.array("value")?.unfiltered()?, &call.shape()?),
         "arange" => {

@@ -13,6 +13,9 @@ use crate::floats::{Format, two_to};
 /// Rows whose greatest magnitude is within this many binades of 1 are taken as they are.
 const ORDINARY: i32 = 40;
 
+/// Up to this length, `layer_norm` takes a row or a column in two passes.
+const LONGEST_IN_TWO_PASSES: usize = 1024;
+
 /// Float arithmetic on cells.
 pub struct Arithmetic {
     dtype: DType,
@@ -181,6 +184,9 @@ impl Arithmetic {
         let radius = spread.radii.iter().fold(0.0, |most: f64, &radius| most.max(radius)) + subnormal;
         let deviation = (spread.squares / count).sqrt();
         let reach = deviation + radius + rounding * (sum_of_squares(row) / count).sqrt() + subnormal * count;
+        // A long row may be taken in one pass, as offsets from its first element, whose rounding then counts.
+        let radius = radius
+            + if row.len() > LONGEST_IN_TWO_PASSES { rounding * spread.deviations[0].abs() } else { 0.0 };
         let error = 2.0 * deviation * radius + radius * radius + 3.0 * rounding * reach * reach;
         let centred =
             |x: &f64| Cell::near(*x, 2.0 * radius + rounding * reach + epsilon * x.abs(), self.dtype);

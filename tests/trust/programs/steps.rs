@@ -49,7 +49,7 @@ pub const SCANS: &[(usize, Step)] = &[
     (1, assignment),
     (6, running),
     (4, filter),
-    (3, tally),
+    (3, binned),
     (3, segments),
 ];
 pub const WINDOWS: &[(usize, Step)] = &[
@@ -399,7 +399,7 @@ fn filter(author: &mut Author, x: &Named) -> Option<String> {
     })
 }
 
-fn tally(author: &mut Author, x: &Named) -> Option<String> {
+fn binned(author: &mut Author, x: &Named) -> Option<String> {
     let bins = author.extent(author.budget);
     let weights = if author.one_in(2) { format!(", weights = {}", author.partner(x)) } else { String::new() };
     Some(match author.rng.usize(..5) {

@@ -69,6 +69,11 @@ figures! {
         /// The registers that a thread's loads for one tile may fill, so that enough threads stay resident.
         /// Case: `argmax_error n=134217728`.
         tile_load_registers: usize = 32,
+        /// The same in a minor stage, since the hungriest stage sets the registers of the whole kernel.
+        /// Case: `cross_entropy m=4096 n=50257`.
+        minor_load_registers: usize = 16,
+        /// A stage is minor beside a large one that has this many times its points. Case: `lbm_d2q9_step`.
+        minor_share: usize = 16,
         /// Up to this many bytes, a fold's state is cheap to hold, combine and pass between threads.
         /// Case: `colour_moments`.
         small_state_bytes: usize = 8,

@@ -14,6 +14,8 @@ figures! {
         /// The items of a vector in a short row and in a long one: wide loads save instructions. Sets the order.
         /// Case: `gaussian_sum m=32768 n=32768 d=3`.
         vector: usize = 4,
+        /// The same in a long row of 8- or 16-bit elements. Sets the order. Case: `int4_gemv`.
+        narrow_vector: usize = 8,
         /// The same in a long row with `fast_math`, whose arithmetic cannot cover the wait for wider loads.
         /// Sets the order. Case: `gaussian_sum_fast`.
         fast_math_vector: usize = 2,

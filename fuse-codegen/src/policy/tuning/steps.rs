@@ -5,7 +5,7 @@ figures! {
     Steps {
         /// Folds are joined until their state has this many bytes. They share barriers, but a larger state spills.
         /// Case: `stats n=268435456`.
-        full_state_bytes: usize = 24,
+        full_state_bytes: usize = 32,
         /// A fold may join one of this many of the latest bundles, so that a long program is scheduled in linear
         /// time. No case.
         open_bundles: usize = 4,
@@ -26,13 +26,6 @@ figures! {
         overlap_candidates: usize = 32,
         /// The instructions of an integer division by a constant, which becomes a multiplication. Case: `blend_u8`.
         constant_division_instructions: usize = 4,
-        /// Those of a division, a root, an exponential or an addition to a histogram. Case: `swiglu n=268435456`.
-        short_function_instructions: usize = 8,
-        /// Those of a power, a remainder, `erfc` or a trigonometric function, which have long slow paths.
-        /// Case: `nv12_to_rgb`.
-        long_function_instructions: usize = 80,
-        /// Those of the other functions of floats. Case: `latency_buckets`.
-        function_instructions: usize = 25,
     }
 }
 

@@ -1,0 +1,91 @@
+//! Lets folds of one array along different axes share one pass over memory, by doing some of them in two steps.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::rebuild::Site;
+use crate::DType;
+use crate::target::{LONGEST_TREE_ROW, PlanOptions};
+use crate::term::{Expr, Primitive, Program, element_count};
+
+/// The lengths of row that are worth a pass that holds a column's state for each item.
+const ROW_LENGTHS: std::ops::RangeInclusive<usize> = 64..=8192;
+/// How many groups of rows such a pass makes: enough to fill a GPU, and few to combine afterwards.
+const GROUPS: usize = 256;
+/// Rows shorter than this take fewer threads, so they make more groups.
+const FULL_ROW: usize = 4096;
+/// The rows that each of those extra groups must keep, on a GPU and on the CPU.
+const FEWEST_GPU_ROWS: usize = 4;
+const FEWEST_CPU_ROWS: usize = 16;
+
+/// From this many elements, a pass over them costs more than a further stage does. The two steps' chains of
+/// additions then also fit the documented bound on a sum's error together.
+const FEWEST_ELEMENTS: usize = 1 << 20;
+
+/// The shape of a fold's operands, and the axes that it folds.
+type Fold = (Vec<usize>, Vec<usize>);
+
+/// The first of a fold's two steps. The second is a fold of its results.
+pub(super) enum Split {
+    /// For columns, beside a fold along the rows: an `Across` of so many rows at a time, in that fold's stage.
+    Groups(usize),
+    /// For the whole array, beside a fold along these axes: a fold along them too.
+    Along(Vec<usize>),
+}
+
+pub(super) fn splits(program: &Program, options: PlanOptions) -> BTreeMap<Fold, Split> {
+    let folds: BTreeSet<Fold> = (program.terms.iter().filter(|_| options.fuse))
+        .filter_map(|term| match &term.primitive {
+            Primitive::Fold { axes, .. } => {
+                Some((program.terms[term.operands[0]].shape.clone(), axes.clone()))
+            }
+            _ => None,
+        })
+        .collect();
+    let split = |(shape, axes): &Fold| {
+        let siblings = folds.range((shape.clone(), Vec::new())..).take_while(|other| other.0 == *shape);
+        let count = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product::<usize>();
+        let (len, all) = (count(axes), element_count(shape));
+        if len == all {
+            let partial = siblings
+                .map(|other| &other.1)
+                .filter(|other| (*ROW_LENGTHS.start()..all).contains(&count(other)));
+            // A fold along the rows never goes in groups itself.
+            let along =
+                partial.max_by_key(|other| other.last().copied()).filter(|_| all >= FEWEST_ELEMENTS)?;
+            return Some(Split::Along(along.clone()));
+        }
+        let is_shared = axes.iter().copied().eq(0..axes.len())
+            && len > LONGEST_TREE_ROW
+            && ROW_LENGTHS.contains(&(all / len))
+            && folds.contains(&(shape.clone(), (axes.len()..shape.len()).collect()));
+        let fewest = if options.many_threads { FEWEST_GPU_ROWS } else { FEWEST_CPU_ROWS };
+        is_shared.then(|| Split::Groups(group_size(len, all / len, fewest)))
+    };
+    folds.iter().filter_map(|fold| Some((fold.clone(), split(fold)?))).collect()
+}
+
+pub(super) fn split<'t>(site: &Site<'t>, splits: &BTreeMap<Fold, Split>) -> Option<Expr<'t>> {
+    let Primitive::Fold { monoid, ref axes } = site.primitive else { return None };
+    let (terms, mut shape) = (site.operands[0].terms, site.operands[0].shape());
+    let (first, axes, result) = match splits.get(&(shape.clone(), axes.clone()))? {
+        &Split::Groups(group) => {
+            let (rows, len) = (element_count(&shape[..axes.len()]), element_count(&site.shape));
+            shape = vec![rows.div_ceil(group), len];
+            (Primitive::Across { monoid, row_axes: axes.len(), group }, vec![0], vec![1, len])
+        }
+        // Only a fold along the last axes keeps the items in order.
+        Split::Along(along) if site.commutes || along[0] + along.len() == shape.len() => {
+            along.iter().for_each(|&axis| shape[axis] = 1);
+            (Primitive::Fold { monoid, axes: along.clone() }, axes.clone(), site.shape.clone())
+        }
+        Split::Along(_) => return None,
+    };
+    let partials = terms.push(first, &site.operands, DType::Bool, &shape).parts();
+    Some(terms.push(Primitive::Fold { monoid, axes }, &partials, DType::Bool, &result))
+}
+
+/// How many of `rows` rows of `len` items are folded together.
+fn group_size(rows: usize, len: usize, fewest: usize) -> usize {
+    let usual = rows.div_ceil(GROUPS).max(2);
+    usual.div_ceil((FULL_ROW / len.next_power_of_two()).max(1)).max(usual.min(fewest))
+}
