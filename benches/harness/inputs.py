@@ -9,8 +9,9 @@ from .case import Dims
 from .workload import Array
 
 bf16, f16, f32, f64 = torch.bfloat16, torch.float16, torch.float32, torch.float64
-i8, i32, i64, u8, fp8 = torch.int8, torch.int32, torch.int64, torch.uint8, torch.float8_e4m3fn
+i8, i16, i32, i64, u8, fp8 = torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.float8_e4m3fn
 DTYPES = {"bf16": bf16, "f16": f16, "f32": f32, "f64": f64, "i8": i8, "i32": i32, "i64": i64, "u8": u8}
+DTYPES |= {"i16": i16, "bool": torch.bool}
 
 
 def normal(*shape: int, dtype: torch.dtype = f32, scale: float = 1.0, shift: float = 0.0) -> Array:

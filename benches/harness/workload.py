@@ -61,6 +61,8 @@ class Workload:
     """Whether PyTorch's form reads a result on the host, and so cannot be captured in a graph."""
     alone: bool = False
     """Whether gpu-fuse needs so much memory for it that nothing else may run at the time."""
+    fills: dict[str, str] = field(default_factory=dict)
+    """For an exported list: the fills of the inputs that the default does not suit. `{N}` is the extent N."""
 
     def job(self, dims: Dims, device: str) -> Job:
         """Builds the inputs on `device`. They have the same values every time."""

@@ -34,7 +34,7 @@ def test_the_result_agrees_with_the_reference(peer, case):
     for module in [PEERS[peer].module, *NEEDS.get(peer, [])]:
         pytest.importorskip(module)
     row = measure.check_case(peer, case, "cpu")
-    if "skipped" in row and case.family not in ("suite", "everyday", "kernels"):
+    if "skipped" in row and case.family not in ("suite", "everyday", *export_kernels.HEADERS):
         pytest.skip(row["skipped"])
     assert row == {}
 
@@ -68,5 +68,6 @@ def test_an_assigned_array_counts_as_read_and_written():
     assert measure.io_bytes(job, None) == 2 * (4 * 50 + 10)
 
 
-def test_kernels_toml_is_current():
-    assert export_kernels.TARGET.read_text() == export_kernels.text(), "run benches/export_kernels.py"
+@pytest.mark.parametrize("family", export_kernels.HEADERS)
+def test_the_exported_list_is_current(family):
+    assert export_kernels.target(family).read_text() == export_kernels.text(family), "run benches/export_kernels.py"

@@ -3,10 +3,10 @@
 from harness import lists
 from harness.case import Case
 
-from . import jobs, kernels, listed
+from . import applications, jobs, kernels, listed, specialties
 from .registry import WORKLOADS
 
-__all__ = ["WORKLOADS", "cases", "jobs", "kernels", "listed"]
+__all__ = ["WORKLOADS", "applications", "cases", "jobs", "kernels", "listed", "specialties"]
 
 # The CPU gets the lists' cases at sizes where NumPy's temporaries fit a small machine.
 MOST_CPU_ELEMENTS = 2**25 + 2**20

@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from harness.agreement import Tolerance
@@ -28,6 +29,7 @@ def kernel(
     size: Dims,
     tiny: Dims,
     tolerance: Tolerance,
+    family: str = "kernels",
     assigns: str = "",
     touched: Callable[..., int] | None = None,
     **options: Any,
@@ -47,6 +49,10 @@ def kernel(
                 [program] if program else [], values, whole(form), assigned=assigned, touched_bytes=touched_bytes
             )
 
-        register(Workload("kernels", form.__name__, build, (size,), tiny, tolerance, **options))
+        register(Workload(family, form.__name__, build, (size,), tiny, tolerance, **options))
 
     return add
+
+
+application = partial(kernel, family="applications")
+specialty = partial(kernel, family="specialties")
