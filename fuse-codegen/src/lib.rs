@@ -41,11 +41,11 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
             .collect();
         if kernels.iter().all(|schedules| policy.can_run(&plan, schedules)) {
             let schedules = policy.split_large_clusters(&mut plan, kernels.concat());
-            let mut memory = lower::Memory::new(&plan, policy.gpu.line_bytes);
+            let mut memory = lower::Memory::new(policy.scratch(&mut plan, fuse), policy.gpu.line_bytes);
             let kernels = schedules
                 .chunks(stages_per_kernel)
                 .map(|schedules| {
-                    let schedule = policy.schedule_kernel(&plan, schedules)?;
+                    let schedule = policy.schedule_kernel(&plan, schedules, &memory.scratch)?;
                     let ir = lower::kernel(&plan, &schedule, &mut memory)?;
                     Ok(print::kernel(graph, &plan, schedule, &ir, policy.gpu.arch))
                 })
@@ -53,7 +53,7 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
             return Ok(Compiled {
                 plan,
                 kernels,
-                scratch_bytes: memory.scratch_bytes,
+                scratch_bytes: memory.scratch.bytes,
                 counter_bytes: memory.counter_bytes,
                 status_bytes: memory.status_bytes,
             });

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use gpu_fuse_core::plan::{Plan, Role};
+use gpu_fuse_core::plan::Plan;
 
 use super::timing::{graph_microseconds, microseconds_per_call};
 use super::{Limits, Timing, agreement};
@@ -121,11 +121,10 @@ fn planned(program: &Program, device: &Device, args: &[Arg<'_>]) -> Result<(Plan
     Ok((plan, walks))
 }
 
-/// The total size of the arrays that live only during a call.
+/// The memory for the arrays that live only during an unfused call.
 pub(super) fn intermediate_bytes(program: &Program, device: &Device, args: &[Arg<'_>]) -> Result<u64> {
     let (plan, _) = planned(program, device, args)?;
-    let temporaries = plan.buffers.iter().filter(|buffer| buffer.role == Role::Temporary);
-    Ok(temporaries.map(traffic::bytes_of).fold(0, u64::saturating_add))
+    Ok(plan.scratch_in_sequence(1).bytes as u64)
 }
 
 /// Whether the fused and unfused plans are the same.

@@ -20,6 +20,7 @@ mod partitions;
 mod programs;
 mod repeatability;
 mod schedules;
+mod scratch;
 mod simplified;
 mod snapshots;
 mod sums;

@@ -3,7 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 
 use gpu_fuse_core::host::HostStep;
-use gpu_fuse_core::plan::{BufferId, Role};
+use gpu_fuse_core::plan::{BufferId, Role, Scratch};
 use gpu_fuse_core::{DType, Error, ErrorKind, Plan, Result};
 use indexmap::{IndexMap, IndexSet};
 
@@ -16,23 +16,16 @@ use crate::schedule::written;
 const MAX_PARAMETERS: usize = 4000;
 
 /// The scratch, counter and status memory that a program's kernels share.
-#[derive(Default)]
 pub(crate) struct Memory {
-    /// Each temporary's offset in the scratch memory.
-    temporaries: Vec<usize>,
+    pub scratch: Scratch,
     line_bytes: usize,
-    pub scratch_bytes: usize,
     pub counter_bytes: usize,
     pub status_bytes: usize,
 }
 
 impl Memory {
-    pub fn new(plan: &Plan, line_bytes: usize) -> Memory {
-        let (memory, scratch) = (Memory { line_bytes, ..Memory::default() }, Cell::new(0));
-        let bytes =
-            plan.buffers.iter().map(|b| if b.role == Role::Temporary { b.len * b.dtype.size() } else { 0 });
-        let temporaries = bytes.map(|bytes| memory.claim(&scratch, bytes)).collect();
-        Memory { temporaries, scratch_bytes: scratch.get(), ..memory }
+    pub fn new(scratch: Scratch, line_bytes: usize) -> Memory {
+        Memory { scratch, line_bytes, counter_bytes: 0, status_bytes: 0 }
     }
 
     /// Takes `bytes` at the end of a region. Each claim starts a cache line, so that it shares none.
@@ -83,7 +76,7 @@ impl<'a> Parameters<'a> {
         let (name, argument) = match buffer.role {
             Role::Input(_) => ("in", Argument::Buffer(id)),
             Role::Output => ("out", Argument::Buffer(id)),
-            Role::Temporary => ("temporary", Argument::Scratch(self.memory.temporaries[id])),
+            Role::Temporary => ("temporary", Argument::Scratch(self.memory.scratch.offsets[id])),
         };
         // Any byte but 0 is true in an input, while a C++ `bool` must be 0 or 1.
         let as_bytes = buffer.dtype == DType::Bool && matches!(buffer.role, Role::Input(_));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gpu_fuse_core::plan::{Access, Action, BufferId, Step};
+use gpu_fuse_core::plan::{Access, Action, BufferId, Scratch, Step};
 use gpu_fuse_core::{Error, ErrorKind, Plan, Result};
 
 use super::Policy;
@@ -11,8 +11,21 @@ use crate::schedule::{Dispatch, KernelSchedule, StageSchedule, Wait, blocks, wri
 use crate::{Home, Schedule, Split};
 
 impl<'a> Policy<'a> {
+    /// Where the temporaries lie. In a `fused` kernel, a stage may have to wait for the last users of a place.
+    pub fn scratch(self, plan: &mut Plan, fused: bool) -> Scratch {
+        match fused {
+            true => plan.scratch_in_parallel(self.gpu.line_bytes, self.tuning.grid.scratch_slack_bytes),
+            false => plan.scratch_in_sequence(self.gpu.line_bytes),
+        }
+    }
+
     /// Every remaining choice for the kernel whose stages have `schedules`.
-    pub fn schedule_kernel(self, plan: &'a Plan, schedules: &[Schedule]) -> Result<KernelSchedule<'a>> {
+    pub fn schedule_kernel(
+        self,
+        plan: &'a Plan,
+        schedules: &[Schedule],
+        scratch: &Scratch,
+    ) -> Result<KernelSchedule<'a>> {
         if schedules
             .iter()
             .try_fold(0i32, |total, schedule| total.checked_add(schedule.blocks().try_into().ok()?))
@@ -31,7 +44,9 @@ impl<'a> Policy<'a> {
         let writers = schedules.iter().flat_map(writes).collect();
         let stage = |schedule: &Schedule| {
             let wait = waits(schedule).then(|| self.latest_wait(plan, schedule, &writers));
-            StageSchedule { wait, ..self.schedule_steps(plan, *schedule) }
+            let mut buffers = plan.stages[schedule.stage].steps.iter().flat_map(|step| step.action.buffers());
+            let gives_up_places = buffers.any(|buffer| scratch.overwritten.contains(buffer));
+            StageSchedule { wait, gives_up_places, ..self.schedule_steps(plan, *schedule) }
         };
         Ok(KernelSchedule {
             stages: schedules.iter().map(stage).collect(),

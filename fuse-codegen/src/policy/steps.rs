@@ -56,6 +56,7 @@ impl Policy<'_> {
                 BlockOrder::AlongRows
             },
             wait: None,
+            gives_up_places: false,
             // Where a thread has a short row as one vector, tests of its length would be most of the work.
             literal_len: schedule.team_size == 1 && schedule.vector > schedule.padded_len(stage),
             storage: stage.steps.iter().zip(&phases.kept).map(storage).collect(),

@@ -58,6 +58,8 @@ pub struct StageSchedule<'a> {
     pub tail: Option<TileSchedule>,
     pub block_order: BlockOrder,
     pub wait: Option<Wait>,
+    /// Whether a later stage overwrites scratch memory that this one uses.
+    pub gives_up_places: bool,
     /// Whether the row's length is written into the source.
     pub literal_len: bool,
     pub phases: Phases,
@@ -199,9 +201,10 @@ impl StageSchedule<'_> {
             && self.stage.steps.iter().any(|step| matches!(step.action, Action::Fold(..)))
     }
 
-    /// How many blocks must signal before the stage is finished: those that write.
+    /// How many blocks must signal before the stage is finished: those that write, or read what is overwritten.
     pub fn signals(&self) -> usize {
         let only_finishers = self.has_finisher()
+            && !self.gives_up_places
             && !self.stage.steps.iter().any(|step| step.per_item && step.action.is_effect());
         if only_finishers { self.tile.schedule.row_blocks } else { self.blocks() }
     }

@@ -17,6 +17,7 @@ mod lower;
 mod nest;
 mod passes;
 mod print;
+mod scratch;
 mod sequence;
 mod simplify;
 mod space;
@@ -27,6 +28,7 @@ pub use crate::action::{Access, Action, BufferId, Monoid, MonoidId, Position, St
 use crate::host::HostProgram;
 pub use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW, PlanOptions};
 use crate::{DType, Error, NodeId};
+pub use scratch::Scratch;
 
 /// A program, planned for inputs of given types and layouts.
 #[derive(Clone, Debug)]

@@ -50,15 +50,12 @@ impl Plan {
         let planner = Planner { typed: &typed, places: &places, outputs: &outputs, options };
         let mut monoids = typed.monoids.iter().cloned().collect();
         let mut staged = BTreeSet::new();
-        let (mut stages, mut buffers) = loop {
+        let (stages, buffers) = loop {
             match planner.stages(buffers.clone(), &mut monoids, &mut scalars, &staged) {
                 Ok(planned) => break planned,
                 Err(racing) => staged.extend(racing),
             }
         };
-        if !options.fuse {
-            sequence::reuse_temporaries(&mut stages, &mut buffers);
-        }
         let mut steps = stages.iter().flat_map(|stage| &stage.steps);
         let faults = if steps.any(|step| matches!(step.action, Action::Raise(_))) {
             &rewritten.faults[..]

@@ -1,9 +1,9 @@
-//! The order of stages, and what it allows: stores in place, and temporaries used again.
+//! The order of stages, and what it allows: stores in place.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::draft::Drafts;
-use super::{Action, Buffer, BufferId, Role, Stage};
+use super::{BufferId, Stage};
 
 /// Makes the stage that overwrites `buffer` wait for all that read it. Says whether that is
 /// possible, and whether that stage reads only the very elements that it stores.
@@ -61,42 +61,4 @@ pub(super) fn sort(stages: Vec<Vec<Stage>>, drafts: &Drafts<'_>) -> Vec<Stage> {
         }
     }
     sorted
-}
-
-fn buffers_of(stage: &mut Stage) -> impl Iterator<Item = &mut BufferId> {
-    stage.steps.iter_mut().flat_map(|step| match &mut step.action {
-        Action::Load(access) | Action::Store { access, .. } | Action::Add { access, .. } => {
-            std::slice::from_mut(&mut access.buffer)
-        }
-        Action::Across { buffers, .. } => buffers.as_mut_slice(),
-        _ => &mut [],
-    })
-}
-
-/// For stages that run one after another: lets a temporary take the place of one that is finished with.
-pub(super) fn reuse_temporaries(stages: &mut [Stage], buffers: &mut Vec<Buffer>) {
-    let first = buffers.iter().position(|buffer| buffer.role == Role::Temporary).unwrap_or(buffers.len());
-    let wanted = buffers.split_off(first);
-    let mut last_use = BTreeMap::new();
-    for (number, stage) in stages.iter_mut().enumerate() {
-        last_use.extend(buffers_of(stage).map(|buffer| (*buffer, number)));
-    }
-    let (mut homes, mut free) = (BTreeMap::new(), Vec::<BufferId>::new());
-    for (number, stage) in stages.iter_mut().enumerate() {
-        let mut finished = BTreeSet::new();
-        for buffer in buffers_of(stage).filter(|buffer| **buffer >= first) {
-            let home = *homes.entry(*buffer).or_insert_with(|| {
-                match free.iter().position(|&home| buffers[home] == wanted[*buffer - first]) {
-                    Some(position) => free.swap_remove(position),
-                    None => {
-                        buffers.push(wanted[*buffer - first].clone());
-                        buffers.len() - 1
-                    }
-                }
-            });
-            finished.extend((last_use[buffer] == number).then_some(home));
-            *buffer = home;
-        }
-        free.extend(finished);
-    }
 }

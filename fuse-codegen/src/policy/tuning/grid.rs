@@ -14,6 +14,9 @@ figures! {
         max_persistent_blocks: usize = 512,
         /// They go on only if the later stages have at most this many times the blocks of the first. No case.
         max_later_work: usize = 2,
+        /// The bytes of scratch that a kernel may take beyond the least, so that independent stages need not wait for
+        /// each other's places. A wait costs about as much as moving a few times this. No case.
+        scratch_slack_bytes: usize = 1 << 20,
         /// The most persistent blocks of a long scan for each multiprocessor. More would start only to leave.
         /// Case: `filter n=134217728`.
         scan_blocks_per_multiprocessor: usize = 8,
