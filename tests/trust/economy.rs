@@ -8,9 +8,10 @@ use gpu_fuse_codegen::policy::thresholds;
 use gpu_fuse_codegen::{Arch, Compiled};
 use gpu_fuse_core::{ArraySpec, DType, InputSpec, Scalar};
 
-use crate::backend::Uploaded;
+use crate::backend::{Backend, Uploaded};
 use crate::case::Case;
 use crate::corpus;
+use crate::oracle::check_line;
 use crate::tools::{check_each, device};
 
 #[test]
@@ -120,4 +121,19 @@ fn a_reduction_takes_under_one_mebibyte() {
 fn scans_and_filters_take_under_one_percent() {
     let programs = ["cumsum(abs(x))", "max(cummax(x) - x)", "filter(x * y, x > 0.5)", "flatnonzero(x > 0.0)"];
     check_scratch(&programs, |length| (length * size_of::<f32>() / 100).max(4096));
+}
+
+/// One block would take longer over such a row than all the waits between many.
+#[test]
+fn a_lone_row_with_much_work_is_shared_among_blocks() {
+    let step = "let ap = 4.0 * p - roll(p, 1, axis = 0) - roll(p, -1, axis = 0) - roll(p, 1, axis = 1); \
+                let r = r - ap / sum(p * ap); r + sum(r * r) * p";
+    let heavy = [format!("{step} @ p=f32[128,128] r=f32[128,128]"), "sum(sin(x)) @ x=f32[250,60]".into()];
+    check_each(&heavy, |line| {
+        assert!(corpus::generate(line, Arch(90)).kernels[0].grid >= 8, "{line}");
+        check_line(line, &Backend::both(0))
+    });
+    for light in [format!("{step} @ p=f32[64,64] r=f32[64,64]"), "x / norm(x) @ x=f32[128,128]".into()] {
+        assert_eq!(corpus::generate(&light, Arch(90)).kernels[0].grid, 1, "{light}");
+    }
 }

@@ -55,6 +55,7 @@ impl<'a> Policy<'a> {
             threads: schedules[0].threads,
             cluster: if schedules[0].split == Split::Cluster { schedules[0].parts } else { 1 },
             min_resident_blocks: self.resident_blocks(plan, schedules),
+            subroutines: self.subroutines(plan, schedules),
             literals: &self.tuning.literals,
             sector_bytes: self.gpu.sector_bytes,
         })

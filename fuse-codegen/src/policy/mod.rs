@@ -18,6 +18,7 @@ mod records;
 mod rows;
 mod scans;
 mod steps;
+mod subroutines;
 mod tiles;
 mod transfers;
 mod tuning;
@@ -71,13 +72,25 @@ impl Policy<'_> {
         self.gpu.shared_bytes_per_block - self.tuning.reserved_shared_bytes
     }
 
-    /// Whether one kernel can follow `schedules`.
+    /// Whether one kernel can follow `schedules`, and is not held up by a row that should leave the chip.
     pub fn can_run(self, plan: &Plan, schedules: &[Schedule]) -> bool {
+        let points = |schedule: &Schedule| {
+            let stage = &plan.stages[schedule.stage];
+            stage.row_count() * stage.row_len()
+        };
+        let most_points = schedules.iter().map(points).max();
         schedules.iter().all(|schedule| {
             let demand = Demand::of(self.tuning, plan, &plan.stages[schedule.stage]);
             // A cluster's blocks are fixed by their numbers, so they cannot take tickets, as scans and other stages need.
             let takes_tickets = demand.scans || schedules.len() > 1;
-            !(schedule.scope() == Scope::Cluster && takes_tickets)
+            let is_held_freely = demand.stage.sweeps() > 1 && !demand.stage.fixed_order && !demand.scans;
+            // Light work gains more by staying on chip than by having more blocks.
+            let is_heavy = demand.work > self.tuning.occupancy.light_instructions;
+            let holds_up = is_held_freely
+                && is_heavy
+                && Some(demand.points()) == most_points
+                && overloads(self.tuning, &demand, schedule.span);
+            !(holds_up || schedule.scope() == Scope::Cluster && takes_tickets)
                 && budget::exchange_bytes(&demand, schedule) <= self.tuning.max_exchange_bytes
         })
     }
@@ -155,6 +168,13 @@ impl Context<'_> {
     fn shared_bytes(&self) -> usize {
         Policy { gpu: self.gpu, tuning: self.tuning }.shared_bytes()
     }
+}
+
+/// Whether a stage has one row, and a block with `span` items of it takes longer than more blocks would take to meet.
+fn overloads(tuning: &Tuning, demand: &Demand<'_>, span: usize) -> bool {
+    demand.rows == 1
+        && span > tuning.grid.unshared_len
+        && span.saturating_mul(demand.work) > demand.stage.sweeps() * tuning.grid.meeting_instructions
 }
 
 /// The main input is the widest float among the arrays of the highest rank.

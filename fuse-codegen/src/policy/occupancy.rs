@@ -6,9 +6,9 @@
 use gpu_fuse_core::plan::{Action, Stage, Step};
 use gpu_fuse_core::{Op, Plan};
 
-use super::Policy;
 use super::demand::Demand;
 use super::gpu::{REGISTER_BYTES, REGISTER_GRANULE};
+use super::{Policy, scans};
 use crate::phases::Phases;
 use crate::{Home, Loads, Schedule, Scope, schedule};
 
@@ -100,7 +100,8 @@ impl Policy<'_> {
             * schedule.unroll;
         let scan_states =
             if demand.scans { schedule.unroll * demand.state_bytes / REGISTER_BYTES } else { 0 };
-        let while_waiting = held_bits.div_ceil(u32::BITS as usize) + scan_states + spare;
+        let masks = scans::mask_registers(demand.stage, schedule);
+        let while_waiting = held_bits.div_ceil(u32::BITS as usize) + masks + scan_states + spare;
         let vectors = schedule.unroll + usize::from(!demand.len.is_multiple_of(schedule.vector));
         let while_loading =
             demand.load_registers(schedule.vector) * vectors + occupancy.plain_spare_registers;

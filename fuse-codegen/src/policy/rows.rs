@@ -9,7 +9,7 @@ use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW}
 use super::budget::{floor_power, halves, span_for};
 use super::demand::Demand;
 use super::gpu::{PORTABLE_CLUSTER, REGISTER_BYTES, WARP};
-use super::{Context, LONGEST_CHAIN, full_vector, pairs, side_by_side};
+use super::{Context, LONGEST_CHAIN, full_vector, overloads, pairs, side_by_side};
 use crate::{Home, Schedule, Stores};
 
 /// The three figures of a [`Schedule`] that fix the order of a fold's additions.
@@ -139,6 +139,8 @@ fn order_for_batch(context: &Context<'_>) -> Order {
         Order { vector: len.next_power_of_two(), team_size: 1, span: len }
     } else if any_order && streams && !held && long_and_few {
         Order { span: rows.min_long_part_items, ..usual }
+    } else if any_order && streams && !held && span == len && overloads(tuning, demand, len) {
+        Order { vector, team_size: tuning.block_threads, span: tuning.block_threads * vector }
     } else if demand.exact && streams && span == len && demand.rows >= rows.warp_team_min_rows {
         Order { team_size: team_size.min(WARP), ..usual }
     } else if any_order && demand.rows == 1 && span == len {

@@ -1,7 +1,7 @@
 //! Scans of long rows: each block takes one tile, and looks back for what precedes it.
 
-use gpu_fuse_core::plan::{Action, StepId};
-use gpu_fuse_core::{ArraySpec, DType};
+use gpu_fuse_core::plan::{Action, Stage, Step, StepId};
+use gpu_fuse_core::{ArraySpec, DType, Op};
 
 use super::Context;
 use super::budget::exchange_bytes;
@@ -38,12 +38,32 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
             schedule.stores = Stores::Compacted(store);
         }
     }
+    if schedule.unroll > 1 && 2 * mask_registers(demand.stage, &schedule) > scans.item_registers {
+        schedule.unroll /= 2;
+        schedule.span = schedule.tile();
+    }
     if flat && demand.len >= scans.prefetch_min_len && loaded > 0 {
         // What is stored meanwhile takes room in the cache too.
         let tile_bytes = loaded.max(loaded.midpoint(stored)) * schedule.tile();
         schedule.prefetch = scans.prefetch_bytes / tile_bytes.max(scans.prefetch_min_tile_bytes);
     }
     schedule
+}
+
+/// The registers that masks take beside a thread's values while its scan waits. The compiler makes most masks
+/// again where it needs them, but gives a register to each one that tests a remainder.
+pub fn mask_registers(stage: &Stage, schedule: &Schedule) -> usize {
+    let (phases, steps) = (Phases::of(stage, false), || stage.steps.iter());
+    let is_remainder = |step: &Step| {
+        step.per_item && step.dtype.is_integer() && matches!(step.action, Action::Map(Op::Rem, _))
+    };
+    let keeps_mask = steps().zip(&phases.kept).any(|(step, &kept)| kept && step.dtype == DType::Bool);
+    let holds_values = schedule.home != Home::Shared && phases.held_bits >= u32::BITS as usize;
+    if stage.scans() && keeps_mask && holds_values && steps().any(is_remainder) {
+        schedule.items()
+    } else {
+        0
+    }
 }
 
 /// Whether the tile's values take much less room than what they are computed from, and fit in shared memory

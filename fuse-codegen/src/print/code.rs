@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display, Write};
 
 use gpu_fuse_core::scalar::Constant;
-use gpu_fuse_core::{DType, Graph, NodeId, Scalar};
+use gpu_fuse_core::{DType, Graph, NodeId, Op, Scalar};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::ir::{Binary, Expr, Header, Kernel, Loop, Name, Row, Space, Stmt, Type, Var};
@@ -33,6 +33,10 @@ fn operator(op: Binary) -> (&'static str, u8) {
     }
 }
 
+pub(super) fn subroutine_name(op: Op, dtype: DType) -> String {
+    format!("call_{op:?}_{dtype}").to_lowercase()
+}
+
 impl Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.stem)?;
@@ -45,6 +49,8 @@ impl Display for Name {
 pub(super) struct Printer<'a> {
     graph: &'a Graph,
     pub kernel: &'a Kernel,
+    /// The ops that are called rather than spelt out.
+    pub subroutines: &'a [(Op, DType)],
     pub out: String,
     pub depth: usize,
     /// Those that define what has been printed.
@@ -59,10 +65,21 @@ pub(super) struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    pub fn new(graph: &'a Graph, kernel: &'a Kernel) -> Printer<'a> {
+    pub fn new(graph: &'a Graph, kernel: &'a Kernel, subroutines: &'a [(Op, DType)]) -> Printer<'a> {
         let names = vec![String::new(); kernel.variables.len()];
         let (out, headers, visible, descriptions) = Default::default();
-        Printer { graph, kernel, out, depth: 0, headers, names, visible, quoted: None, descriptions }
+        Printer {
+            graph,
+            kernel,
+            subroutines,
+            out,
+            depth: 0,
+            headers,
+            names,
+            visible,
+            quoted: None,
+            descriptions,
+        }
     }
 
     pub fn text(&mut self, text: &str) -> &mut Self {
@@ -239,6 +256,9 @@ impl<'a> Printer<'a> {
                 .into_iter()
                 .zip(&**three)
                 .try_for_each(|(mark, part)| self.text(mark).expr(part, SELECT + 1)),
+            Expr::Map(op, dtype, operands) if self.subroutines.contains(&(*op, *dtype)) => {
+                self.text(&subroutine_name(*op, *dtype)).list('(', operands, ')')
+            }
             Expr::Map(op, dtype, operands) => {
                 let row = op.row();
                 let spelling = if dtype.is_float() { row.cuda_float } else { row.cuda_integer };

@@ -5,8 +5,8 @@ mod custom;
 
 use std::fmt::{self, Write};
 
-use code::Printer;
-use gpu_fuse_core::{DType, Graph, Plan};
+use code::{Printer, subroutine_name};
+use gpu_fuse_core::{DType, Graph, Op, Plan};
 
 use crate::Arch;
 use crate::ir::{Body, Header, Kernel, Monoid, Space, Type, Var};
@@ -41,7 +41,7 @@ pub(crate) fn kernel(
 ) -> crate::Kernel {
     let name = format!("fuse_{}_{}", plan.name, plan.buffers[0].dtype);
     let options = vec!["--std=c++17", if plan.fast_math { "--fmad=true" } else { "--fmad=false" }];
-    let mut printer = Printer::new(graph, ir);
+    let mut printer = Printer::new(graph, ir, &schedule.subroutines);
     printer.definitions(&name, &schedule).expect("a string takes any text");
     let mut headers = printer.headers;
     headers.extend([Header::Ptx, Header::Math, Header::Pack]);
@@ -70,6 +70,7 @@ impl Printer<'_> {
         let kernel = self.kernel;
         let constants = kernel.constants.iter().map(|constant| constant.0);
         kernel.parameters.iter().map(|parameter| parameter.0).chain(constants).for_each(|var| self.name(var));
+        self.subroutines.iter().try_for_each(|&(op, dtype)| self.subroutine(op, dtype))?;
         kernel.monoids.iter().try_for_each(|monoid| self.monoid(monoid))?;
         let has_shared = self.shared()?;
         write!(self.out, "extern \"C\" __global__ void __launch_bounds__({}", schedule.threads)?;
@@ -98,6 +99,17 @@ impl Printer<'_> {
         }
         self.statements(&kernel.body)?;
         self.out.write_str("\n}\n")
+    }
+
+    fn subroutine(&mut self, op: Op, dtype: DType) -> fmt::Result {
+        let (row, name) = (op.row(), subroutine_name(op, dtype));
+        let parameters: Vec<_> = row.parameters.iter().map(|name| format!("{dtype} {name}")).collect();
+        let body = row.cuda_float.expect("only ops on floats are subroutines").replace('$', "");
+        let parameters = parameters.join(", ");
+        write!(
+            self.out,
+            "static __device__ __noinline__ {dtype} {name}({parameters}) {{ return {body}; }}\n\n"
+        )
     }
 
     fn monoid(&mut self, monoid: &Monoid) -> fmt::Result {

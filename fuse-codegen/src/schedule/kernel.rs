@@ -1,6 +1,7 @@
 //! The rest of a kernel's schedule: how its blocks get their work, and how each step of each stage runs.
 
 use gpu_fuse_core::plan::{Access, Action, BufferId, Stage, StepId};
+use gpu_fuse_core::{DType, Op};
 
 use super::{Schedule, Scope};
 use crate::bundle::{Bundle, Kind};
@@ -17,6 +18,8 @@ pub struct KernelSchedule<'a> {
     pub cluster: usize,
     /// The second number of `__launch_bounds__`.
     pub min_resident_blocks: Option<usize>,
+    /// The ops that are called rather than inlined, each with the dtype of its operands.
+    pub subroutines: Vec<(Op, DType)>,
     pub literals: &'a Literals,
     pub sector_bytes: usize,
 }

@@ -40,6 +40,7 @@ impl Plan {
 
     /// The layout for stages that are ordered only by their needs. It takes at most `slack` bytes more than
     /// [`scratch_in_sequence`](Plan::scratch_in_sequence), and stages are given more needs where that calls for them.
+    /// Afterwards, no need of a stage follows from its others.
     pub fn scratch_in_parallel(&mut self, alignment: usize, slack: usize) -> Scratch {
         let temporaries = self.temporaries(alignment);
         let sequential = self.place(&temporaries, |_, _| true);
@@ -121,9 +122,10 @@ impl Plan {
             }
         }
         let mut earlier = Vec::new();
-        for (stage, awaited) in self.stages.iter_mut().zip(awaited) {
-            let mut known = with_their_needs(&stage.needs, &earlier);
-            // The latest come first, since waiting for one may settle the others.
+        for (stage, mut awaited) in self.stages.iter_mut().zip(awaited) {
+            awaited.extend(stage.needs.drain(..));
+            let mut known = vec![false; earlier.len()];
+            // The latest come first, since waiting for one may settle the others. Each wait is a trip to memory.
             for user in awaited.into_iter().rev() {
                 if !known[user] {
                     stage.needs.push(user);

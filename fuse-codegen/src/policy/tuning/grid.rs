@@ -14,6 +14,11 @@ figures! {
         max_persistent_blocks: usize = 512,
         /// They go on only if the later stages have at most this many times the blocks of the first. No case.
         max_later_work: usize = 2,
+        /// The instructions, over all its items, that a block gets through in the time that blocks take to meet. A lone
+        /// row with more than this for each sweep is shared among blocks. Case: a step of `conjugate_gradient n=128`.
+        meeting_instructions: usize = 1 << 17,
+        /// A row of up to this many items is too short to gain by that. No case.
+        unshared_len: usize = 4096,
         /// The bytes of scratch that a kernel may take beyond the least, so that independent stages need not wait for
         /// each other's places. A wait costs about as much as moving a few times this. No case.
         scratch_slack_bytes: usize = 1 << 20,
