@@ -63,6 +63,7 @@ struct Figures {
     call_us: f64,
     graph_us: f64,
     bytes: u64,
+    moved_bytes: u64,
     gb_per_s: f64,
     bandwidth_share: f64,
 }
@@ -78,6 +79,7 @@ impl From<Timing> for Figures {
             call_us: round(timing.call_us),
             graph_us: round(timing.graph_us),
             bytes: timing.bytes,
+            moved_bytes: timing.moved_bytes,
             gb_per_s: round(timing.gb_per_s),
             bandwidth_share: round(timing.bandwidth_share),
         }

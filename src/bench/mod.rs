@@ -71,14 +71,15 @@ impl Bench {
             None if self.device.is_cpu() => Check::TooLarge,
             None => fused.difference(&fused.on_cpu()?)?.map_or(Check::Cpu, Check::Differs),
         };
+        let [needed, _] = fused.bytes()?;
         Ok(Report {
             limits: self.limits,
             check,
-            fused: fused.time(self.limits)?,
+            fused: fused.time(needed, self.limits)?,
             unfused: unfused
                 .as_mut()
                 .filter(|_| self.unfused)
-                .map(|trial| trial.time(self.limits))
+                .map(|trial| trial.time(needed, self.limits))
                 .transpose()?,
             transfer_us: self.from_host.then(|| fused.time_transfers()).transpose()?,
         })

@@ -34,9 +34,11 @@ pub struct Timing {
     pub call_us: f64,
     /// The time of a call in a replayed CUDA graph. It is `call_us` on the CPU, and for calls over 20 ms.
     pub graph_us: f64,
-    /// The bytes that a call reads and writes, counted as [`explain`](crate::explain) counts them.
+    /// The bytes that the inputs and outputs need, which is the same for every way to run the program.
     pub bytes: u64,
-    /// Those bytes over the lesser of the two times, in GB/s.
+    /// The bytes that this way moves, counted as [`explain`](crate::explain) counts them.
+    pub moved_bytes: u64,
+    /// The needed bytes over the lesser of the two times, in GB/s.
     pub gb_per_s: f64,
     /// That rate over the device's copy bandwidth. Data that stays in the cache can pass 1.
     pub bandwidth_share: f64,
@@ -69,13 +71,20 @@ pub enum Verdict {
 }
 
 impl Timing {
-    pub(super) fn new(first_ms: f64, call_us: f64, graph_us: f64, bytes: u64, limits: Limits) -> Timing {
+    pub(super) fn new(
+        first_ms: f64,
+        call_us: f64,
+        graph_us: f64,
+        [bytes, moved_bytes]: [u64; 2],
+        limits: Limits,
+    ) -> Timing {
         let gb_per_s = bytes as f64 / call_us.min(graph_us) / 1e3;
         Timing {
             first_ms,
             call_us,
             graph_us,
             bytes,
+            moved_bytes,
             gb_per_s,
             bandwidth_share: gb_per_s / limits.copy_gb_per_s,
         }
@@ -85,8 +94,8 @@ impl Timing {
 impl Report {
     /// The limit that the fused program is at.
     pub fn verdict(&self) -> Verdict {
-        let Timing { call_us, graph_us, bytes, .. } = self.fused;
-        let memory_us = bytes as f64 / self.limits.copy_gb_per_s / 1e3;
+        let Timing { call_us, graph_us, moved_bytes, .. } = self.fused;
+        let memory_us = moved_bytes as f64 / self.limits.copy_gb_per_s / 1e3;
         // Where a graph is much faster than a call, the device was waiting for the host.
         let launch_us = if graph_us < EXPLAINED * call_us { call_us } else { self.limits.launch_us };
         if self.transfer_us.is_some_and(|transfer_us| transfer_us > call_us) {
@@ -138,11 +147,12 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "          first call      per call   device time       moved      GB/s  of copy")?;
         for (name, timing) in [("fused", Some(self.fused)), ("unfused", self.unfused)] {
-            let Some(Timing { first_ms, call_us, graph_us, bytes, gb_per_s, bandwidth_share }) = timing
+            let Some(Timing { first_ms, call_us, graph_us, moved_bytes, gb_per_s, bandwidth_share, .. }) =
+                timing
             else {
                 continue;
             };
-            let (moved, percent) = (Bytes(bytes), bandwidth_share * 100.0);
+            let (moved, percent) = (Bytes(moved_bytes), bandwidth_share * 100.0);
             write!(f, "{name:8}{first_ms:9.1} ms{call_us:11.1} µs{graph_us:11.1} µs")?;
             writeln!(f, "{moved:>12}{gb_per_s:10.1}{percent:8.0}%")?;
         }
@@ -159,6 +169,7 @@ impl fmt::Display for Report {
             f,
             "\nlimits: a copy moves {copy_gb_per_s:.0} GB/s, and the smallest call takes {launch_us:.1} µs"
         )?;
+        writeln!(f, "the rates count the {} that the inputs and outputs need", Bytes(self.fused.bytes))?;
         writeln!(f, "{}", self.check)?;
         write!(f, "bound by {}: {}", self.verdict(), self.verdict().advice())
     }
@@ -172,7 +183,7 @@ mod tests {
     fn the_verdict_names_the_largest_cost() {
         let limits = Limits { copy_gb_per_s: 3000.0, launch_us: 3.0 };
         let verdict = |call_us, graph_us, bytes, transfer_us| {
-            let fused = Timing::new(50.0, call_us, graph_us, bytes, limits);
+            let fused = Timing::new(50.0, call_us, graph_us, [bytes; 2], limits);
             Report { limits, check: Check::Unfused, fused, unfused: None, transfer_us }.verdict()
         };
         assert_eq!(verdict(3.2, 1.1, 16 << 10, None), Verdict::Launch);

@@ -64,19 +64,26 @@ impl<'a> Trial<'a> {
         Ok(None)
     }
 
-    pub fn time(&mut self, limits: Limits) -> Result<Timing> {
-        let args = lend(self.args, &mut self.copies);
-        let (plan, mut walks) = planned(&self.program, &self.device, &args)?;
+    /// The bytes that the inputs and outputs need, and those that the plan moves.
+    pub fn bytes(&mut self) -> Result<[u64; 2]> {
+        let (plan, mut walks) = planned(&self.program, &self.device, &lend(self.args, &mut self.copies))?;
         // The plan allows for a filter that keeps everything; by now its true length is known.
         for (planned, output) in plan.outputs.iter().zip(&self.outputs) {
             for walk in walks.iter_mut().filter(|walk| walk.buffer == planned.buffer) {
                 walk.reach.bytes = walk.reach.bytes.min((output.len() * output.dtype().size()) as u64);
             }
         }
+        Ok([Traffic::needed(&plan, &walks), Traffic::of(&walks)].map(|traffic| traffic.total()))
+    }
+
+    /// Times calls whose inputs and outputs need `needed` bytes.
+    pub fn time(&mut self, needed: u64, limits: Limits) -> Result<Timing> {
+        let [_, moved] = self.bytes()?;
+        let args = lend(self.args, &mut self.copies);
         let call = || self.program.call_on(&self.device, &args);
         let call_us = microseconds_per_call(&self.device, call)?;
         let graph_us = graph_microseconds(&self.device, call_us, call)?;
-        Ok(Timing::new(self.first_ms, call_us, graph_us, Traffic::of(&walks).total(), limits))
+        Ok(Timing::new(self.first_ms, call_us, graph_us, [needed, moved], limits))
     }
 
     /// The time to upload every input and download every result, in microseconds.
@@ -109,7 +116,7 @@ fn specs(args: &[Arg<'_>]) -> Vec<InputSpec> {
     args.iter().map(Arg::spec).collect()
 }
 
-/// The plan that `device` runs, and its walks through memory. The CPU keeps each row in its cache.
+/// The plan that `device` runs, and its walks through memory.
 fn planned(program: &Program, device: &Device, args: &[Arg<'_>]) -> Result<(Plan, Vec<Walk>)> {
     if let Some(arch) = device.arch() {
         let compiled = program.generate(&specs(args), arch)?;
@@ -117,7 +124,7 @@ fn planned(program: &Program, device: &Device, args: &[Arg<'_>]) -> Result<(Plan
         return Ok((compiled.plan, walks));
     }
     let plan = cpu::plan(program, &specs(args))?;
-    let walks = traffic::walks(&plan, |_| true);
+    let walks = traffic::cpu_walks(&plan);
     Ok((plan, walks))
 }
 

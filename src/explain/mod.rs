@@ -11,12 +11,14 @@
 //! # Ok::<(), gpu_fuse::Error>(())
 //! ```
 
+mod cache;
 mod dot;
 mod findings;
 mod resources;
 #[cfg(test)]
 mod tests;
 mod text;
+mod time;
 pub(crate) mod traffic;
 
 pub use gpu_fuse_codegen::{Cover, Home, Loads, Patch, RowOrder, Schedule, Scope, Split, Stores, Walk};
@@ -40,7 +42,13 @@ pub struct Explanation {
     pub cost: Cost,
     /// What a call would cost with a kernel for each operation, unless that is past a limit.
     pub unfused: Option<Cost>,
-    /// Anything in the layouts or shapes that costs speed, a sentence for each.
+    /// The bytes that the inputs and outputs need: what any kernel would have to move.
+    pub needed: Traffic,
+    /// The device time of a kernel that only moved those bytes on an H100, in microseconds.
+    pub least_us: f64,
+    /// A rough estimate of this kernel's device time on an H100, in microseconds.
+    pub expected_us: f64,
+    /// What costs speed, a sentence for each: the causes of an expected time over twice the least, and awkward layouts.
     pub slowdowns: Vec<String>,
     program: Program,
 }
@@ -51,7 +59,7 @@ pub struct Explanation {
 pub struct Cost {
     /// The number of kernel launches.
     pub launches: usize,
-    /// The bytes that it moves through the GPU's memory, if its arrays are much larger than the cache.
+    /// The bytes that it moves through the GPU's memory: all but the repeated reads that the cache serves.
     pub traffic: Traffic,
     /// The memory that it needs beyond its inputs and outputs, in bytes.
     pub scratch_bytes: usize,
@@ -65,9 +73,9 @@ pub struct InputUse {
     pub name: String,
     /// Its dtype and layout.
     pub spec: ArraySpec,
-    /// How many times the part of it that the program uses is fetched from memory.
+    /// How many times the part of it that the program uses is gone through, whether or not the cache has it.
     pub passes: usize,
-    /// The bytes read from it, in all passes.
+    /// The bytes of it that memory delivers, in all passes.
     pub bytes_read: u64,
     /// Why one pass is not enough. It is empty where one is.
     pub reasons: Vec<String>,
@@ -94,6 +102,9 @@ impl Program {
             inputs: survey.input_uses(inputs),
             cost: Cost::of(&compiled),
             unfused: self.unfused().generate(inputs, arch).ok().as_ref().map(Cost::of),
+            needed: survey.needed,
+            least_us: time::least_us(survey.needed),
+            expected_us: survey.estimate.total_us(),
             slowdowns: survey.slowdowns(),
             program: self.clone(),
             compiled,

@@ -36,7 +36,10 @@ fn traffic_counts_what_memory_must_deliver() {
         ("x + transpose(x)", 2.0, 1.0, 2),
         ("x[..-2, 1..-1] + x[2.., 1..-1] + x[1..-1, ..-2] + x[1..-1, 2..]", 1.0, 1.0, 1),
         ("x[.., ..2048] * x[.., 2048..]", 1.0, 0.5, 1),
-        ("x[..1024] / sum(x[..1024])", 0.5, 0.25, 2),
+        ("x[..1024] / sum(x[..1024])", 0.25, 0.25, 2),
+        ("sum(x[..3, None, ..] * w[..1000, None], axis = 2)", 0.0, 0.0, 1),
+        ("w[..3, None, None] * x", 3.0, 3.0, 3),
+        ("w[..12, None, None] * x[..1024]", 0.25, 3.0, 1),
         ("x[.., ..;2]", 1.0, 0.5, 1),
         ("x[.., ..;64]", 0.125, 1.0 / 64.0, 1),
         ("flip(x)", 1.0, 1.0, 1),
@@ -52,6 +55,49 @@ fn traffic_counts_what_memory_must_deliver() {
         assert_eq!(explanation.passes_over("x"), Some(passes), "{text}");
         assert_eq!(explanation.cost.launches, 1);
     }
+}
+
+#[test]
+fn the_needed_bytes_ignore_the_plan() {
+    for (text, read, written) in [
+        ("x / sum(x)", 1.0, 1.0),
+        ("x + transpose(x)", 1.0, 1.0),
+        ("x += y;", 2.0, 1.0),
+        ("let s = cumsum(x, axis = 1); s * transpose(s)", 1.0, 1.0),
+        ("take(x, i[..1024, 0], axis = 0)", 0.25, 0.25),
+    ] {
+        let needed = explain(text).needed;
+        for (got, expected) in [(needed.read, read), (needed.written, written)] {
+            assert!((got as f64 / WHOLE as f64 - expected).abs() < 0.005, "{text}: {needed:?}");
+        }
+    }
+}
+
+#[test]
+fn a_slow_kernel_has_its_cause_named() {
+    for (text, words) in [
+        ("max(abs(x / sum(x) - mean(x / max(x))))", "`x` is read more than once"),
+        ("let s = cumsum(x, axis = 1); sum(s * transpose(s))", "go through scratch"),
+        ("sum(sin(x) * cos(x) * tan(x))", "bound by arithmetic"),
+        ("sum(sin(x[..4]) * tan(x[..4]) * cos(x[..4]) * atan(x[..4]), axis = 1)", "too few to fill"),
+        ("let a = x[..64] / sum(x[..64]); let b = a / sum(a); b / sum(b)", "stages run one after another"),
+        ("sum(take(reshape(x, [-1]), y as i64))", "if its indices are scattered"),
+    ] {
+        let explanation = explain(text);
+        assert!(explanation.expected_us > 2.0 * explanation.least_us, "{explanation}");
+        assert!(explanation.slowdowns[0].contains(words), "{explanation}");
+    }
+}
+
+#[test]
+fn borders_and_interiors_are_named() {
+    let explanation =
+        explain("let p = pad(x, 1); p[..-2, 1..-1] + p[2.., 1..-1] + p[1..-1, ..-2] + p[1..-1, 2..]");
+    let text = explanation.to_string();
+    assert!(text.contains("(a border)") && text.matches("(the interior)").count() == 1, "{text}");
+    assert!(explanation.slowdowns.is_empty() && explanation.inputs[0].reasons.is_empty(), "{text}");
+    assert!(explanation.cost.traffic.read < WHOLE + WHOLE / 20, "{text}");
+    assert!(!explain("concatenate([x, y[..2]])").to_string().contains("border"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! An explanation as text, in the words of the user's program.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use gpu_fuse_core::error::counted;
@@ -33,14 +34,24 @@ impl Display for Explanation {
             writeln!(f, "kernel {} for {}: {blocks} of {} threads", kernel.name, self.arch, kernel.block)?;
         }
         for (schedule, stage) in schedules(&self.compiled).zip(&self.compiled.plan.stages) {
-            write_heading(f, stage, schedule)?;
+            write_heading(f, stage, schedule, piece_name(&self.compiled.plan.stages, schedule.stage))?;
             self.write_sweeps(f, stage)?;
         }
         self.write_inputs(f)?;
+        let bound = if self.needed.at_most { "at most " } else { "" };
+        let (read, written) = (Bytes(self.needed.read), Bytes(self.needed.written));
+        write!(f, "\nneeded:  {bound}{read} read and {written} written, by the inputs and outputs alone")?;
         write!(f, "\nfused:   {} ({} bytes)", self.cost, self.cost.traffic.total())?;
         if let Some(unfused) = self.unfused {
             let times = unfused.traffic.total().max(1) as f64 / self.cost.traffic.total().max(1) as f64;
             write!(f, "\nunfused: {unfused} ({times:.1} times as much)")?;
+        }
+        if !self.compiled.kernels.is_empty() {
+            let (expected, least) = (self.expected_us, self.least_us);
+            write!(
+                f,
+                "\ntime:    roughly {expected:.0} µs on an H100, where the needed bytes take {least:.0} µs"
+            )?;
         }
         self.slowdowns.iter().try_for_each(|slowdown| write!(f, "\nslower:  {slowdown}"))
     }
@@ -55,9 +66,37 @@ impl Display for Cost {
     }
 }
 
-fn write_heading(f: &mut Formatter<'_>, stage: &Stage, schedule: &Schedule) -> fmt::Result {
+/// What to call a stage that the planner has cut from the same work as its neighbours.
+fn piece_name(stages: &[Stage], number: usize) -> &'static str {
+    /// An interior has at least this many times the points of a border.
+    const INTERIOR: usize = 8;
+    let work = |stage: &Stage| {
+        let effects = stage.steps.iter().filter(|step| step.action.is_effect());
+        effects
+            .flat_map(|step| step.action.buffers().iter().map(|&buffer| (buffer, step.origin)))
+            .collect::<BTreeSet<_>>()
+    };
+    let (points, own) = (|stage: &Stage| stage.row_count() * stage.row_len(), work(&stages[number]));
+    let is_sibling =
+        |stage: &&Stage| !own.is_empty() && stage.needs == stages[number].needs && work(stage) == own;
+    let siblings = stages[..number]
+        .iter()
+        .rev()
+        .take_while(is_sibling)
+        .chain(stages[number + 1..].iter().take_while(is_sibling));
+    let (sizes, own) = (siblings.map(points).collect::<Vec<_>>(), points(&stages[number]));
+    if sizes.iter().any(|&other| other / INTERIOR >= own) {
+        " (a border)"
+    } else if sizes.iter().any(|&other| own / INTERIOR >= other) {
+        " (the interior)"
+    } else {
+        ""
+    }
+}
+
+fn write_heading(f: &mut Formatter<'_>, stage: &Stage, schedule: &Schedule, piece: &str) -> fmt::Result {
     let (rows, items) = (counted(stage.row_count(), "row"), counted(stage.row_len(), "item"));
-    write!(f, "\nstage {}: {rows} of {items}", schedule.stage + 1)?;
+    write!(f, "\nstage {}: {rows} of {items}{piece}", schedule.stage + 1)?;
     if !stage.needs.is_empty() {
         let needs: Vec<_> = stage.needs.iter().map(|needed| (needed + 1).to_string()).collect();
         write!(f, ", after stage {}", needs.join(" and "))?;

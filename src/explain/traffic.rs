@@ -1,14 +1,15 @@
 //! How many bytes a plan moves through memory.
 //!
 //! Within one sweep, accesses that walk a buffer in step (the points of a stencil) share what they
-//! fetch, and an element that is used many times (a broadcast operand) is fetched once. Anything else
-//! is counted again, as it is for arrays much larger than the cache.
+//! fetch. Any other repeated read is counted again unless the [cache](super::cache) still has it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_fuse_codegen::Compiled;
 use gpu_fuse_core::Plan;
-use gpu_fuse_core::plan::{Access, Action, Buffer, BufferId, Stage};
+use gpu_fuse_core::plan::{Access, Action, Buffer, BufferId, Role, Stage, Step};
+
+use super::{Home, Schedule, cache};
 
 /// Memory moves in pieces of this many bytes, however few of them are wanted.
 const SECTOR: u64 = 32;
@@ -35,8 +36,26 @@ impl Traffic {
         let mut traffic = Traffic::default();
         for walk in walks {
             let total = if walk.writes { &mut traffic.written } else { &mut traffic.read };
-            *total = total.saturating_add(walk.reach.bytes);
+            *total = total.saturating_add(walk.moved());
             traffic.at_most |= walk.at_most;
+        }
+        traffic
+    }
+
+    /// What any plan must move: each part of an input or an output that `walks` touch, once.
+    pub(crate) fn needed(plan: &Plan, walks: &[Walk]) -> Traffic {
+        let (mut reaches, mut traffic) = (BTreeMap::<_, Reach>::new(), Traffic::default());
+        for walk in walks {
+            let role = plan.buffers[walk.buffer].role;
+            if matches!(role, Role::Input(_)) || role == Role::Output && walk.writes {
+                let reach = reaches.entry((walk.buffer, walk.writes));
+                reach.and_modify(|reach| *reach = reach.union(walk.reach)).or_insert(walk.reach);
+                traffic.at_most |= walk.at_most;
+            }
+        }
+        for ((_, writes), reach) in reaches {
+            let total = if writes { &mut traffic.written } else { &mut traffic.read };
+            *total = total.saturating_add(reach.bytes);
         }
         traffic
     }
@@ -53,6 +72,32 @@ pub(crate) struct Walk {
     /// The bytes of the elements that it is for, which may be a small part of its reach.
     pub wanted: u64,
     pub at_most: bool,
+    /// How many times it fetches its reach, which a broadcast repeats too seldom for the cache.
+    pub fetches: u64,
+    /// The sectors that it asks for at addresses that come from data, whether or not they repeat.
+    pub gathered_sectors: u64,
+    /// The bytes among which those addresses lie at any one time: a row, say, if they choose within rows.
+    pub window: u64,
+    /// Whether the cache still has all of it from an earlier walk.
+    pub cached: bool,
+}
+
+impl Walk {
+    /// The bytes that it moves to or from memory.
+    pub fn moved(&self) -> u64 {
+        let gathered = cache::scattered(self.gathered_sectors.saturating_mul(SECTOR), self.window);
+        if self.cached { 0 } else { self.reach.bytes.saturating_mul(self.fetches).max(gathered) }
+    }
+
+    fn join(&mut self, other: &Walk) {
+        self.reach = self.reach.union(other.reach);
+        self.wanted = self.wanted.saturating_add(other.wanted);
+        self.at_most |= other.at_most;
+        self.fetches = self.fetches.max(other.fetches);
+        // Gathers from one array are mostly of neighbours, such as the corners of a cell.
+        self.gathered_sectors = self.gathered_sectors.max(other.gathered_sectors);
+        self.window = self.window.max(other.window);
+    }
 }
 
 /// A number of bytes, all of which lie in `start..end` of their buffer.
@@ -73,6 +118,11 @@ impl Reach {
         )
     }
 
+    /// Whether all of `other` is likely to be part of it.
+    pub fn covers(self, other: Reach) -> bool {
+        self.start <= other.start && other.end <= self.end && self.bytes >= other.bytes
+    }
+
     fn within(bytes: u64, start: i128, end: i128) -> Reach {
         Reach { bytes: i128::from(bytes).min(end - start) as u64, start, end }
     }
@@ -81,8 +131,9 @@ impl Reach {
         Reach { bytes, start: 0, end: bytes.into() }
     }
 
-    /// What `access` touches, where its dynamic part changes along the dimensions `scattered`.
-    fn of(access: &Access, buffer: &Buffer, extents: &[usize], scattered: &BTreeSet<usize>) -> Reach {
+    /// What `access` touches, where its dynamic part changes along the dimensions `scattered`. With it come
+    /// the bytes that it asks for, which may repeat.
+    fn of(access: &Access, buffer: &Buffer, extents: &[usize], scattered: &BTreeSet<usize>) -> (Reach, u64) {
         let size = buffer.dtype.size() as u64;
         let first = i128::from(access.position.offset) * i128::from(size);
         let (mut start, mut end) = (first, first + i128::from(size));
@@ -107,73 +158,156 @@ impl Reach {
         let bytes =
             if runs == 1 { run } else { runs.saturating_mul(run.div_ceil(SECTOR).saturating_mul(SECTOR)) };
         match access.position.dynamic {
-            Some(_) => Reach::within(bytes, 0, bytes_of(buffer).into()),
-            None => Reach::within(bytes, start, end),
+            Some(_) => (Reach::within(bytes, 0, bytes_of(buffer).into()), bytes),
+            None => (Reach::within(bytes, start, end), bytes),
         }
     }
 }
 
-pub(crate) fn bytes_of(buffer: &Buffer) -> u64 {
+fn bytes_of(buffer: &Buffer) -> u64 {
     (buffer.len as u64).saturating_mul(buffer.dtype.size() as u64)
 }
 
-/// Every walk that the kernels of `compiled` make.
+/// Every walk that the kernels of `compiled` make, by stage.
 pub(crate) fn scheduled_walks(compiled: &Compiled) -> Vec<Walk> {
-    let schedules: Vec<_> = super::schedules(compiled).collect();
-    walks(&compiled.plan, |stage| schedules[stage].home == super::Home::Row)
+    let stages = super::schedules(compiled).map(|schedule| (schedule.stage, Some(schedule)));
+    let mut walks: Vec<_> =
+        stages.flat_map(|(stage, schedule)| stage_walks(&compiled.plan, stage, schedule)).collect();
+    cache::mark_hits(&mut walks);
+    walks
 }
 
-/// Every walk of `plan`, by stage. `on_chip` says whether a stage keeps its row from one sweep to the next.
-pub(crate) fn walks(plan: &Plan, on_chip: impl Fn(usize) -> bool) -> Vec<Walk> {
-    (0..plan.stages.len()).flat_map(|stage| stage_walks(plan, stage, on_chip(stage))).collect()
+/// Every walk of a plan for the CPU, which keeps each row in its cache.
+pub(crate) fn cpu_walks(plan: &Plan) -> Vec<Walk> {
+    (0..plan.stages.len()).flat_map(|stage| stage_walks(plan, stage, None)).collect()
 }
 
-fn stage_walks(plan: &Plan, number: usize, on_chip: bool) -> Vec<Walk> {
-    let stage = &plan.stages[number];
-    let (varying, needed, passes) = (varying_dimensions(stage), sweeps_that_need(stage), stage.loop_counts());
-    let mut shared: BTreeMap<_, Walk> = BTreeMap::new();
-    let mut whole = Vec::new();
-    for (id, step) in stage.steps.iter().enumerate() {
-        let walk = |buffer, sweep, reach, wanted, at_most| Walk {
-            buffer,
-            writes: step.action.is_effect(),
-            stage: number,
-            sweep,
-            reach,
-            wanted,
-            at_most,
+/// How a walk goes through its buffer.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pace<'a> {
+    Strides(&'a [i64]),
+    /// By arithmetic on coordinates, as for a clamped or a wrapped neighbour. It keeps near a plain walk, if there is one.
+    Computed,
+    Gathered,
+}
+
+/// A load or a store, where a loop's passes are one more dimension.
+struct Site<'a> {
+    step: usize,
+    access: Access,
+    extents: Vec<usize>,
+    /// The dimensions along which its dynamic part changes.
+    scattered: BTreeSet<usize>,
+    pace: Pace<'a>,
+}
+
+impl<'a> Site<'a> {
+    fn all(stage: &'a Stage) -> Vec<Site<'a>> {
+        let (varying, passes, from_data) = (varying_dimensions(stage), stage.loop_counts(), from_data(stage));
+        let site = |(id, step): (usize, &'a Step)| {
+            let own = step.action.access()?;
+            let axis = if step.per_item { &stage.axis[..] } else { &[] };
+            let access = along_passes(stage, own);
+            let (pace, scattered) = match access.position.dynamic {
+                None => (Pace::Strides(&own.position.strides), BTreeSet::new()),
+                Some(id) => {
+                    (if from_data[id] { Pace::Gathered } else { Pace::Computed }, varying[id].clone())
+                }
+            };
+            Some(Site {
+                step: id,
+                access,
+                extents: [&stage.rows, axis, passes[id].as_slice()].concat(),
+                scattered,
+                pace,
+            })
         };
-        if let Action::Across { buffers, .. } = &step.action {
-            let bytes = |id: BufferId| bytes_of(&plan.buffers[id]);
-            whole.extend(
-                buffers.iter().map(|&id| walk(id, step.sweep, Reach::whole(bytes(id)), bytes(id), false)),
-            );
+        stage.steps.iter().enumerate().filter_map(site).collect()
+    }
+
+    fn moves_along(&self, dimension: usize) -> bool {
+        self.access.position.strides[dimension] != 0 || self.scattered.contains(&dimension)
+    }
+
+    /// The bytes among which its dynamic part chooses, which the stride of a slower dimension bounds.
+    fn window(&self, buffer: &Buffer) -> u64 {
+        let slower = &self.access.position.strides[..self.scattered.last().map_or(0, |&last| last)];
+        let strides = slower.iter().map(|stride| stride.unsigned_abs()).filter(|&stride| stride > 1);
+        strides.fold(buffer.len as u64, u64::min).saturating_mul(buffer.dtype.size() as u64)
+    }
+
+    /// What it touches and asks for while only the dimensions from `first` on change.
+    fn reach(&self, plan: &Plan, first: usize) -> (Reach, u64) {
+        let mut extents = self.extents.clone();
+        extents.iter_mut().take(first).for_each(|extent| *extent = 1);
+        Reach::of(&self.access, &plan.buffers[self.access.buffer], &extents, &self.scattered)
+    }
+}
+
+fn stage_walks(plan: &Plan, number: usize, schedule: Option<&Schedule>) -> Vec<Walk> {
+    let stage = &plan.stages[number];
+    let (sites, needed) = (Site::all(stage), sweeps_that_need(stage));
+    let on_chip = schedule.is_none_or(|schedule| schedule.home == Home::Row);
+    let footprint = |dimension: usize| {
+        let mut reaches = BTreeMap::<_, Reach>::new();
+        for site in &sites {
+            let own = site.reach(plan, dimension + 1).0;
+            let reach = reaches.entry(site.access.buffer).or_insert(own);
+            reach.bytes = reach.bytes.max(own.bytes);
         }
-        let Some(own) = step.action.access() else { continue };
-        // A loop's passes are one more dimension.
-        let extents =
-            [&stage.rows[..], if step.per_item { &stage.axis[..] } else { &[] }, passes[id].as_slice()]
-                .concat();
-        let access = &along_passes(stage, own);
-        let dynamic = access.position.dynamic;
-        let scattered = dynamic.map(|dynamic| varying[dynamic].clone()).unwrap_or_default();
-        let reach = Reach::of(access, &plan.buffers[access.buffer], &extents, &scattered);
-        let moves = |&(d, _): &(usize, _)| access.position.strides[d] != 0 || scattered.contains(&d);
-        let elements = extents.iter().enumerate().filter(moves).map(|(_, &extent)| extent as u64);
-        let wanted = elements.fold(plan.buffers[access.buffer].dtype.size() as u64, u64::saturating_mul);
-        let at_most = dynamic.is_some() || matches!(step.action, Action::Store { mask: Some(_), .. });
-        let sweeps = if on_chip || !step.per_item { &BTreeSet::from([0]) } else { &needed[id] };
+        reaches.values().fold(0, |total: u64, reach| total.saturating_add(reach.bytes))
+    };
+    let footprints: Vec<_> = (0..stage.rows.len() + stage.axis.len()).map(footprint).collect();
+    let whole = |buffer: BufferId, step: &Step| Walk {
+        buffer,
+        writes: step.action.is_effect(),
+        stage: number,
+        sweep: step.sweep,
+        reach: Reach::whole(bytes_of(&plan.buffers[buffer])),
+        wanted: bytes_of(&plan.buffers[buffer]),
+        at_most: false,
+        fetches: 1,
+        gathered_sectors: 0,
+        window: 0,
+        cached: false,
+    };
+    let mut shared: BTreeMap<_, Walk> = BTreeMap::new();
+    for site in &sites {
+        let (step, buffer) = (&stage.steps[site.step], site.access.buffer);
+        let ((reach, asked), dimensions) = (site.reach(plan, 0), 0..site.extents.len());
+        let elements = dimensions.clone().filter(|&d| site.moves_along(d)).map(|d| site.extents[d] as u64);
+        let repeated = dimensions.filter(|&d| !site.moves_along(d));
+        let gathers = site.pace == Pace::Gathered && !step.action.is_effect();
+        let own = Walk {
+            reach,
+            wanted: elements.fold(plan.buffers[buffer].dtype.size() as u64, u64::saturating_mul),
+            at_most: site.pace == Pace::Gathered
+                || matches!(step.action, Action::Store { mask: Some(_), .. }),
+            fetches: schedule
+                .filter(|_| reach.bytes > SECTOR)
+                .map_or(1, |schedule| cache::fetches(stage, schedule, repeated, |d| footprints[d])),
+            gathered_sectors: if gathers { asked.div_ceil(SECTOR) } else { 0 },
+            window: if gathers { site.window(&plan.buffers[buffer]) } else { 0 },
+            ..whole(buffer, step)
+        };
+        let sweeps = if on_chip || !step.per_item { &BTreeSet::from([0]) } else { &needed[site.step] };
         for &sweep in sweeps {
-            let pace = dynamic.is_none().then_some(&own.position.strides);
-            shared
-                .entry((access.buffer, step.action.is_effect(), sweep, pace))
-                .and_modify(|walk| {
-                    (walk.reach, walk.wanted) = (walk.reach.union(reach), walk.wanted.saturating_add(wanted))
-                })
-                .or_insert(walk(access.buffer, sweep, reach, wanted, at_most));
+            let walk = shared.entry((buffer, own.writes, sweep, site.pace));
+            walk.and_modify(|walk| walk.join(&own)).or_insert(Walk { sweep, ..own.clone() });
         }
     }
-    shared.into_values().chain(whole).collect()
+    let mut walks = Vec::<Walk>::new();
+    for ((.., pace), walk) in shared {
+        let key = |walk: &Walk| (walk.buffer, walk.writes, walk.sweep);
+        match walks.last_mut().filter(|plain| pace == Pace::Computed && key(plain) == key(&walk)) {
+            Some(plain) => plain.join(&walk),
+            None => walks.push(walk),
+        }
+    }
+    for step in stage.steps.iter().filter(|step| matches!(step.action, Action::Across { .. })) {
+        walks.extend(step.action.buffers().iter().map(|&buffer| whole(buffer, step)));
+    }
+    walks
 }
 
 /// `access`, with one more stride: from one pass of its loop to the next.
@@ -183,6 +317,16 @@ fn along_passes(stage: &Stage, access: &Access) -> Access {
     access.position.dynamic.take_if(|_| stride.is_some());
     access.position.strides.push(stride.unwrap_or(0));
     access
+}
+
+/// For each step, whether its value depends on a load.
+pub(super) fn from_data(stage: &Stage) -> Vec<bool> {
+    let mut from_data = Vec::with_capacity(stage.steps.len());
+    for step in &stage.steps {
+        let loads = matches!(step.action, Action::Load(_));
+        from_data.push(loads || step.action.operands().into_iter().any(|operand| from_data[operand]));
+    }
+    from_data
 }
 
 /// For each step, the dimensions of the stage along which its value changes.
