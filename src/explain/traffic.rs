@@ -240,7 +240,14 @@ impl<'a> Site<'a> {
     fn reach(&self, plan: &Plan, first: usize) -> (Reach, u64) {
         let mut extents = self.extents.clone();
         extents.iter_mut().take(first).for_each(|extent| *extent = 1);
-        Reach::of(&self.access, &plan.buffers[self.access.buffer], &extents, &self.scattered)
+        let buffer = &plan.buffers[self.access.buffer];
+        if self.pace != Pace::Computed {
+            return Reach::of(&self.access, buffer, &extents, &self.scattered);
+        }
+        // Neighbouring points compute neighbouring addresses, so they share their sectors.
+        let moving = (0..extents.len()).filter(|&d| self.moves_along(d)).map(|d| extents[d] as u64);
+        let bytes = moving.fold(buffer.dtype.size() as u64, u64::saturating_mul);
+        (Reach::within(bytes, 0, bytes_of(buffer).into()), bytes)
     }
 }
 
