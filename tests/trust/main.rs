@@ -23,6 +23,7 @@ mod schedules;
 mod scratch;
 mod simplified;
 mod snapshots;
+mod spellings;
 mod sums;
 mod tensor;
 mod tools;

@@ -2,13 +2,17 @@
 
 use typed_index_collections::{TiSlice, TiVec};
 
-use super::space::Space;
+use super::index::{Affine, Index};
+use super::space::{Level, Space};
 use crate::term::{AxisMap, Primitive, Term, TermId};
 
 #[derive(Clone)]
 pub(super) struct Hint {
     /// The latest fold or scan that the term is an elementwise function of, and whose space it can share.
     pub anchor: Option<TermId>,
+    /// For a function of a transpose of such a term: that fold or scan, and the term's row-major position at each
+    /// point of its space. The transpose leaves the last axis alone, so neighbours stay neighbours.
+    pub transposed: Option<(TermId, Affine)>,
     /// Whether it is an elementwise function of windows that overlap closely, so that neighbours read the same elements.
     pub windowed: bool,
     /// For each array read, a bit for each of the term's axes that is one of the array's, even of
@@ -68,9 +72,45 @@ pub(super) fn hints(
             Primitive::Part(_) | Primitive::Gather(_) | Primitive::Scatter(_) => false,
             _ => operands.iter().any(|&operand| hints[operand].windowed),
         };
-        hints.push(Hint { anchor, windowed, spans });
+        let transposed = transposed(term, terms, spaces, &hints);
+        hints.push(Hint { anchor, transposed, windowed, spans });
     }
     hints
+}
+
+fn transposed(
+    term: &Term,
+    terms: &TiSlice<TermId, Term>,
+    spaces: &TiSlice<TermId, Option<Space>>,
+    hints: &TiSlice<TermId, Hint>,
+) -> Option<(TermId, Affine)> {
+    let mut whole =
+        term.value_operands().iter().filter(|&&operand| term.len() > 1 && terms[operand].len() == term.len());
+    let maps = match &term.primitive {
+        Primitive::View(maps) => maps,
+        Primitive::Map(_) | Primitive::Cast | Primitive::Select | Primitive::Guard | Primitive::Reshape => {
+            return whole.filter_map(|&operand| hints[operand].transposed.clone()).max_by_key(|hint| hint.0);
+        }
+        _ => return None,
+    };
+    let source = *whole.next()?;
+    let (shape, space) = (&terms[source].shape, |anchor: TermId| spaces[anchor].as_ref());
+    let anchored = hints[source].anchor.and_then(|anchor| {
+        let space = space(anchor).filter(|space| space.level_of(term.len()) == Some(Level::Item))?;
+        Some((anchor, space.frame(Level::Item, shape).flat(shape)))
+    });
+    let (anchor, position) = anchored.or_else(|| hints[source].transposed.clone())?;
+    let Index::Axes(indices) = Index::of_flat(position, shape, &space(anchor)?.extents) else { return None };
+    let mut own = vec![None; term.shape.len()];
+    for ((map, index), &extent) in maps.iter().zip(indices).zip(shape).filter(|&(_, &extent)| extent > 1) {
+        let [(axis, 1)] = map.steps[..] else { return None };
+        if term.shape[axis] != extent || own[axis].replace(index).is_some() {
+            return None;
+        }
+    }
+    let keeps_last = maps.last()?.steps[..] == [(term.shape.len() - 1, 1)];
+    let own = Index::Axes(own.into_iter().map(Option::unwrap_or_default).collect());
+    keeps_last.then(|| (anchor, own.flat(&term.shape)))
 }
 
 fn spans(term: &Term, mut inherited: Vec<u32>) -> Vec<u32> {

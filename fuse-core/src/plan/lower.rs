@@ -215,7 +215,15 @@ impl<'a> Lowering<'a> {
             return;
         }
         let shape = &self.typed.terms[id].shape;
-        let request = self.everywhere(shape, self.anchor(id), readers);
+        let request = match (self.anchor(id), &self.typed.hints[id].transposed) {
+            // The stage of the fold stores its results transposed, which spares a second pass.
+            (None, Some((anchor, position))) if self.options.fuse && !self.needs_no_stage(*anchor) => {
+                let request = self.everywhere(shape, Some(*anchor), readers);
+                let extents = &self.drafts.stages[request.stage].space.extents;
+                Request { index: Index::of_flat(position.clone(), shape, extents), ..request }
+            }
+            (anchor, _) => self.everywhere(shape, anchor, readers),
+        };
         let value = self.request(id, request.clone());
         for sink in sinks {
             let mut store = |place| Action::Store {
