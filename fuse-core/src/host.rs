@@ -89,6 +89,13 @@ pub struct HostProgram {
 }
 
 impl HostProgram {
+    /// What a uniform holds, if that is the same at every call.
+    pub fn fixed(&self, uniform: usize) -> Option<Scalar> {
+        let (id, dtype) = self.uniforms[uniform];
+        let HostStep::Value(value) = self.steps[id] else { return None };
+        Some(value.cast(dtype).value())
+    }
+
     /// Computes the bits of each uniform into `uniforms`. `input` gives the scalar at a position of
     /// the graph's inputs. `values` is working space, which a caller may keep to avoid allocating.
     pub fn evaluate(

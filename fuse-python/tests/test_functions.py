@@ -116,6 +116,11 @@ for mode in ("constant", "edge", "reflect", "wrap"):
 for name, operation in SCANS.items():
     CASES[f"{name}(p)"] = operation.accumulate(p.ravel())
     CASES[f"{name}(p, axis = 0, reverse = true)"] = operation.accumulate(p[::-1])[::-1]
+    CASES[f"{name}(p, segments = offsets)"] = np.vstack([operation.accumulate(part) for part in np.split(p, [2, 3])])
+weights = np.exp(p[:3])
+CASES["softmax(p, segments = offsets[..3])"] = np.vstack(
+    [weights[:2] / weights[:2].sum(axis=0), np.ones_like(p[2:3]), np.zeros_like(p[3:])]
+)
 
 # The mean and the standard deviation of each source of random numbers.
 MOMENTS = {"uniform": (0.5, math.sqrt(1 / 12)), "normal": (0.0, 1.0)}

@@ -75,6 +75,9 @@ fn corpus() -> Vec<Trio> {
         trio!({ (sum(w, segments = i), bincount(i, length = 8, weights = w)) }, |b, w, i| {
             [w.sum().segments(i), i.bincount(8).weights(w)]
         }),
+        trio!({ (softmax(w, segments = i), cumsum(w, reverse = true, segments = i)) }, |b, w, i| {
+            [w.softmax().segments(i), w.cumsum().reverse(true).segments(i)]
+        }),
         trio!({ y *= k; x -= y; sum(x) }, |b, x, y, k| [b.assign(x, x - b.assign(y, y * k)).sum()]),
     ]
 }

@@ -29,6 +29,11 @@ const RESULTS: &[&str] = &[
     "argmin(q, segments = cuts * 5, axis = 1)",
     "var(reshape(q, [-1]), segments = cuts * 39)",
     "reduce(q, 0, |a, b| a ^ b, segments = cuts)",
+    "softmax(q as f32, segments = cuts)",
+    "layer_norm(reshape(q, [-1]), segments = cuts * 39)",
+    "cumsum(q, segments = cuts)",
+    "cumsum(q, axis = 1, segments = cuts * 2 + 1, exclusive = true)",
+    "cummax(q, axis = 1, segments = cuts * 2 + 2, exclusive = true, reverse = true)",
 ];
 
 /// Here it is combining that goes wrong, in the first of three segments or rows.

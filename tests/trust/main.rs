@@ -21,6 +21,7 @@ mod programs;
 mod repeatability;
 mod schedules;
 mod scratch;
+mod segments;
 mod simplified;
 mod snapshots;
 mod spellings;

@@ -73,15 +73,11 @@ def sorted_edges_inputs(N: int, E: int, H: int) -> dict[str, Any]:
 
 
 @kernel(
-    """
-let e = exp(score - take(max(score, segments = offsets), dst, axis = 0));
-e / take(sum(e, segments = offsets), dst, axis = 0)
-""",
+    "softmax(score, segments = offsets)",
     inputs=sorted_edges_inputs,
     size=dict(N=169343, E=1166243, H=8),
     tiny=dict(N=11, E=60, H=4),
     tolerance=Tolerance(1e-4, 1e-7),
-    lacks="softmax has no segments: needs sorted edges, offsets and row ids",
 )
 def edge_softmax(score: Array, dst: Array, offsets: Array) -> Any:
     zeros = score.new_zeros(len(offsets) - 1, score.shape[1])

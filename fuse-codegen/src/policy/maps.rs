@@ -1,10 +1,10 @@
 //! Stages with no fold or scan.
 
 use super::Context;
-use super::budget::{floor_power, span_for};
+use super::budget::{floor_power, halves, span_for};
 use super::demand::{Stream, is_transposed};
 use super::gpu::{REGISTER_BYTES, WARP};
-use crate::{Loads, Schedule};
+use crate::{Loads, Schedule, loops};
 
 /// A launch has fewer than 2^31 blocks.
 const MOST_BLOCKS: usize = 1 << 30;
@@ -30,6 +30,16 @@ pub fn flat(context: &Context<'_>, base: Schedule) -> Schedule {
     if !small {
         schedule.vector = context.record_vector().unwrap_or_else(|| context.free_vector());
         schedule.unroll = unroll(context, &schedule, costly);
+        // A thread runs the longest loop of any of its items, so it takes only items of one segment.
+        if let Some(items) = loops::items_in_step(demand.stage) {
+            let suits = |&vector: &usize| {
+                let stores = demand.streams.iter().filter(|stream| stream.stores);
+                items % vector == 0
+                    && demand.points() / vector >= maps.segment_vector_min_threads
+                    && context.moves_whole(vector, stores)
+            };
+            (schedule.vector, schedule.unroll) = (halves(maps.segment_vector, 2).find(suits).unwrap_or(1), 1);
+        }
     }
     if !small && demand.rows > 1 {
         let planes = if context.is_large() { maps.large_stencil_planes } else { maps.medium_stencil_planes };

@@ -30,6 +30,7 @@ use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW};
 use gpu_fuse_core::{ArraySpec, DType, InputSpec, Plan};
 pub(crate) use tuning::{Literals, Tuning};
 
+use crate::loops;
 use crate::{Cover, Home, Loads, RowOrder, Schedule, Scope, Split, Stores, Walk};
 
 /// The most vectors that a thread adds in turn. The documented bound on a sum's error rests on it.
@@ -112,11 +113,23 @@ impl Policy<'_> {
         let (alone, main_size) = (stages.len() == 1, main_element_size(inputs));
         let waits = !alone && demands.iter().any(|demand| demand.scans || !demand.stage.needs.is_empty());
         let most_points = demands.iter().map(Demand::points).max().unwrap_or(0);
+        let has_segments = demands.iter().any(|demand| loops::items_in_step(demand.stage).is_some());
         let choose = |threads| {
             stages.iter().zip(&demands).map(move |(&stage, demand)| {
                 let was_held = held_lengths.contains(&demand.len);
                 choose(
-                    &Context { gpu, tuning, demand, threads, alone, waits, most_points, main_size, was_held },
+                    &Context {
+                        gpu,
+                        tuning,
+                        demand,
+                        threads,
+                        alone,
+                        waits,
+                        most_points,
+                        main_size,
+                        was_held,
+                        has_segments,
+                    },
                     stage,
                 )
             })
@@ -148,6 +161,8 @@ struct Context<'a> {
     main_size: usize,
     /// Whether its rows must fold in the order of held ones.
     was_held: bool,
+    /// Whether some stage of the kernel folds segments in loops.
+    has_segments: bool,
 }
 
 impl Context<'_> {
@@ -239,6 +254,12 @@ fn choose(context: &Context<'_>, stage: usize) -> Schedule {
     } else {
         rows::schedule(context, base)
     };
+    let is_plain_map = !combines && schedule.rows == 1 && schedule.loads == Loads::Direct;
+    let is_minor_fold =
+        demand.exact && streams && !demand.scans && demand.rows == 1 && demand.points() < context.most_points;
+    if context.has_segments && (is_plain_map || is_minor_fold) {
+        schedule.unroll = schedule.unroll.min((tuning.maps.items_beside_segments / schedule.vector).max(1));
+    }
     context.fit_exchange(&mut schedule);
     tiles::lay_out(context, &mut schedule);
     schedule

@@ -24,6 +24,13 @@ impl Policy<'_> {
         let (tuning, occupancy) = (self.tuning, &self.tuning.occupancy);
         let stages = || schedules.iter().map(|schedule| &plan.stages[schedule.stage]);
         let any = |test: fn(&Step) -> bool| stages().flat_map(|stage| &stage.steps).any(test);
+        if any(|step| matches!(step.action, Action::Loop { passes: Some(_), .. }))
+            && schedule::blocks(schedules) > occupancy.small_grid_blocks
+        {
+            return Some(
+                self.gpu.registers_per_multiprocessor / (schedules[0].threads * occupancy.segment_registers),
+            );
+        }
         if any(|step| matches!(step.action, Action::Add { .. }))
             || !any(|step| step.action.monoid().is_some())
         {

@@ -37,7 +37,15 @@ impl Policy<'_> {
             // With no test between them, the compiler shares loads among items. But only those that exist have kept values.
             let edge =
                 if own.reads.iter().any(|&read| phases.kept[read]) { Edge::Tested } else { Edge::Clamped };
-            LoopSchedule { merged: transfers::merge_loads(plan, stage, &own), own, bundle, edge }
+            let (shared, packed) = transfers::share_within_vectors(plan, stage, &own, schedule.vector);
+            LoopSchedule {
+                merged: transfers::merge_loads(plan, stage, &own),
+                shared,
+                packed,
+                own,
+                bundle,
+                edge,
+            }
         };
         let loads = stage
             .steps

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use gpu_fuse_core::plan::{Access, Action, Stage, Step, StepId};
-use gpu_fuse_core::{ArraySpec, Plan};
+use gpu_fuse_core::{ArraySpec, Op, Plan};
 
 use super::Policy;
 use super::demand::{access_width, is_transposed};
 use super::records::{self, Record};
-use crate::loops::Loop;
+use crate::loops::{self, Loop};
 use crate::schedule::{Edge, Instruction, Lie, MergedLoads, Packing, TileSchedule, Transfer};
 use crate::{Home, Loads, RowOrder, Schedule, Stores, Walk};
 
@@ -99,6 +99,54 @@ fn share_records(plan: &Plan, schedule: &Schedule, ragged: bool, transfers: &mut
         let (lie, instruction) =
             (Lie::Records { fields: fields.len(), backwards }, dense_instruction(schedule, ragged));
         transfers[fields[0]] = Transfer::Pack(Packing { lie, instruction, width, ..own });
+    }
+}
+
+/// See [`LoopSchedule::shared`](crate::schedule::LoopSchedule::shared) and the field after it.
+pub fn share_within_vectors(
+    plan: &Plan,
+    stage: &Stage,
+    own: &Loop<'_>,
+    vector: usize,
+) -> (Vec<StepId>, Vec<(StepId, usize)>) {
+    if own.passes.is_none() || vector == 1 || stage.axis.last().is_none_or(|run| run % vector != 0) {
+        return Default::default();
+    }
+    let varies = loops::varies_within_runs(stage);
+    let packed = |&id: &StepId| {
+        let Action::Load(access) = &stage.steps[id].action else { return None };
+        let dynamic = access.position.dynamic.filter(|&dynamic| !varies[dynamic])?;
+        // For alignment, the dynamic part is one more stride.
+        let mut aligned = access.clone();
+        aligned.position.strides.insert(0, 1 << zero_bits(plan, stage, dynamic, vector.ilog2()));
+        let last = access.position.strides.len();
+        (aligned.position.strides[last] == 1).then(|| (id, access_width(plan, &aligned, last, vector)))
+    };
+    (
+        own.body.iter().copied().filter(|&id| !varies[id]).collect(),
+        own.body.iter().filter_map(packed).collect(),
+    )
+}
+
+/// How many of the low bits of the position `id` are always 0, up to `most`.
+fn zero_bits(plan: &Plan, stage: &Stage, id: StepId, most: u32) -> u32 {
+    let of_factor = |id: StepId| match stage.steps[id].action {
+        Action::Constant(constant) => Some(constant.value()),
+        Action::Uniform(uniform) => plan.host.fixed(uniform),
+        Action::Cast(inner)
+            if let Action::Uniform(uniform) = stage.steps[inner].action
+                && stage.steps[inner].dtype.is_integer() =>
+        {
+            plan.host.fixed(uniform)
+        }
+        _ => None,
+    };
+    match &stage.steps[id].action {
+        &Action::Cast(inner) if stage.steps[inner].dtype.is_integer() => zero_bits(plan, stage, inner, most),
+        Action::Map(Op::Mul, factors) => {
+            of_factor(factors[1]).map_or(0, |factor| factor.to_i128().trailing_zeros().min(most))
+        }
+        _ => 0,
     }
 }
 

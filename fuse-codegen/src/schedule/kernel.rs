@@ -167,6 +167,10 @@ pub struct LoopSchedule<'a> {
     pub own: Loop<'a>,
     pub bundle: Bundle<'a>,
     pub merged: Vec<MergedLoads<'a>>,
+    /// Where the passes depend on the data, the steps of a pass that a vector's items share. They run once for it.
+    pub shared: Vec<StepId>,
+    /// Its loads that take a whole vector from a shared position, with the bytes of each access.
+    pub packed: Vec<(StepId, usize)>,
     pub edge: Edge,
 }
 

@@ -41,24 +41,32 @@ impl Monoid {
         mut states: Vec<Vec<StepId>>,
         mut add: impl FnMut(Action, DType) -> StepId,
     ) -> Vec<StepId> {
-        let mut combine = |pair: &[Vec<StepId>]| {
-            if let [lone] = pair {
-                return lone.clone();
-            }
-            let mut steps: Vec<StepId> = Vec::new();
-            for (mut action, dtype) in self.steps.iter().cloned() {
-                action.for_each_operand(|operand| *operand = steps[*operand]);
-                steps.push(match action {
-                    Action::State { right, part } => pair[usize::from(right)][part],
-                    action => add(action, dtype),
-                });
-            }
-            self.in_order.iter().map(|&step| steps[step]).collect()
+        let mut combine = |pair: &[Vec<StepId>]| match pair {
+            [left, right] => self.evaluate(&self.in_order, [left, right], &mut add),
+            _ => pair[0].clone(),
         };
         while states.len() > 1 {
             states = states.chunks(2).map(&mut combine).collect();
         }
         states.pop().unwrap_or_default()
+    }
+
+    /// Makes its steps anew with `add`, for a left and a right state, and gives those that stand for `results`.
+    pub(crate) fn evaluate(
+        &self,
+        results: &[StepId],
+        states: [&[StepId]; 2],
+        mut add: impl FnMut(Action, DType) -> StepId,
+    ) -> Vec<StepId> {
+        let mut steps: Vec<StepId> = Vec::new();
+        for (mut action, dtype) in self.steps.iter().cloned() {
+            action.for_each_operand(|operand| *operand = steps[*operand]);
+            steps.push(match action {
+                Action::State { right, part } => states[usize::from(right)][part],
+                action => add(action, dtype),
+            });
+        }
+        results.iter().map(|&step| steps[step]).collect()
     }
 
     /// The dtype of each part of a state.
@@ -109,6 +117,8 @@ pub enum Action {
     Counter {
         /// The passes of the loop.
         count: usize,
+        /// The passes that an item is expected to take, for estimates of cost. It is at least 1.
+        usual: usize,
         /// What each pass adds.
         step: i64,
     },
@@ -118,6 +128,9 @@ pub enum Action {
         monoid: MonoidId,
         /// The number of passes.
         count: usize,
+        /// An `i32` step, at most `count`, if the item takes only so many passes. Their states then follow
+        /// `rest`, one after another. The steps of its other passes may still run, to no effect.
+        passes: Option<StepId>,
         /// The state of a pass.
         state: Vec<StepId>,
         /// The state that follows the last pass's, or no steps if none does.
@@ -211,7 +224,9 @@ impl Action {
             | Action::Counter { .. }
             | Action::Index(_)
             | Action::Load(_) => {}
-            Action::Loop { state, rest, .. } => state.iter_mut().chain(rest).for_each(visit),
+            Action::Loop { state, rest, passes, .. } => {
+                state.iter_mut().chain(rest).chain(passes).for_each(visit)
+            }
             Action::Map(_, operands)
             | Action::Fold(_, operands)
             | Action::Scan { operands, .. }

@@ -27,8 +27,16 @@ impl Display for Action {
             Action::Scan { monoid, operands, exclusive } => {
                 write!(f, "{}scan m{monoid}({})", if *exclusive { "exclusive " } else { "" }, list(operands))
             }
-            Action::Counter { count, step } => write!(f, "counter to {count}, times {step}"),
-            Action::Loop { monoid, count, state, rest } => {
+            Action::Counter { count, step, .. } => write!(f, "counter to {count}, times {step}"),
+            Action::Loop { monoid, count, passes: Some(passes), state, rest } => {
+                write!(
+                    f,
+                    "loop m{monoid}({}) v{passes} times of {count}, after ({})",
+                    list(state),
+                    list(rest)
+                )
+            }
+            Action::Loop { monoid, count, state, rest, .. } => {
                 write!(f, "loop m{monoid}({}) {count} times, then ({})", list(state), list(rest))
             }
             Action::Part(whole, part) => write!(f, "v{whole}.{part}"),

@@ -4,10 +4,12 @@ use std::rc::Rc;
 
 use super::exchange::Exchange;
 use super::monoids::End;
+use super::rows::{self, Form};
+use super::segments::Segments;
 use super::{Call, Tensor};
 use super::{monoids, selection};
 use crate::target::TINY_FOLD;
-use crate::term::{Combiner, Expr, Primitive, RowFunction, Scatter};
+use crate::term::{Combiner, Expr, Primitive, RowFunction};
 use crate::{DType, Error, ErrorKind, Op, Result};
 
 /// The groups of elements that one reduction folds. Its results keep the folded axes until [`Folding::finish`].
@@ -21,28 +23,20 @@ pub(super) struct Folding<'t> {
     exchange: Option<Rc<Exchange<'t>>>,
 }
 
-/// Segment `k` is `starts[k]..ends[k]`. Both are in range, and faulted where the user's were not.
-#[derive(Clone, Copy)]
-struct Segments<'t> {
-    starts: Expr<'t>,
-    ends: Expr<'t>,
-}
-
 impl<'t> Folding<'t> {
     /// The groups of a reduction's options.
     pub fn of_reduction(call: &Call<'t>, source: Tensor<'t>) -> Result<Folding<'t>> {
-        let shape = source.x.shape();
-        let Some(offsets) = call.get("segments").given() else {
-            let axes = call.get("axis").axes(shape.len(), 0..shape.len())?;
-            let (keepdims, exchange) = (call.get("keepdims").flag()?, call.exchange.clone());
-            return Ok(Folding { source, shape, axes, keepdims, segments: None, exchange });
-        };
-        if source.unfiltered()?.x.rank() == 0 {
-            return Err(source.shape_error("a value with no axes has no segments".into()));
+        if let Some(segments) = Segments::of(call, source)? {
+            return Ok(Folding::segmented(source, segments));
         }
-        let axis = call.get("axis").given().map_or(Ok(0), |axis| axis.axis(shape.len()))?;
-        let segments = Some(Segments::new(offsets.tensor()?.unfiltered()?, shape[axis])?);
-        Ok(Folding { source, shape, axes: vec![axis], keepdims: true, segments, exchange: None })
+        let rank = source.x.rank();
+        let axes = call.get("axis").axes(rank, 0..rank)?;
+        let (keepdims, exchange) = (call.get("keepdims").flag()?, call.exchange.clone());
+        Ok(Folding { keepdims, exchange, ..Folding::along(source, axes) })
+    }
+
+    fn segmented(source: Tensor<'t>, segments: Segments<'t>) -> Folding<'t> {
+        Folding { segments: Some(segments), ..Folding::along(source, vec![segments.axis]) }
     }
 
     /// The elements of `source` along `axes`, which ascend.
@@ -50,22 +44,41 @@ impl<'t> Folding<'t> {
         Folding { source, shape: source.x.shape(), axes, keepdims: true, segments: None, exchange: None }
     }
 
-    /// A row function. `body` is given the rows, along `axis` or the last, and the values as floats.
+    /// A row function. `body` is given the rows, which are segments or lie along `axis`, and the values as floats.
     pub fn map_rows(
         call: &Call<'t>,
         body: impl FnOnce(&Folding<'t>, Expr<'t>) -> Result<Expr<'t>>,
     ) -> Result<Tensor<'t>> {
         let (x, axis) = (call.array("x")?.floating(), call.get("axis"));
+        if let Some(segments) = Segments::of(call, x)? {
+            return Ok(x.with(segments.or_outside(body(&Folding::segmented(x, segments), x.x)?, x.x.like(0))));
+        }
         let rank = x.x.rank();
         Ok(x.with(body(&Folding::along(x, axis.axes(rank, rank.saturating_sub(1)..rank)?), x.x)?))
     }
 
-    /// `function` of the rows as one term, for the rewrite pass to expand.
+    /// `function` of the rows as one term, for the rewrite pass to expand. Segments have one form on every back end.
     pub fn deferred(&self, function: RowFunction, scalars: &[Expr<'t>]) -> Expr<'t> {
         let x = self.source.x;
+        if self.segments.is_some() {
+            // Each fold of segments takes stages of its own. But the single fold of a norm needs each row's first element.
+            let is_norm = matches!(function, RowFunction::LayerNorm { .. });
+            return rows::apply(
+                function,
+                self,
+                x,
+                scalars,
+                if is_norm { Form::TwoFolds } else { Form::OneFold },
+            );
+        }
         let operands: Vec<_> =
             [x].into_iter().chain(self.source.mask).chain(scalars.iter().copied()).collect();
         x.terms.push(Primitive::Rows { function, axes: self.axes.clone() }, &operands, x.dtype(), &self.shape)
+    }
+
+    /// A value for each group, in a shape that broadcasts over the group's elements.
+    pub fn spread(&self, totals: Expr<'t>) -> Expr<'t> {
+        self.segments.map_or(totals, |segments| segments.spread(totals))
     }
 
     /// The first element of each group, unless a mask may leave it out.
@@ -95,20 +108,10 @@ impl<'t> Folding<'t> {
 
     fn fold_own(&self, combiner: &Combiner<'t>, parts: &[Expr<'t>]) -> Vec<Expr<'t>> {
         let parts = selection::masked(self.source.mask, combiner, parts, &self.shape);
-        let Some(segments) = self.segments else { return combiner.fold(&parts, &self.axes) };
-        // A scan that restarts at each segment costs the same however uneven they are.
-        let (terms, len) = (segments.starts.terms, self.len());
-        let [starts, ends] = [segments.starts, segments.ends]
-            .map(|bounds| bounds.spread_along(self.axes[0], self.shape.len()));
-        let last = terms.number(len.saturating_sub(1));
-        let mark =
-            [segments.starts.min(last), terms.literal(true).strong(), segments.starts.lt(segments.ends)];
-        let restarts = terms.scatter(Scatter::StoreOverZeros, len, &segments.starts.shape(), &[mark]);
-        let running = combiner.scan_segments(restarts.spread(&self.axes, &self.shape), &parts, self.axes[0]);
-        let total = |(part, &identity): (&Expr<'t>, &Expr<'t>)| {
-            starts.lt(ends).select(part.take(self.axes[0], (segments.ends - 1).max(0)), identity)
-        };
-        running.iter().zip(&combiner.identity).map(total).collect()
+        match self.segments {
+            Some(segments) => segments.fold(combiner, &parts),
+            None => combiner.fold(&parts, &self.axes),
+        }
     }
 
     /// Each group's sum within this shard, which for floats may be -0.
@@ -146,9 +149,7 @@ impl<'t> Folding<'t> {
 
     fn own_count(&self) -> Expr<'t> {
         match (self.segments, self.source.mask) {
-            (Some(segments), _) => {
-                (segments.ends - segments.starts).spread_along(self.axes[0], self.shape.len())
-            }
+            (Some(segments), _) => segments.lengths(),
             (_, Some(mask)) if !self.axes.is_empty() => self.own_sum(mask.cast(DType::I64)),
             _ => self.source.x.terms.number(self.len()),
         }
@@ -172,9 +173,7 @@ impl<'t> Folding<'t> {
                     exchange.stack(found) + monoids::sum(counts).scan(&[counts], &[0], true, false)[0];
                 monoids::extreme_position(x, found, end).fold(&[exchange.stack(state[0]), found], &[0])[1]
             }
-            (_, Some(segments)) => {
-                (found - segments.starts.spread_along(self.axes[0], self.shape.len())).max(0)
-            }
+            (_, Some(segments)) => (found - segments.starts()).max(0),
             _ => found,
         }
     }
@@ -195,23 +194,5 @@ impl<'t> Folding<'t> {
     pub fn finish(&self, like: Tensor<'t>, result: Expr<'t>) -> Tensor<'t> {
         let result = if self.keepdims { result } else { result.squeeze(&self.axes) };
         Tensor { mask: self.source.mask.filter(|_| self.axes.is_empty()), ..like.with(result).as_total() }
-    }
-}
-
-impl<'t> Segments<'t> {
-    fn new(offsets: Tensor<'t>, len: usize) -> Result<Segments<'t>> {
-        let index = offsets.index()?;
-        if index.rank() != 1 || index.len() == 0 {
-            return Err(offsets.shape_error(
-                "`segments` takes one-dimensional offsets, one more than there are segments".into(),
-            ));
-        }
-        let [starts, ends] = [0, 1].map(|first| index.slice(0, first, index.len() - 1));
-        let len = index.terms.number(len);
-        let error = Error::new(ErrorKind::Data, "segment offsets are out of order or out of range")
-            .at(offsets.node)
-            .with_help("offsets must not decrease, and lie from 0 to the length of the axis");
-        let bad = starts.lt(0) | starts.gt(ends) | ends.gt(len);
-        Ok(Segments { starts: starts.max(0).min(len), ends: ends.max(0).min(len).guard(bad, error) })
     }
 }

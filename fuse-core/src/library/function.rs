@@ -213,13 +213,13 @@ library! {
     "reduce" (x, init, combine; axis, keepdims, segments) Reduction reductions::reduce;
 
     /// `exp(x) / sum(exp(x))` along `axis` (default -1), with no overflow inside.
-    "softmax" (x; axis) Row softmax::softmax;
+    "softmax" (x; axis, segments) Row softmax::softmax;
     /// The logarithm of `softmax`.
-    "log_softmax" (x; axis) Row softmax::log_softmax;
+    "log_softmax" (x; axis, segments) Row softmax::log_softmax;
     /// `(x - mean(x)) / sqrt(var(x) + eps)` along `axis` (default -1); `eps` defaults to 1e-5.
-    "layer_norm" (x; axis, eps) Row norms::layer_norm;
+    "layer_norm" (x; axis, eps, segments) Row norms::layer_norm;
     /// `x / sqrt(mean(x * x) + eps)` along `axis` (default -1); `eps` defaults to 1e-5.
-    "rms_norm" (x; axis, eps) Row norms::rms_norm;
+    "rms_norm" (x; axis, eps, segments) Row norms::rms_norm;
 
     /// The axes in the order `axes`, or reversed.
     "transpose" (x; axes) Anywhere views::transpose;
@@ -260,15 +260,15 @@ library! {
     "normal" (seed, shape) Anywhere random::normal;
 
     /// Running sums along `axis`, or through the flattened order.
-    "cumsum" (x; axis, exclusive, reverse) Axes scans::cumsum;
+    "cumsum" (x; axis, exclusive, reverse, segments) Axes scans::cumsum;
     /// Running products.
-    "cumprod" (x; axis, exclusive, reverse) Axes scans::cumprod;
+    "cumprod" (x; axis, exclusive, reverse, segments) Axes scans::cumprod;
     /// Running minima; NaN sticks.
-    "cummin" (x; axis, exclusive, reverse) Axes scans::cummin;
+    "cummin" (x; axis, exclusive, reverse, segments) Axes scans::cummin;
     /// Running maxima; NaN sticks.
-    "cummax" (x; axis, exclusive, reverse) Axes scans::cummax;
+    "cummax" (x; axis, exclusive, reverse, segments) Axes scans::cummax;
     /// The running results of `reduce`.
-    "scan" (x, init, combine; axis, exclusive, reverse) Axes scans::scan;
+    "scan" (x, init, combine; axis, exclusive, reverse, segments) Axes scans::scan;
 
     /// The elements of `values` where `mask` holds, in row-major order.
     "filter" (values, mask) Anywhere selection::filter;

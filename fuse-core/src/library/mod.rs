@@ -21,6 +21,7 @@ mod random;
 mod reductions;
 pub(crate) mod rows;
 mod scans;
+mod segments;
 pub(crate) mod selection;
 mod softmax;
 mod sources;

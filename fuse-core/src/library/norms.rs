@@ -36,7 +36,8 @@ pub(crate) fn rms_norm<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     Folding::map_rows(call, |rows, x| {
         let (eps, ordinary_eps) = eps(call, x)?;
         let squares = scales(x, ordinary_eps).sum(rows, x, Some(eps));
-        Ok(x * squares.scale * reciprocal_root(squares.sum / rows.count().cast(x.dtype()), eps, &squares))
+        let scaled = x * rows.spread(squares.scale);
+        Ok(scaled * rows.spread(reciprocal_root(squares.sum / rows.count().cast(x.dtype()), eps, &squares)))
     })
 }
 
@@ -66,12 +67,13 @@ pub(super) fn expand<'t>(
     } else {
         // The corrected two-pass algorithm (Chan, Golub and LeVeque, 1983), from a sum that is shrunk so as not to overflow.
         let shrink = x.terms.number(0.5 / rows.len().next_power_of_two() as f64);
-        offset = x.fma(x.like(0.5), -(rows.sum(x * shrink) / (count * (shrink * 2))));
+        offset = x.fma(x.like(0.5), rows.spread(-(rows.sum(x * shrink) / (count * (shrink * 2)))));
         let residue = rows.sum(offset);
         squares = scales.sum(rows, offset, Some(eps));
         // Where this sum overflows, the spread dwarfs the correction.
         correction = residue.abs().lt(f64::INFINITY).select(residue, 0) * squares.scale / count;
         variance = (squares.sum / count - correction * correction).max(0);
     }
-    offset.fma(squares.scale, -correction) * reciprocal_root(variance, eps, &squares)
+    offset.fma(rows.spread(squares.scale), rows.spread(-correction))
+        * rows.spread(reciprocal_root(variance, eps, &squares))
 }

@@ -23,11 +23,19 @@ pub(crate) fn expand<'t>(
 ) -> Expr<'t> {
     let (x, mask) = (operands[0], operands.get(1).copied().filter(|mask| mask.dtype() == DType::Bool));
     let rows = Folding::along(Tensor { mask, ..Tensor::new(x) }, axes.to_vec());
+    apply(function, &rows, x, &operands[1 + usize::from(mask.is_some())..], form)
+}
+
+pub(super) fn apply<'t>(
+    function: RowFunction,
+    rows: &Folding<'t>,
+    x: Expr<'t>,
+    scalars: &[Expr<'t>],
+    form: Form,
+) -> Expr<'t> {
     match function {
-        RowFunction::Softmax => softmax::expand(&rows, x, false, form),
-        RowFunction::LogSoftmax => softmax::expand(&rows, x, true, form),
-        RowFunction::LayerNorm { ordinary_eps } => {
-            norms::expand(&rows, x, operands[operands.len() - 1], ordinary_eps, form)
-        }
+        RowFunction::Softmax => softmax::expand(rows, x, false, form),
+        RowFunction::LogSoftmax => softmax::expand(rows, x, true, form),
+        RowFunction::LayerNorm { ordinary_eps } => norms::expand(rows, x, scalars[0], ordinary_eps, form),
     }
 }

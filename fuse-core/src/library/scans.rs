@@ -1,14 +1,27 @@
 //! Running reductions.
 
 use super::monoids::{self, End};
+use super::segments::Segments;
 use super::{Call, Tensor, Value};
 use super::{closures, selection};
 use crate::Result;
-use crate::term::Combiner;
+use crate::term::{Combiner, Expr};
 
 fn running<'t>(call: &Call<'t>, combiner: &Combiner<'t>, parts: &[Tensor<'t>]) -> Result<Vec<Tensor<'t>>> {
+    running_or(call, combiner, parts, &combiner.identity)
+}
+
+/// `outside` is the result for an element that is in no segment.
+fn running_or<'t>(
+    call: &Call<'t>,
+    combiner: &Combiner<'t>,
+    parts: &[Tensor<'t>],
+    outside: &[Expr<'t>],
+) -> Result<Vec<Tensor<'t>>> {
     let shape = parts[0].x.shape();
     let axis = call.get("axis").given().map(|axis| axis.axis(shape.len())).transpose()?;
+    let segments = Segments::of(call, parts[0])?;
+    let is_flat = axis.is_none() && segments.is_none();
     let axes = axis.map_or_else(|| (0..shape.len()).collect(), |axis| vec![axis]);
     let states = selection::masked(
         parts[0].mask,
@@ -16,18 +29,30 @@ fn running<'t>(call: &Call<'t>, combiner: &Combiner<'t>, parts: &[Tensor<'t>]) -
         &parts.iter().map(|part| part.x).collect::<Vec<_>>(),
         &shape,
     );
-    let results = combiner.scan(&states, &axes, call.get("exclusive").flag()?, call.get("reverse").flag()?);
+    let (exclusive, reverse) = (call.get("exclusive").flag()?, call.get("reverse").flag()?);
+    let results = match segments {
+        Some(segments) => {
+            let inside = segments.scan(combiner, &states, exclusive, reverse);
+            inside
+                .into_iter()
+                .zip(outside)
+                .map(|(part, &outside)| segments.or_outside(part, outside))
+                .collect()
+        }
+        None => combiner.scan(&states, &axes, exclusive, reverse),
+    };
     Ok(parts
         .iter()
         .zip(results)
-        .map(|(part, result)| part.with(if axis.is_some() { result } else { result.flatten() }).as_total())
+        .map(|(part, result)| part.with(if is_flat { result.flatten() } else { result }).as_total())
         .collect())
 }
 
 pub(crate) fn cumsum<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     let x = monoids::accumulated(call.array("x")?);
     let terms = x.with(monoids::narrowed(x.x, x.x.len()));
-    let sums = x.with(running(call, &monoids::sum(terms.x), &[terms])?[0].x.cast(x.x.dtype()));
+    let sums = x
+        .with(running_or(call, &monoids::sum(terms.x), &[terms], &[terms.x.like(0)])?[0].x.cast(x.x.dtype()));
     Ok(if call.get("exclusive").flag()? { sums.with(sums.x + 0) } else { sums })
 }
 

@@ -20,15 +20,15 @@ pub(super) fn expand<'t>(rows: &Folding<'t>, x: Expr<'t>, log: bool, form: Form)
     let (shifted, sum) = if form == Form::OneFold {
         let state = rows.fold(&monoids::scaled_exponentials(x), &[x, x.like(0)]);
         // As with two folds, an infinite peak makes the whole row NaN.
-        let (shifted, rest) = (x - state[0], state[0].fma(x.like(0), state[1]));
+        let (shifted, rest) = (x - rows.spread(state[0]), state[0].fma(x.like(0), state[1]));
         (shifted, if log { rest } else { rest + 1 })
     } else {
-        let shifted = x - rows.fold(&monoids::extreme(x, End::Greatest), &[x])[0];
+        let shifted = x - rows.spread(rows.fold(&monoids::extreme(x, End::Greatest), &[x])[0]);
         let rest = || {
             let is_peak = shifted.eq(0);
             rows.sum(is_peak.select(0, shifted.exp())) + (rows.sum(is_peak.cast(x.dtype())) - 1)
         };
         (shifted, if log { rest() } else { rows.sum(shifted.exp()) })
     };
-    if log { shifted - sum.log1p() } else { shifted.exp() * (x.like(1) / sum) }
+    if log { shifted - rows.spread(sum.log1p()) } else { shifted.exp() * rows.spread(x.like(1) / sum) }
 }

@@ -84,6 +84,7 @@ impl<'t> Drafts<'t> {
             let open = draft.space.along.is_none() && !space.reversed;
             !draft.closed
                 && draft.owner == owner
+                && draft.space.has_segments == space.has_segments
                 && (&draft.space.extents, draft.space.rank) == (&space.extents, space.rank)
                 && (open || space.along.is_none() || draft.space == *space)
         };
@@ -144,9 +145,15 @@ impl<'t> Drafts<'t> {
     }
 
     fn with(&mut self, op: Op, step: StepId, other: Action) -> StepId {
-        let dtype = self.slots[step].dtype;
-        let other = self.step(other, dtype);
-        self.step(Action::Map(op, vec![step, other]), if op.row().compares { DType::Bool } else { dtype })
+        let other = self.step(other, self.slots[step].dtype);
+        self.map(op, step, other)
+    }
+
+    pub fn map(&mut self, op: Op, a: StepId, b: StepId) -> StepId {
+        self.step(
+            Action::Map(op, vec![a, b]),
+            if op.row().compares { DType::Bool } else { self.slots[a].dtype },
+        )
     }
 
     pub fn cast(&mut self, step: StepId, dtype: DType) -> StepId {
@@ -173,7 +180,9 @@ impl<'t> Drafts<'t> {
                 }
                 Variable::Step(step) if factor == 1 => step,
                 Variable::Step(step) => self.with_number(Op::Mul, step, factor),
-                Variable::Counter(count) => self.step(Action::Counter { count, step: factor }, DType::I64),
+                Variable::Counter(count) => {
+                    self.step(Action::Counter { count, usual: count, step: factor }, DType::I64)
+                }
             };
             let sum =
                 position.dynamic.map(|sum| self.step(Action::Map(Op::Add, vec![sum, scaled]), DType::I64));

@@ -15,6 +15,8 @@ pub(super) struct Hint {
     pub transposed: Option<(TermId, Affine)>,
     /// Whether it is an elementwise function of windows that overlap closely, so that neighbours read the same elements.
     pub windowed: bool,
+    /// Whether it is an elementwise function of a fold of segments, with an element for each of that fold's.
+    pub has_segments: bool,
     /// For each array read, a bit for each of the term's axes that is one of the array's, even of
     /// extent 1. Bit 0 is the last axis. No mask is part of another.
     spans: Vec<u32>,
@@ -59,7 +61,20 @@ pub(super) fn hints(
         let inherited = |operands: &[TermId]| {
             operands.iter().filter_map(|&operand| hints[operand].anchor).filter(fits).max()
         };
+        let has_segments = match term.primitive {
+            Primitive::Segments { .. } => true,
+            Primitive::Map(_)
+            | Primitive::Select
+            | Primitive::Cast
+            | Primitive::Bits
+            | Primitive::Guard
+            | Primitive::Part(_) => operands
+                .iter()
+                .any(|&operand| hints[operand].has_segments && terms[operand].len() == term.len()),
+            _ => false,
+        };
         let anchor = match &term.primitive {
+            _ if has_segments => None,
             Primitive::Fold { .. } | Primitive::Scan { .. } => Some(id),
             Primitive::Across { .. } | Primitive::Scatter(_) | Primitive::Join(_) => None,
             Primitive::Gather(_) => inherited(&operands[1..]),
@@ -73,7 +88,7 @@ pub(super) fn hints(
             _ => operands.iter().any(|&operand| hints[operand].windowed),
         };
         let transposed = transposed(term, terms, spaces, &hints);
-        hints.push(Hint { anchor, transposed, windowed, spans });
+        hints.push(Hint { anchor, transposed, windowed, has_segments, spans });
     }
     hints
 }
@@ -122,6 +137,7 @@ fn spans(term: &Term, mut inherited: Vec<u32>) -> Vec<u32> {
         | Primitive::Gather(_)
         | Primitive::Join(_)
         | Primitive::Scatter(_)
+        | Primitive::Segments { .. }
         | Primitive::Across { .. } => {
             return vec![all_axes(rank)];
         }

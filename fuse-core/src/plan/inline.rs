@@ -102,6 +102,7 @@ impl Lowering<'_> {
         Definition::Step(Action::Loop {
             monoid: number,
             count,
+            passes: None,
             state: self.unroll(id, monoid, request, &counter, 0..items),
             rest: self.unroll(id, monoid, request, &start, count * items..len),
         })

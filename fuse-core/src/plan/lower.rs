@@ -205,6 +205,10 @@ impl<'a> Lowering<'a> {
     fn everywhere(&mut self, shape: &[usize], anchor: Option<TermId>, readers: &BTreeSet<usize>) -> Request {
         let space =
             anchor.map_or_else(|| self.typed.open_space(shape), |anchor| self.typed.space(anchor).clone());
+        self.throughout(space, shape, readers)
+    }
+
+    fn throughout(&mut self, space: Space, shape: &[usize], readers: &BTreeSet<usize>) -> Request {
         let level = space.level_of(element_count(shape)).expect("an anchor's space fits its term");
         let stage = self.drafts.join(space, self.owner(), readers);
         Request { stage, index: self.drafts.stages[stage].space.frame(level, shape), level }
@@ -216,6 +220,9 @@ impl<'a> Lowering<'a> {
         }
         let shape = &self.typed.terms[id].shape;
         let request = match (self.anchor(id), &self.typed.hints[id].transposed) {
+            _ if self.typed.hints[id].has_segments => {
+                self.throughout(Space { has_segments: true, ..Space::open(shape) }, shape, readers)
+            }
             // The stage of the fold stores its results transposed, which spares a second pass.
             (None, Some((anchor, position))) if self.options.fuse && !self.needs_no_stage(*anchor) => {
                 let request = self.everywhere(shape, Some(*anchor), readers);
@@ -331,6 +338,8 @@ impl<'a> Lowering<'a> {
     fn can_compute(&self, id: TermId, request: &Request) -> bool {
         let term = &self.typed.terms[id];
         match (&term.primitive, self.typed.hints[id].anchor) {
+            (Primitive::Segments { .. }, _) => true,
+            _ if self.typed.hints[id].has_segments => self.runs_segments(id, request),
             (Primitive::Part(_), _) => {
                 self.runs_in_stage(term.operands[0], request)
                     || self.inlines(term.operands[0], request, self.requests[id].len())
@@ -435,6 +444,7 @@ impl<'a> Lowering<'a> {
                     self.operands_at(id, &Request { stage, index: Index::Axes(indices), level: Level::Item }),
                 )
             }
+            Primitive::Segments { .. } => self.segment_loop(id, request),
             Primitive::Scan { monoid, exclusive, .. } => Action::Scan {
                 monoid: *monoid,
                 operands: self.operands_at(id, request),

@@ -18,6 +18,7 @@ mod nest;
 mod passes;
 mod print;
 mod scratch;
+mod segments;
 mod sequence;
 mod simplify;
 mod space;
@@ -127,12 +128,12 @@ impl Stage {
         self.steps.iter().any(|step| matches!(step.action, Action::Scan { .. }))
     }
 
-    /// For each step that depends on a loop's [`Action::Counter`], and so runs in each pass, the number of passes.
+    /// For each step that depends on a loop's [`Action::Counter`], and so runs in each pass, the usual number of passes.
     pub fn loop_counts(&self) -> Vec<Option<usize>> {
         let mut counts = Vec::with_capacity(self.steps.len());
         for step in &self.steps {
             counts.push(match &step.action {
-                Action::Counter { count, .. } => Some(*count),
+                Action::Counter { usual, .. } => Some(*usual),
                 Action::Loop { .. } => None,
                 action => action.operands().into_iter().find_map(|operand| counts[operand]),
             });

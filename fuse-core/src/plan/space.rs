@@ -20,6 +20,8 @@ pub(super) struct Space {
     pub row_axes: usize,
     /// Whether a row is walked from its end.
     pub reversed: bool,
+    /// Whether its points fold segments in loops. It then has no other fold, so a thread can take few points.
+    pub has_segments: bool,
 }
 
 /// What a stage does something for.
@@ -37,6 +39,7 @@ impl Space {
             rank: shape.len(),
             row_axes: 0,
             reversed: false,
+            has_segments: false,
         }
     }
 

@@ -98,8 +98,10 @@ impl Plan {
                 Action::Fold(monoid, operands)
                 | Action::Scan { monoid, operands, .. }
                 | Action::Across { monoid, operands, .. } => is_state(monoid, operands),
-                Action::Loop { monoid, state, rest, .. } => {
-                    is_state(monoid, state) && (rest.is_empty() || is_state(monoid, rest))
+                Action::Loop { monoid, state, rest, passes, .. } => {
+                    passes.iter().all(|passes| dtype(passes) == DType::I32)
+                        && is_state(monoid, state)
+                        && (rest.is_empty() || is_state(monoid, rest))
                 }
                 Action::Store { access, value, mask } | Action::Add { access, value, mask } => {
                     self.buffers[access.buffer].dtype == dtype(value) && is_mask(mask)

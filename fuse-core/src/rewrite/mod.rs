@@ -5,6 +5,7 @@
 
 mod folds;
 mod rebuild;
+mod segments;
 
 use std::borrow::Cow;
 
@@ -18,6 +19,9 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
     let mut program = Cow::Borrowed(program);
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Rows { .. })) {
         program = Cow::Owned(rebuild(&program, |site| expand_rows(site, options)));
+    }
+    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Segments { .. })) {
+        program = Cow::Owned(rebuild(&program, |site| segments::expand(site, options)));
     }
     let splits = folds::splits(&program, options);
     if !splits.is_empty() {

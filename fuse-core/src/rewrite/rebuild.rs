@@ -43,8 +43,10 @@ pub(super) fn rebuild(program: &Program, rule: impl for<'t> Fn(&Site<'t>) -> Opt
         if facts.boundary {
             copy.mark_boundary();
         }
-        // A few terms take another's fault codes as an operand.
-        if let Some(fault) = facts.fault.filter(|&fault| copies[fault].is_none()) {
+        // A few terms take another's fault codes as an operand. A fold of segments is replaced part by part, so its
+        // parts give them.
+        let is_whole = matches!(term.primitive, Primitive::Segments { .. });
+        if let Some(fault) = facts.fault.filter(|&fault| copies[fault].is_none() && !is_whole) {
             let none = || terms.literal(0).cast(DType::U32).broadcast(&term.shape);
             copies[fault] = Some(copy.fault().map_or_else(none, |fault| fault.reshape(&term.shape)));
         }

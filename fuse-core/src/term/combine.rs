@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Expr, Primitive, TermId, Terms, element_count};
-use crate::action::{Monoid, MonoidId};
+use super::{Expr, Lengths, Primitive, TermId, Terms, element_count};
+use crate::action::{Action, Monoid, MonoidId};
 use crate::{DType, Op};
 
 /// How freely a back end may order a monoid's combinations. It may always regroup them.
@@ -36,7 +36,26 @@ impl<'t> Expr<'t> {
         let shape = self.shape();
         let part =
             |(part, x): (usize, Expr<'t>)| self.terms.push(Primitive::Part(part), &[self], x.dtype(), &shape);
-        self.operands().into_iter().enumerate().map(part).collect()
+        let count = self.term().state_operands().len();
+        self.operands().into_iter().take(count).enumerate().map(part).collect()
+    }
+
+    /// The parts of a [`Primitive::Segments`]. `before` is broadcast.
+    pub fn segments(
+        monoid: MonoidId,
+        [parts, before]: [&[Expr<'t>]; 2],
+        axis: usize,
+        bounds: [Expr<'t>; 2],
+        lengths: Lengths,
+    ) -> Vec<Expr<'t>> {
+        let mut shape = parts[0].shape();
+        shape[axis] = bounds[0].len();
+        let before: Vec<_> = before.iter().map(|part| part.broadcast(&shape)).collect();
+        let operands = [parts, &before, &bounds].concat();
+        parts[0]
+            .terms
+            .push(Primitive::Segments { monoid, axis, lengths }, &operands, DType::Bool, &shape)
+            .parts()
     }
 }
 
@@ -73,6 +92,28 @@ impl<'t> Combiner<'t> {
             combined,
             ranking: None,
         }
+    }
+
+    /// A monoid as terms again, for states that come in order.
+    pub fn of(terms: &'t Terms, monoid: MonoidId) -> Combiner<'t> {
+        let monoid = terms.monoids.borrow()[monoid].clone();
+        let mut steps: Vec<Expr<'t>> = Vec::new();
+        for (action, dtype) in &monoid.steps {
+            let primitive = match *action {
+                Action::Constant(constant) => Primitive::Constant(constant),
+                Action::Uniform(uniform) => Primitive::Uniform(uniform),
+                Action::State { right, part } => Primitive::State { right, part },
+                Action::Map(op, _) => Primitive::Map(op),
+                Action::Select(_) => Primitive::Select,
+                Action::Cast(_) => Primitive::Cast,
+                Action::Bits(_) => Primitive::Bits,
+                _ => unreachable!("a monoid's steps are elementwise"),
+            };
+            let operands: Vec<_> = action.operands().into_iter().map(|operand| steps[operand]).collect();
+            steps.push(terms.push(primitive, &operands, *dtype, &[]));
+        }
+        let named = |ids: &[usize]| ids.iter().map(|&id| steps[id]).collect::<Vec<_>>();
+        Combiner::new(monoid.name, &named(&monoid.identity), Order::Kept, |_, _| named(&monoid.in_order))
     }
 
     pub fn of_one(
@@ -142,22 +183,45 @@ impl<'t> Combiner<'t> {
         })
     }
 
+    /// Folds the stretches of `axis` between each start and end in `bounds`.
+    pub fn fold_segments(&self, parts: &[Expr<'t>], axis: usize, bounds: [Expr<'t>; 2]) -> Vec<Expr<'t>> {
+        let mut shape = parts[0].shape();
+        let len = std::mem::replace(&mut shape[axis], bounds[0].len());
+        if parts[0].len() == 0 || bounds[0].len() == 0 {
+            return self.identities(&shape);
+        }
+        let lengths = Lengths { longest: len, usual: len.div_ceil(bounds[0].len()) };
+        self.tracking_faults(parts, |combiner, parts| {
+            Expr::segments(
+                parts[0].terms.monoid(combiner.monoid()),
+                [parts, &combiner.identity],
+                axis,
+                bounds,
+                lengths,
+            )
+        })
+    }
+
     /// Scans `parts` along `axis`, starting afresh wherever `restarts`, of the same shape, holds.
-    pub fn scan_segments(&self, restarts: Expr<'t>, parts: &[Expr<'t>], axis: usize) -> Vec<Expr<'t>> {
+    pub fn scan_segments(
+        &self,
+        restarts: Expr<'t>,
+        parts: &[Expr<'t>],
+        axis: usize,
+        exclusive: bool,
+        reverse: bool,
+    ) -> Vec<Expr<'t>> {
         let shape = restarts.shape();
         if shape[axis] == 1 || restarts.len() == 0 {
-            return lone_state(parts);
+            return self.scan(parts, &[axis], exclusive, reverse);
         }
-        let scan = |monoid| Primitive::Scan {
-            monoid,
-            axes: vec![axis],
-            exclusive: false,
-            reverse: false,
-            restarts: true,
-        };
-        self.tracking_faults(parts, |combiner, parts| {
+        let scan = |monoid| Primitive::Scan { monoid, axes: vec![axis], exclusive, reverse, restarts: true };
+        let running = self.tracking_faults(parts, |combiner, parts| {
             combiner.segmented().parts(scan, &[&[restarts], parts].concat(), &shape).split_off(1)
-        })
+        });
+        // What comes before a segment's first item belongs to the segment before.
+        let own = |(part, &identity)| if exclusive { restarts.select(identity, part) } else { part };
+        running.into_iter().zip(&self.identity).map(own).collect()
     }
 
     /// This monoid, starting afresh at each state whose extra first part is true.

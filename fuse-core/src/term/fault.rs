@@ -32,6 +32,25 @@ impl<'t> Expr<'t> {
         other.fault().map_or(self, |code| self.broadcast(&other.shape()).with_fault(code))
     }
 
+    /// This value with extent 1 wherever its views only repeat it, but for axis `kept`. The faults of an index are
+    /// then folded once, and not for each column that it gathers.
+    fn unrepeated(self, kept: usize) -> Expr<'t> {
+        let is_repeated = |axis: &usize| {
+            let (mut source, mut axes) = (self, vec![*axis]);
+            while let Primitive::View(maps) = source.primitive() {
+                let moves = |own: &usize| {
+                    maps[*own].steps.iter().any(|(from, step)| *step != 0 && axes.contains(from))
+                };
+                (source, axes) = (source.operands()[0], (0..maps.len()).filter(moves).collect());
+            }
+            axes.is_empty()
+        };
+        (0..self.rank())
+            .filter(|&axis| axis != kept)
+            .filter(is_repeated)
+            .fold(self, |x, axis| x.slice(axis, 0, 1))
+    }
+
     /// This value, with the fault codes `code` besides its own.
     pub(super) fn with_fault(self, code: Expr<'t>) -> Expr<'t> {
         let value = self.strong();
@@ -90,9 +109,31 @@ impl Terms {
                 Some(combiner().across(&[worst(&faults)?], *row_axes, *group)[0])
             }
             // Bad offsets spoil every segment alike, so only the data's faults need a scan.
-            Primitive::Scan { axes, restarts: true, .. } => {
-                let scan = |fault| combiner().scan_segments(operands[0], &[fault], axes[0])[0];
+            Primitive::Scan { axes, restarts: true, exclusive, reverse, .. } => {
+                let scan =
+                    |fault| combiner().scan_segments(operands[0], &[fault], axes[0], *exclusive, *reverse)[0];
                 worst(&[faults[0], worst(&faults[1..]).map(scan)])
+            }
+            &Primitive::Segments { axis, lengths, .. } => {
+                let (count, rank) = (term.state_operands().len(), term.shape.len());
+                // The parts of a state mostly have the same fault codes.
+                let of_state = |faults: &[Option<Expr<'t>>]| {
+                    let mut faults = faults.to_vec();
+                    faults.dedup_by_key(|fault| fault.map(|fault| fault.id));
+                    worst(&faults).map(|fault| fault.unrepeated(axis))
+                };
+                let (items, before) = (of_state(&faults[..count]), of_state(&faults[count..2 * count]));
+                let fold = |items: Expr<'t>| {
+                    let (before, mut shape) = (before.unwrap_or(none), items.shape());
+                    for (own, extent) in before.shape().into_iter().enumerate().filter(|own| own.0 != axis) {
+                        shape[own] = shape[own].max(extent);
+                    }
+                    let (monoid, bounds) =
+                        (self.monoid(combiner().monoid()), [operands[2 * count], operands[2 * count + 1]]);
+                    Expr::segments(monoid, [&[items.broadcast(&shape)], &[before]], axis, bounds, lengths)[0]
+                };
+                let of_bounds = worst(&faults[2 * count..]).map(|fault| fault.spread_along(axis, rank));
+                worst(&[items.map(fold).or(before), of_bounds])
             }
             Primitive::Scan { axes, exclusive, reverse, .. } => {
                 Some(combiner().scan(&[worst(&faults)?], axes, *exclusive, *reverse)[0])

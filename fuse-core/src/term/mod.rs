@@ -70,6 +70,14 @@ pub(crate) enum Primitive {
         /// Whether it starts afresh wherever its first operand holds.
         restarts: bool,
     },
+    /// Folds stretches of `axis`, each of which becomes one position along it. The operands are the items' states, the
+    /// state that precedes each stretch, and lists of the stretches' starts and ends, which are in range. The planner
+    /// makes it a loop, so the rewrite pass leaves only short ones.
+    Segments {
+        monoid: MonoidId,
+        axis: usize,
+        lengths: Lengths,
+    },
     /// Folds each `group` consecutive rows. The first `row_axes` axes number the rows.
     Across {
         monoid: MonoidId,
@@ -86,6 +94,15 @@ pub(crate) enum Primitive {
         function: RowFunction,
         axes: Vec<usize>,
     },
+}
+
+/// How many items the stretches of a [`Primitive::Segments`] have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Lengths {
+    /// Only bad offsets give more, and the rest may then be left out.
+    pub longest: usize,
+    /// The average, were the user's segments even. It only serves estimates of cost.
+    pub usual: usize,
 }
 
 /// A row function that has one form with two folds in turn, and another with a single, costlier fold.
@@ -120,6 +137,7 @@ impl Primitive {
         match self {
             Primitive::Fold { monoid, .. }
             | Primitive::Scan { monoid, .. }
+            | Primitive::Segments { monoid, .. }
             | Primitive::Across { monoid, .. } => Some(monoid),
             _ => None,
         }
@@ -156,6 +174,13 @@ pub(crate) struct Term {
 impl Term {
     pub fn len(&self) -> usize {
         element_count(&self.shape)
+    }
+
+    /// For a term with a monoid, the operands that are the parts of each item's state.
+    pub fn state_operands(&self) -> &[TermId] {
+        let count = self.operands.len();
+        &self.operands
+            [..if matches!(self.primitive, Primitive::Segments { .. }) { count / 2 - 1 } else { count }]
     }
 
     /// The operands that its value comes from. A guard's others only say when it faults.

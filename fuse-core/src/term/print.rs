@@ -55,6 +55,9 @@ impl Display for Primitive {
                 ];
                 write!(f, "{}scan m{monoid} along {axes:?} ", kinds.concat())
             }
+            Primitive::Segments { monoid, axis, lengths } => {
+                write!(f, "fold m{monoid} of up to {} along {axis} ", lengths.longest)
+            }
             Primitive::Across { monoid, group, .. } => write!(f, "across m{monoid} in groups of {group} "),
             Primitive::Part(part) => write!(f, "part {part} "),
             Primitive::Scatter(how) => write!(f, "scatter {how:?} "),

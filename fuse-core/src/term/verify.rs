@@ -54,6 +54,10 @@ impl Program {
                 | Primitive::Across { monoid, .. },
                 _,
             ) => self.monoids[*monoid].part_dtypes().eq(dtypes),
+            (Primitive::Segments { monoid, .. }, [state @ .., DType::I64, DType::I64]) => {
+                let parts = self.monoids[*monoid].part_dtypes();
+                parts.clone().chain(parts).eq(state.iter().copied())
+            }
             (Primitive::Part(part), [_]) => {
                 let state = &self.terms[term.operands[0]].operands;
                 state.get(*part).is_some_and(|&part| self.terms[part].dtype == term.dtype)
@@ -111,6 +115,15 @@ impl Program {
                     .enumerate()
                     .map(|(axis, &extent)| if axes.contains(&axis) { 1 } else { extent });
                 are_equal && kept.eq(term.shape.iter().copied())
+            }
+            Primitive::Segments { axis, .. } => {
+                let (state, others) = shapes.split_at(term.state_operands().len());
+                let (before, bounds) = others.split_at(state.len());
+                let mut source = term.shape.clone();
+                source[*axis] = state[0][*axis];
+                state.iter().all(|shape| **shape == source && element_count(shape) > 0)
+                    && before.iter().all(|shape| **shape == term.shape)
+                    && bounds.iter().all(|shape| **shape == [term.shape[*axis]])
             }
             Primitive::Across { row_axes, group, .. } => {
                 let (rows, row) = shapes[0].split_at(*row_axes);

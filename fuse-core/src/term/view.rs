@@ -1,6 +1,6 @@
 //! Terms that only move elements.
 
-use super::{Expr, Primitive};
+use super::{Expr, Primitive, Scatter};
 
 /// An operand's index along one axis: `offset`, plus a step for each move along some of the view's axes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -113,6 +113,17 @@ impl<'t> Expr<'t> {
         let mut shape = self.shape();
         shape.splice(axis..=axis, index.shape());
         self.gather(axis, index.view((axis..axis + index.rank()).map(AxisMap::along).collect(), &shape))
+    }
+
+    /// `len` flags, of which those at these positions are set, where `mask` holds. Other positions may be out of range.
+    pub fn marks(self, mask: Expr<'t>, len: usize) -> Expr<'t> {
+        let (terms, inside) = (self.terms, self.max(0).min(self.terms.number(len.saturating_sub(1))));
+        terms.scatter(
+            Scatter::StoreOverZeros,
+            len,
+            &self.shape(),
+            &[[inside, terms.literal(true).strong(), mask]],
+        )
     }
 
     /// Like [`Expr::take`], for an index that has the result's shape.

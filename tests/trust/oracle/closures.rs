@@ -108,7 +108,7 @@ pub fn fold(call: &Call, graph: &Graph, results: NodeId, values: &[Item]) -> Ans
             let before = std::iter::once(identity).chain(row.iter().map(|&position| cells[position]));
             row.iter().zip(before).for_each(|(&position, cell)| shifted[position] = cell);
         }
-        Value { shape: rows.shape.clone(), cells: shifted.into(), ..part }.total()
+        Value { shape: rows.shape.clone(), cells: rows.filled(&shifted, identity).into(), ..part }.total()
     };
     Ok(parts.into_iter().zip(running).zip(identity).map(finish).collect())
 }

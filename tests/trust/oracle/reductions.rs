@@ -61,16 +61,30 @@ impl Rows {
         Ok(Rows { positions, shape, faulty })
     }
 
+    /// The segments of `x`, for a result with its shape.
+    fn of_segments(call: &Call, x: &Value) -> Answer<Rows> {
+        Ok(Rows { shape: x.shape.clone(), ..Rows::of_reduction(call, x)? })
+    }
+
+    /// A cell for each element of a scan or row function: what `inside` has for those in a row, and `outside` for the rest.
+    pub fn filled(&self, inside: &[Cell], outside: Cell) -> Vec<Cell> {
+        let mut cells = vec![if self.faulty { Fault } else { outside }; inside.len()];
+        self.positions.iter().flatten().for_each(|&position| cells[position] = inside[position]);
+        cells
+    }
+
     /// The rows of a scan, each in the order in which it runs.
     pub fn of_scan(call: &Call, x: &Value) -> Answer<Rows> {
-        let (mut positions, shape) = match call.axis(x.shape.len())? {
-            Some(axis) => (along(&x.shape, &[axis]), x.shape.clone()),
-            None => (vec![(0..x.cells.len()).collect()], vec![x.cells.len()]),
+        let plain = |positions, shape| Rows { positions, shape, faulty: false };
+        let mut rows = match call.axis(x.shape.len())? {
+            _ if call.option("segments").is_some() => Rows::of_segments(call, x)?,
+            Some(axis) => plain(along(&x.shape, &[axis]), x.shape.clone()),
+            None => plain(vec![(0..x.cells.len()).collect()], vec![x.cells.len()]),
         };
         if call.flag("reverse")? {
-            positions.iter_mut().for_each(|row| row.reverse());
+            rows.positions.iter_mut().for_each(|row| row.reverse());
         }
-        Ok(Rows { positions, shape, faulty: false })
+        Ok(rows)
     }
 }
 
@@ -167,15 +181,21 @@ pub fn row_function(call: &Call) -> Answer<Value> {
     let eps = call.option("eps").map_or(Float(1e-5), |eps| eps.cells[0]).cast(dtype);
     let real = Arithmetic::new(dtype);
     let mut cells = x.cells.to_vec();
-    for positions in along(&x.shape, &call.axes("axis", rank)?.unwrap_or(vec![rank - 1])) {
-        let row = gather(&x, &positions);
+    let rows = if call.option("segments").is_some() {
+        Rows::of_segments(call, &x)?
+    } else {
+        let positions = along(&x.shape, &call.axes("axis", rank)?.unwrap_or(vec![rank - 1]));
+        Rows { positions, shape: x.shape.clone(), faulty: false }
+    };
+    for positions in rows.positions.iter().filter(|positions| !positions.is_empty()) {
+        let row = gather(&x, positions);
         let results: Vec<Cell> = match call.name {
             "rms_norm" | "layer_norm" => real.normalised(&row, eps, call.name == "layer_norm"),
             name => softmax(&row, name == "log_softmax", dtype),
         };
-        positions.into_iter().zip(results).for_each(|(position, cell)| cells[position] = cell);
+        positions.iter().zip(results).for_each(|(&position, cell)| cells[position] = cell);
     }
-    Ok(Value { cells: cells.into(), ..x })
+    Ok(Value { cells: rows.filled(&cells, Float(0.0)).into(), ..x })
 }
 
 pub fn running(call: &Call) -> Answer<Value> {
@@ -188,9 +208,9 @@ pub fn running(call: &Call) -> Answer<Value> {
     };
     let (rows, exclusive) = (Rows::of_scan(call, &x)?, call.flag("exclusive")?);
     let (mut fold, mut cells) = (folds::of(name, x.working()), x.cells.to_vec());
-    for row in rows.positions {
+    for row in &rows.positions {
         fold.clear();
-        for position in row {
+        for &position in row {
             if !exclusive {
                 fold.push(x.cells[position]);
             }
@@ -200,5 +220,6 @@ pub fn running(call: &Call) -> Answer<Value> {
             }
         }
     }
-    Ok(Value { cells: cells.into(), shape: rows.shape, ..x }.total())
+    fold.clear();
+    Ok(Value { cells: rows.filled(&cells, fold.total()).into(), shape: rows.shape, ..x }.total())
 }

@@ -50,7 +50,7 @@ pub const SCANS: &[(usize, Step)] = &[
     (6, running),
     (4, filter),
     (3, binned),
-    (3, segments),
+    (5, segments),
 ];
 pub const WINDOWS: &[(usize, Step)] = &[
     (2, function),
@@ -210,21 +210,28 @@ fn rows_and_columns(author: &mut Author, x: &Named) -> Option<String> {
 }
 
 fn row_function(author: &mut Author, x: &Named) -> Option<String> {
-    let name = author.pick(&["softmax", "log_softmax", "layer_norm", "rms_norm"]);
-    let eps = if name.ends_with("norm") { author.maybe(2, ", eps = 0.25") } else { String::new() };
-    Some(format!("{name}({x}{}{eps})", if author.one_in(3) { String::new() } else { axes(author, x)? }))
+    let options = if author.one_in(3) { String::new() } else { axes(author, x)? };
+    Some(row_function_with(author, x, &options))
 }
 
+fn row_function_with(author: &mut Author, x: &Named, options: &str) -> String {
+    let name = author.pick(&["softmax", "log_softmax", "layer_norm", "rms_norm"]);
+    let eps = if name.ends_with("norm") { author.maybe(2, ", eps = 0.25") } else { String::new() };
+    format!("{name}({x}{options}{eps})")
+}
+
+const RUNNING: &[&str] = &["cumsum", "cumsum", "cumprod", "cummin", "cummax"];
+
 fn scan_options(author: &mut Author, x: &Named) -> String {
-    axis_or_none(author, x) + &author.maybe(3, ", exclusive = true") + &author.maybe(3, ", reverse = true")
+    axis_or_none(author, x) + &scan_flags(author)
+}
+
+fn scan_flags(author: &mut Author) -> String {
+    author.maybe(3, ", exclusive = true") + &author.maybe(3, ", reverse = true")
 }
 
 fn running(author: &mut Author, x: &Named) -> Option<String> {
-    Some(format!(
-        "{}({x}{})",
-        author.pick(&["cumsum", "cumsum", "cumprod", "cummin", "cummax"]),
-        scan_options(author, x)
-    ))
+    Some(format!("{}({x}{})", author.pick(RUNNING), scan_options(author, x)))
 }
 
 /// A `reduce` or `scan`. Every closure is exactly associative, and most do not commute.
@@ -264,7 +271,14 @@ fn segments(author: &mut Author, x: &Named) -> Option<String> {
     let (count, dtype) = (author.extent(len + 2) + 1, author.pick(&[DType::I32, DType::I64, DType::U32]));
     let fill = format!("{}={len}", if author.one_in(12) { "around" } else { "offsets" });
     let options = format!("{option}, segments = {}", author.filled(dtype, &[count], &fill));
-    if author.one_in(5) { fold_with(author, x, "reduce", &options) } else { reduce_with(author, x, &options) }
+    let flagged = options.clone() + &scan_flags(author);
+    match author.rng.usize(..10) {
+        0 => fold_with(author, x, "reduce", &options),
+        1 => fold_with(author, x, "scan", &flagged),
+        2 | 3 => Some(format!("{}({x}{flagged})", author.pick(RUNNING))),
+        4 | 5 => Some(row_function_with(author, x, &options)),
+        _ => reduce_with(author, x, &options),
+    }
 }
 
 fn slice(author: &mut Author, x: &Named) -> Option<String> {

@@ -71,6 +71,9 @@ figures! {
         /// The registers of a thread that holds many narrow elements, one to a register, beside a large state.
         /// Case: `instance_norm`.
         held_singles_registers: usize = 64,
+        /// The registers of a thread that folds segments. It waits for load after load, so many threads must share a
+        /// multiprocessor. Case: `gather_segment_max_csr`.
+        segment_registers: usize = 64,
         /// The blocks of a large scan of 64-bit items that a multiprocessor holds, so that some load while others
         /// wait. Case: `select_keys`.
         wide_scan_blocks: usize = 3,

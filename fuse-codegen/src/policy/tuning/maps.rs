@@ -5,6 +5,15 @@ figures! {
     Maps {
         /// The threads of a small stage's blocks, which spreads it over more multiprocessors. Case: `swiglu n=14336`.
         small_stage_threads: usize = 128,
+        /// The neighbouring columns of a segment that a thread folds, which share its offsets and indices.
+        /// Case: `gather_segment_max_csr`.
+        segment_vector: usize = 4,
+        /// The threads that this must leave. With fewer, the stage takes as long as one thread's loops do.
+        /// Case: `edge_softmax`.
+        segment_vector_min_threads: usize = 1 << 16,
+        /// The most items that a thread takes at once in the other maps and minor folds of that kernel, which would
+        /// otherwise set its registers. Case: `edge_softmax`.
+        items_beside_segments: usize = 8,
         /// The bytes of its widest stream that a thread loads at once in a medium stage: one vector.
         /// Case: `swiglu n=1048576`.
         medium_bytes: usize = 16,

@@ -195,7 +195,7 @@ impl<'a> Steps<'a> {
                     }
                 }
             }
-            Action::Counter { count, step } => (
+            Action::Counter { count, step, .. } => (
                 Some(Range::point(0).union(Range::point(i128::from(step) * (count as i128 - 1).max(1)))),
                 None,
             ),
@@ -254,7 +254,11 @@ impl<'a> Steps<'a> {
             Action::Constant(constant) if !constant.dtype.is_float() => Some(constant.value().to_i128()),
             _ => None,
         };
-        let mut operands = action.operands().into_iter().enumerate();
+        let states = match action {
+            Action::Loop { state, rest, .. } => [&state[..], rest].concat(),
+            _ => action.operands(),
+        };
+        let mut operands = states.into_iter().enumerate();
         // A user's closure may have an initial value that is no identity for such data.
         let is_idle = monoid.exact
             && operands.all(|(part, id)| self.value(id).is_some() && self.value(id) == identity(part));

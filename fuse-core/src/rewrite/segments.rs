@@ -1,0 +1,125 @@
+//! Gives a fold of segments a form whose time does not depend on how uneven they are.
+//!
+//! With loops, a thread folds its own segment. It takes the items at either end one by one, and the middle from
+//! the totals of aligned chunks. Those totals are a shorter array, whose segments are folded in the same way. So no
+//! loop is long, each level stores a [`CHUNK`]th of the one below, and the order of a sum follows from the offsets alone.
+//!
+//! Without loops, or for little data, it is a scan that restarts at each segment.
+
+use super::rebuild::Site;
+use crate::DType;
+use crate::action::MonoidId;
+use crate::target::PlanOptions;
+use crate::term::{Combiner, Expr, Lengths, Primitive, element_count};
+
+/// The items of a chunk. A level adds at most 18 to the depth of a sum (10 inside a chunk, and 8 for a tail), where the
+/// documented bound allows 20.
+const CHUNK: usize = 1 << CHUNK_BITS;
+const CHUNK_BITS: u32 = 5;
+/// An axis of up to this many items needs no chunks.
+const LONGEST_LOOP: usize = 4 * CHUNK;
+/// The loops take more stages than the scan, so on a GPU they pay only from this many elements. A scan along the last
+/// axis is much quicker than one down columns. On an H100, the two forms tie for a sum of 2^19 elements in 8 columns.
+const FEWEST_IN_ROW: usize = 1 << 23;
+const FEWEST_IN_COLUMNS: usize = 1 << 20;
+
+/// The rule for each part of such a fold. All its parts share the terms that the first one builds.
+pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'t>> {
+    let (Primitive::Part(part), &[whole]) = (&site.primitive, &site.operands[..]) else { return None };
+    let Primitive::Segments { monoid, axis, .. } = whole.primitive() else { return None };
+    let operands = whole.operands();
+    let (states, &bounds) = operands.split_last_chunk().expect("the bounds come last");
+    // Until now, only the identity precedes a segment.
+    let (parts, identity) = states.split_at(states.len() / 2);
+    let fold = Fold { monoid, combiner: Combiner::of(whole.terms, monoid), axis };
+    // Leading axes do not count, so a row has the same order in any batch.
+    let shape = &parts[0].shape()[axis..];
+    let fewest = if element_count(&shape[1..]) == 1 { FEWEST_IN_ROW } else { FEWEST_IN_COLUMNS };
+    let totals = if options.loops && element_count(shape) >= fewest {
+        fold.by_loops(parts, identity, bounds, true)
+    } else {
+        fold.by_scan(parts, bounds)
+    };
+    Some(totals[*part])
+}
+
+struct Fold<'t> {
+    monoid: MonoidId,
+    combiner: Combiner<'t>,
+    axis: usize,
+}
+
+impl<'t> Fold<'t> {
+    fn by_scan(&self, parts: &[Expr<'t>], [starts, ends]: [Expr<'t>; 2]) -> Vec<Expr<'t>> {
+        let (shape, axis, has_items) = (parts[0].shape(), self.axis, starts.lt(ends));
+        let restarts = starts.marks(has_items, shape[axis]).spread(&[axis], &shape);
+        let running = self.combiner.scan_segments(restarts, parts, axis, false, false);
+        let total = |(part, &identity): (Expr<'t>, &Expr<'t>)| {
+            has_items.spread_along(axis, shape.len()).select(part.take(axis, (ends - 1).max(0)), identity)
+        };
+        running.into_iter().zip(&self.combiner.identity).map(total).collect()
+    }
+
+    /// `is_data` says that `parts` are the program's own, and no totals of chunks.
+    fn by_loops(
+        &self,
+        parts: &[Expr<'t>],
+        before: &[Expr<'t>],
+        [starts, ends]: [Expr<'t>; 2],
+        is_data: bool,
+    ) -> Vec<Expr<'t>> {
+        let len = parts[0].shape()[self.axis];
+        let usual = len.div_ceil(starts.len());
+        if len <= LONGEST_LOOP {
+            return self.in_loop([parts, before], [starts, ends], Lengths { longest: len, usual });
+        }
+        // The segment has the whole chunks `first..last`. If it has none, it is all head.
+        let last = ends >> CHUNK_BITS;
+        let first = ((starts + (CHUNK - 1)) >> CHUNK_BITS).min(last);
+        let [head_end, tail_start] =
+            [first, last].map(|chunk| first.lt(last).select(chunk << CHUNK_BITS, ends));
+        let chunks = if is_data { self.needed_chunks(parts, ends) } else { self.chunks(parts, None, CHUNK) };
+        let (usual_head, usual_tail) = if usual < CHUNK { (usual, 0) } else { (CHUNK / 2, CHUNK / 2) };
+        let head = self.in_loop(
+            [parts, before],
+            [starts, head_end],
+            Lengths { longest: 2 * CHUNK, usual: usual_head },
+        );
+        let middle = self.by_loops(&chunks, &head, [first, last], false);
+        self.in_loop([parts, &middle], [tail_start, ends], Lengths { longest: CHUNK, usual: usual_tail })
+    }
+
+    fn in_loop(&self, states: [&[Expr<'t>]; 2], bounds: [Expr<'t>; 2], lengths: Lengths) -> Vec<Expr<'t>> {
+        Expr::segments(self.monoid, states, self.axis, bounds, lengths)
+    }
+
+    /// The totals of at least those chunks that lie inside one of the segments that have these `ends`.
+    fn needed_chunks(&self, parts: &[Expr<'t>], ends: Expr<'t>) -> Vec<Expr<'t>> {
+        let (shape, axis) = (parts[0].shape(), self.axis);
+        let count = shape[axis] / CHUNK;
+        if element_count(&shape[axis + 1..]) > 1 || count < ends.len() {
+            let chunk = ends >> CHUNK_BITS;
+            let cuts = (ends & (CHUNK - 1)).ne(0) & chunk.lt(ends.terms.number(count));
+            let usual = CHUNK * count.saturating_sub(ends.len()) / count;
+            return self.chunks(parts, Some(chunk.marks(cuts, count)), usual);
+        }
+        // Neighbouring threads would be a chunk apart in memory, and the segments are long enough to need many of
+        // the chunks. So an ordinary fold takes them all.
+        let shaped = |chunk: usize| [&shape[..axis], &[count, chunk]].concat();
+        let rows: Vec<_> =
+            parts.iter().map(|x| x.slice(axis, 0, count * CHUNK).reshape(&shaped(CHUNK))).collect();
+        let fold = Primitive::Fold { monoid: self.monoid, axes: vec![axis + 1] };
+        let totals = ends.terms.push(fold, &rows, DType::Bool, &shaped(1)).parts();
+        totals
+            .into_iter()
+            .map(|x| x.reshape(&[&shape[..axis], &[count], &shape[axis + 1..]].concat()))
+            .collect()
+    }
+
+    /// The total of each whole chunk, or the identity for one that is `skipped`.
+    fn chunks(&self, parts: &[Expr<'t>], skipped: Option<Expr<'t>>, usual: usize) -> Vec<Expr<'t>> {
+        let starts = parts[0].terms.iota(parts[0].shape()[self.axis] / CHUNK, DType::I64) << CHUNK_BITS;
+        let ends = skipped.map_or(starts + CHUNK, |skipped| skipped.select(starts, starts + CHUNK));
+        self.in_loop([parts, &self.combiner.identity], [starts, ends], Lengths { longest: CHUNK, usual })
+    }
+}
