@@ -26,8 +26,8 @@ figures! {
         overlap_candidates: usize = 32,
         /// The instructions of an integer division by a constant, which becomes a multiplication. Case: `blend_u8`.
         constant_division_instructions: usize = 4,
-        /// The instructions of a kernel's long functions that are inlined: 60 sines, which NVRTC compiles in about
-        /// 0.6 s. Past this, they become subroutines. No case.
+        /// The instructions of a kernel's long functions that are inlined: 60 sines, which NVRTC compiles in under
+        /// a second. Past this, they become subroutines. No case.
         max_inlined_instructions: usize = 4800,
     }
 }
