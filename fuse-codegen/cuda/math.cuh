@@ -78,6 +78,11 @@ FUSE_DEVICE f32 divide_ordinary(f32 a, f32 b) {
   const f32 reciprocal = 1.0f / b, rough = a * reciprocal;
   return fma(fma(-b, rough, a), reciprocal, rough);
 }
+// `1 / x` as the compiler writes it, less its test for the ends of the range.
+FUSE_DEVICE f32 reciprocal_ordinary(f32 x) {
+  const f32 rough = ptx::rcp_approx(x);
+  return fma(rough, -fma(x, rough, -1.0f), rough);
+}
 template <class T> FUSE_DEVICE T sqrt(T x) { return ::sqrt(x); }
 template <class T> FUSE_DEVICE T exp(T x) { return ::exp(x); }
 template <class T> FUSE_DEVICE T log(T x) { return ::log(x); }

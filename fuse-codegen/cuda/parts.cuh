@@ -2,18 +2,19 @@
 //
 // A block publishes its state in a slot of global memory, as with CUB's tile status. A slot is a row of 64-bit words,
 // each with 32 bits of the state beside a stamp. A word with the right stamp is valid by itself, so no fence is needed.
+// A slot's words are `word_step` apart, so that neighbouring threads can read neighbouring words of several slots.
 namespace fuse {
 
-template <class S> FUSE_DEVICE void publish(u64* slot, const S& state, u32 stamp = 1) {
+template <class S> FUSE_DEVICE void publish(u64* slot, const S& state, u32 word_step, u32 stamp = 1) {
   const Words<S> bits(state);
-  FUSE_EACH(w, Words<S>::COUNT) ptx::store_relaxed(slot + w, u64(stamp) << 32 | bits.words[w]);
+  FUSE_EACH(w, Words<S>::COUNT) ptx::store_relaxed(slot + w * word_step, u64(stamp) << 32 | bits.words[w]);
 }
 
 // Reads a slot if it is `wanted`. False if some of its words are still to come.
-template <class S> FUSE_DEVICE bool try_read(const u64* slot, Words<S>& bits, bool wanted, u32 stamp = 1) {
+template <class S> FUSE_DEVICE bool try_read(const u64* slot, Words<S>& bits, bool wanted, u32 word_step, u32 stamp = 1) {
   bool complete = true;
   FUSE_EACH(w, Words<S>::COUNT) {
-    const u64 word = wanted ? ptx::load_relaxed(slot + w) : u64(stamp) << 32;
+    const u64 word = wanted ? ptx::load_relaxed(slot + w * word_step) : u64(stamp) << 32;
     bits.words[w] = u32(word);
     complete &= word >> 32 == stamp;
   }
@@ -22,9 +23,10 @@ template <class S> FUSE_DEVICE bool try_read(const u64* slot, Words<S>& bits, bo
 
 // For the block that started last: takes every part's state for each of `ROWS` rows, and empties the
 // slots. Every thread gets their fold, which up to one part a thread is a balanced tree.
-// The slots of a part are `part_step` slots after those of the one before, and likewise for rows.
+// The slots of a part are `part_step` words after those of the one before, and likewise for rows.
 template <int ROWS, int BATCH, bool IN_ORDER, class T, class M>
-FUSE_DEVICE void fold_parts(T& team, const M& m, typename M::State* states, u64* slots, u32 row_step, u32 part_step, u32 parts) {
+FUSE_DEVICE void fold_parts(T& team, const M& m, typename M::State* states, u64* slots, u32 row_step, u32 part_step,
+                            u32 word_step, u32 parts) {
   typedef Words<typename M::State> Bits;
   constexpr int SIZE = T::LANES * T::WARPS;
   const u32 each = (parts + SIZE - 1) / SIZE;
@@ -35,16 +37,16 @@ FUSE_DEVICE void fold_parts(T& team, const M& m, typename M::State* states, u64*
     FUSE_EACH(k, BATCH) {
       const u32 part = IN_ORDER ? team.rank * each + done + k : (done + k) * SIZE + team.rank;
       wanted[k] = done + k < each && part < parts;
-      slot[k] = slots + u64(part) * part_step * Bits::COUNT;
+      slot[k] = slots + u64(part) * part_step;
     }
     Bits seen[BATCH][ROWS];
     do {
       complete = true;
-      FUSE_EACH(k, BATCH) FUSE_EACH(r, ROWS) complete &= try_read(slot[k] + r * row_step * Bits::COUNT, seen[k][r], wanted[k]);
+      FUSE_EACH(k, BATCH) FUSE_EACH(r, ROWS) complete &= try_read(slot[k] + r * row_step, seen[k][r], wanted[k], word_step);
     } while (!complete);
     FUSE_EACH(k, BATCH) if (wanted[k]) FUSE_EACH(r, ROWS) {
       states[r] = m.combine(states[r], seen[k][r].state());
-      FUSE_EACH(w, Bits::COUNT) slot[k][r * row_step * Bits::COUNT + w] = 0;
+      FUSE_EACH(w, Bits::COUNT) slot[k][r * row_step + w * word_step] = 0;
     }
   }
   FUSE_EACH(r, ROWS) states[r] = team.fold(m, states[r]);
@@ -70,13 +72,13 @@ template <int PER_LANE> struct LookBack {
     u64* level = slots;
     u32 node = part, nodes = parts;
     _Pragma("unroll 1") for (bool publishes = true; publishes || node > 0;) {
-      if (publishes && team.rank == 0) publish(level + node * Bits::COUNT, total, stamp);
+      if (publishes && team.rank == 0) publish(level + node * Bits::COUNT, total, 1, stamp);
       const u32 earlier = node % RADIX;
       const u64* first = level + (node - earlier + own) * Bits::COUNT;
       Bits seen[PER_LANE];
       for (bool complete = false; !complete;) {
         complete = true;
-        FUSE_EACH(k, PER_LANE) complete &= try_read(first + k * STEP * Bits::COUNT, seen[k], own + k * STEP < earlier, stamp);
+        FUSE_EACH(k, PER_LANE) complete &= try_read(first + k * STEP * Bits::COUNT, seen[k], own + k * STEP < earlier, 1, stamp);
       }
       auto siblings = m.identity();
       FUSE_EACH(k, PER_LANE) if (own + k * STEP < earlier) siblings = m.combine(siblings, seen[k].state());

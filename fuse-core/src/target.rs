@@ -9,6 +9,8 @@ pub(crate) const LONGEST_HELD_COLUMN: usize = 1024;
 /// Every back end folds a row of at most this many items as one balanced tree. So the planner may unroll such
 /// a fold, or leave it a stage, without changing a bit.
 pub const LONGEST_TREE_ROW: usize = 16;
+/// The most fields of a record, such as the channels of a pixel, that get code of their own.
+pub(crate) const MOST_FIELDS: usize = 4;
 /// A fold this short, such as one over a pixel's channels, is best unrolled, and may be so many times over.
 pub(crate) const TINY_FOLD: usize = 4;
 

@@ -106,6 +106,16 @@ fn the_manual_states_the_bounds() {
     assert!(include_str!("../../docs/promises.md").contains(&table), "docs/promises.md needs:\n{table}");
 }
 
+/// Small literal exponents become products.
+#[test]
+fn literal_powers_keep_the_bound_of_pow() {
+    let powers =
+        String::from_iter((-8..=13).map(|halves| format!("pow(x, {:?}), ", f64::from(halves) / 2.0)));
+    check_each(&[DType::F32, DType::F64], |&dtype| {
+        check(&case(format!("({powers}pow(x, 2))"), &operands(dtype, 20_000)[..1]), |_, _| ())
+    });
+}
+
 #[test]
 fn functions_keep_their_bounds() {
     let samples = setting("FUSE_TEST_SAMPLES").unwrap_or(if on_gpu() { 100_000 } else { 8000 }) as usize;

@@ -1,8 +1,8 @@
 //! The planner's splitting, unrolling and peeling give right results, and take away the work that they are there for.
 
 use gpu_fuse::{Arch, Program};
-use gpu_fuse_core::Plan;
-use gpu_fuse_core::plan::{Action, Stage};
+use gpu_fuse_core::plan::{Action, Role, Stage, Step};
+use gpu_fuse_core::{Op, Plan};
 
 use crate::backend::Backend;
 use crate::case::{lines, specs_of};
@@ -35,6 +35,7 @@ fn reshapes_joins_and_affine_indices_leave_plain_strides() {
         "x * c + concatenate([-x[.., 64..], x[.., ..64]], axis = 1) * s @ x=bf16[9000,128] c=bf16[128] s=bf16[128]",
         "let s = stack([roll(x, 1, axis = 0), x, roll(x, 1, axis = 1)]); s / sum(s, axis = 0) @ x=f32[1024,1024]",
         "max(windows(pad(x, 1, mode = \"reflect\"), 3, axis = [0, 1]), axis = [2, 3]) @ x=f32[1000,1000]",
+        "softmax(windows(pad(x, 200, mode = \"reflect\"), 400, step = 160)) @ x=f32[480000]",
         "take(x, minimum(arange(size(x)) + 1, size(x) - 1)) - take(x, arange(size(x)) / 8) @ x=f32[1000000]",
     ] {
         let plan = plan(line);
@@ -56,6 +57,10 @@ fn arithmetic_on_positions_has_32_bits_where_they_fit() {
     };
     assert_eq!(arithmetic("(q[.., None] >> 4 * arange(8)) & 15 @ q=i32[1000]"), Some(4));
     assert_eq!(arithmetic("take(x, i, axis = 0) @ x=f32[5000,100] i=i32[77]"), Some(4));
+    assert_eq!(
+        arithmetic("take(t, clamp(floor(x), 0, size(t) - 2) as i64 + 1) @ t=f32[99] x=f32[5000]"),
+        Some(4)
+    );
     assert_eq!(arithmetic("arange(100000) * 100000 > x @ x=i32[100000]"), Some(8));
 }
 
@@ -72,5 +77,28 @@ fn folds_of_one_array_share_a_pass() {
             "{plan}"
         );
     }
+    let scanned = plan("sum(cumsum(x, axis = -1) * c, axis = 1) @ x=f32[512,16,1024] c=f32[16,1024]");
+    let stored = scanned.buffers.iter().filter(|buffer| buffer.role == Role::Temporary);
+    assert!(stored.map(|buffer| buffer.len).sum::<usize>() <= 512 * 1024, "{scanned}");
     assert_eq!(plan("layer_norm(x) @ x=f32[8,200000]").stages.len(), 2);
+}
+
+/// How often the plan evaluates `op` for its items.
+fn evaluations(line: &str, op: Op) -> usize {
+    let of_stage = |stage: &Stage| {
+        let is_op = |step: &&Step| step.per_item && matches!(step.action, Action::Map(own, _) if own == op);
+        stage.steps.iter().filter(is_op).count() * stage.row_count() * stage.row_len()
+    };
+    plan(line).stages.iter().map(of_stage).sum()
+}
+
+#[test]
+fn costly_work_is_not_repeated() {
+    assert_eq!(evaluations("x * cos(t * f) @ x=f32[64,4096,64] t=f32[4096,1] f=f32[64]", Op::Cos), 4096 * 64);
+    assert_eq!(evaluations("mean(windows(sin(x), 60), axis = 1) @ x=f32[1000000]", Op::Sin), 1000000);
+    let forces =
+        "(sum(exp(r)[..., None] * d, axis = 1), sum(exp(r), axis = 1)) @ r=f32[500,64] d=f32[500,64,3]";
+    assert_eq!(evaluations(forces, Op::Exp), 500 * 64);
+    assert_eq!(evaluations("pow(x, 2) + pow(x, -1.5) + pow(x, 5) @ x=f32[100]", Op::Pow), 0);
+    assert_eq!(evaluations("pow(x, 6) + pow(x, 0.3) @ x=f32[100]", Op::Pow), 200);
 }

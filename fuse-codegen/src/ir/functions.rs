@@ -70,6 +70,7 @@ table! {
     Lesser Math "fuse::lesser($0, $1)" [a @ int!(), int!()] => a;
     LesserAs Math "fuse::lesser<$0>($1, $2)" [to @ int!(), int!(), int!()] => to;
     DivideByMagic Math "fuse::divide_by($0, $1, $2)" [Scalar(I32 | U32), Scalar(U32), Scalar(U32)] => Scalar(U32);
+    ReciprocalOrdinary Math "fuse::reciprocal_ordinary($0)" [Scalar(F32)] => Scalar(F32);
     DivideOrdinary Math "fuse::divide_ordinary($0, $1)" [Scalar(F32), Scalar(F32)] => Scalar(F32);
 
     Get Pack "$0.get($1)" [Pack { dtype, .. }, int!()] => Scalar(dtype);
@@ -98,7 +99,7 @@ table! {
     TicketNumber Grid "$0.number" [Ticket] => Scalar(U32);
     TicketStamp Grid "$0.stamp" [Ticket] => Scalar(U32);
     Await Grid "fuse::await($0, $1, $2)" [Pointer(U32, true, _), int!(), int!()] => Void;
-    Publish Parts "fuse::publish($0, $1)" [Pointer(U64, true, _), State(_)] => Void;
+    Publish Parts "fuse::publish($0, $1, $2)" [Pointer(U64, true, _), State(_), int!()] => Void;
     CheckOut Persistent "$0.check_out()" [PersistentBlocks] => Void;
     Piece Persistent "$0.piece" [PersistentBlocks] => Scalar(U32);
     NextPiece Persistent "$0.next_piece()" [PersistentBlocks] => Void;
@@ -116,8 +117,8 @@ table! {
     TeamScan Team "$0.scan($1, $2, $3)" [Team { .. }, Monoid(m), States(s), Carried(_) | LookBack(_)] if s == m => State(m);
     Unrotate Team "$0.unrotate($1, $2)" [Team { .. }, state @ State(_), int!()] => state;
     ClusterFold Cluster "$0.fold($1, $2)" [Cluster { .. }, Monoid(m), State(s)] if s == m => State(m);
-    FoldParts Parts "fuse::fold_parts<$0, $1, $2>($3, $4, $5, $6, $7, $8, $9)"
-        [int!(), int!(), Scalar(Bool), Team { .. }, Monoid(m), States(s), Pointer(U64, true, _), int!(), int!(), int!()] if s == m => Void;
+    FoldParts Parts "fuse::fold_parts<$0, $1, $2>($3, $4, $5, $6, $7, $8, $9, $10)"
+        [int!(), int!(), Scalar(Bool), Team { .. }, Monoid(m), States(s), Pointer(U64, true, _), int!(), int!(), int!(), int!()] if s == m => Void;
     Broadcast Grid "fuse::broadcast($0, $1)" [cell, value] if cell == value => value;
     FinishesLast Grid "fuse::finishes_last($0, $1, $2)" [Scalar(U32), Pointer(U32, true, _), int!()] => Scalar(Bool);
     Signal Grid "fuse::signal($0)" [Pointer(U32, true, _)] => Void;

@@ -175,15 +175,25 @@ impl Accumulator<'_> {
         let rows = held_rows(schedule);
         let slots =
             cx.parameters.counters(cx.name(("slots", self.bundle.id())), U64, words * schedule.parts * rows);
+        let parts = cx.number("parts", schedule.parts);
+        // With one row, each word of the state has a plane, in which the parts lie side by side.
+        let in_planes = rows == 1 && cx.stage.rows.is_empty() && words > 1;
+        let (slot_words, word_step): (_, Expr) =
+            if in_planes { (1, parts.into()) } else { (words, 1.into()) };
         let step: Expr =
             if cx.stage.rows.is_empty() { rows.into() } else { cx.count("held_rows", rows).into() };
-        let own = slots + held_row(at, block.part.cast(U64) * step.clone()) * words;
-        cx.b.when([block.rank.equals(0)], || cx.b.run(call!(Publish, own, self.states.at(at))));
-        let first = slots + held_row(at.with(Axis::Row, Var::ZERO), 0) * words;
-        let parts = cx.number("parts", schedule.parts);
+        let own = slots + held_row(at, block.part.cast(U64) * step.clone()) * slot_words;
+        cx.b.when([block.rank.equals(0)], || {
+            cx.b.run(call!(Publish, own, self.states.at(at), word_step.clone()))
+        });
+        let first = slots + held_row(at.with(Axis::Row, Var::ZERO), 0) * slot_words;
         let (in_order, states) = (self.bundle.kind == Kind::OrderedFold, self.first_state(at));
-        let (monoid, count, teams) = (self.operator.var, schedule.rows, schedule.teams());
-        call!(FoldParts, count, batch, in_order, block.team, monoid, states, first, teams, step, parts)
+        let (monoid, count, team) = (self.operator.var, schedule.rows, block.team);
+        let (row_step, part_step) = (schedule.teams() * slot_words, step * slot_words);
+        call!(
+            FoldParts, count, batch, in_order, team, monoid, states, first, row_step, part_step, word_step,
+            parts
+        )
     }
 
     /// Scans a tile's `rounds` across the team, starting from what precedes the tile.

@@ -111,6 +111,9 @@ impl Values {
             Action::Map(_, operands) if at.cx.chosen.ordinary_divisions.contains(&id) => {
                 DivideOrdinary.of(operands.iter().copied().map(operand).collect())
             }
+            Action::Map(_, operands) if at.cx.chosen.ordinary_reciprocals.contains(&id) => {
+                ReciprocalOrdinary.of(vec![operand(operands[1])])
+            }
             action => elementwise(action, dtype, |id| (operand(id), steps[id].dtype)),
         }
     }

@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use gpu_fuse_core::ArraySpec;
 
-use super::demand::{Demand, Stream};
+use super::demand::{Demand, Stream, access_width};
 use super::{Context, full_vector};
 use crate::{Home, Schedule};
 
@@ -57,6 +57,11 @@ impl Context<'_> {
         registers / self.demand.load_registers(items).max(1)
     }
 
+    /// How many times, up to `wanted`, a thread's registers can hold what `items` items gather, which they do not share.
+    pub fn gathering(&self, items: usize, wanted: usize) -> usize {
+        wanted.min(self.tuning.tile_load_registers.checked_div(items * self.demand.gathers).unwrap_or(wanted))
+    }
+
     /// How many times, up to `wanted`, a thread can repeat both the work and the loads for `items` items.
     pub fn affordable(&self, items: usize, wanted: usize) -> usize {
         self.repeats_in_tile(items, wanted.min(self.loads_in_flight(items)))
@@ -95,11 +100,26 @@ impl Context<'_> {
             true if demand.is_stencil() || demand.computes_addresses => {
                 self.tuning.patches.stencil_vector_bytes / demand.element_size()
             }
+            true if self.loads_short_runs_singly() => self.tuning.patches.unaligned_run_vector,
             true => self.widest_vector(),
         };
         let stores = || demand.streams.iter().filter(|stream| stream.stores);
         let mut vectors = halves(self.repeats_in_long_tile(1, most), 2);
         vectors.find(|&vector| self.moves_whole(vector, stores())).unwrap_or(1)
+    }
+
+    /// Whether a warp would take several runs at once, one element at a time, so that each load touched many lines.
+    fn loads_short_runs_singly(&self) -> bool {
+        let (demand, vector) = (self.demand, self.widest_vector());
+        let last = (demand.stage.rows.len() + demand.stage.axis.len()).saturating_sub(1);
+        let is_single = |stream: &Stream<'_>| {
+            stream.item_stride == 1
+                && !stream.stores
+                && access_width(demand.plan, stream.access, last, vector) == stream.size
+        };
+        vector > self.tuning.patches.unaligned_run_vector
+            && matches!(demand.stage.axis[..], [.., _, run] if run <= 2 * vector)
+            && demand.main_streams().any(is_single)
     }
 
     /// How many neighbouring rows the streams that are dense across rows can move in one access.

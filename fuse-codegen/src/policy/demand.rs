@@ -1,5 +1,7 @@
 //! What a stage asks of the hardware: the few facts that the policy is keyed on.
 
+use std::collections::BTreeSet;
+
 use gpu_fuse_core::plan::{Access, Action, Plan, Position, Stage, Step};
 use gpu_fuse_core::{ArraySpec, Op};
 
@@ -7,6 +9,7 @@ use super::Tuning;
 use super::gpu::REGISTER_BYTES;
 use crate::bundle::StateSize;
 use crate::loops::Loop;
+use crate::phases::is_preloaded;
 use crate::schedule::run_dimension;
 
 pub struct Demand<'a> {
@@ -22,6 +25,8 @@ pub struct Demand<'a> {
     /// Whether it loads items one at a time from positions that follow from their own alone, as at a clamped edge.
     /// Neighbouring items then mostly have neighbouring elements.
     pub computes_addresses: bool,
+    /// How many loads each item makes from positions that it computes.
+    pub gathers: usize,
     /// The bytes of the states that each item has in loops.
     pub loop_bytes: usize,
     /// Whether every fold gives the same bits in any order.
@@ -50,6 +55,12 @@ pub struct Stream<'a> {
     pub item_stride: i64,
     /// Whether it touches a different element at every point.
     pub spans_stage: bool,
+}
+
+impl Stream<'_> {
+    fn load_registers(&self, count: usize) -> usize {
+        if self.stores { 0 } else { (count * self.size).div_ceil(REGISTER_BYTES) }
+    }
 }
 
 impl<'a> Demand<'a> {
@@ -82,6 +93,9 @@ impl<'a> Demand<'a> {
             adds: actions().any(|action| matches!(action, Action::Add { .. })),
             across: actions().any(|action| matches!(action, Action::Across { .. })),
             computes_addresses: computes_addresses(stage),
+            gathers: items()
+                .filter(|action| matches!(action, Action::Load(_)) && !is_preloaded(action))
+                .count(),
             exact: monoids().all(|monoid| monoid.exact),
             commutes: monoids().all(|monoid| monoid.commutes),
             appends: monoids().any(|monoid| monoid.in_order != monoid.combined),
@@ -177,11 +191,18 @@ impl<'a> Demand<'a> {
 
     /// Registers for the loads of one vector of `count` items.
     pub fn load_registers(&self, count: usize) -> usize {
-        self.streams
-            .iter()
-            .filter(|stream| !stream.stores)
-            .map(|stream| (count * stream.size).div_ceil(REGISTER_BYTES))
-            .sum()
+        self.streams.iter().map(|stream| stream.load_registers(count)).sum()
+    }
+
+    /// Those of them, or else one, for loads that the same vector of the run before has not made too.
+    pub fn registers_for_a_run(&self, count: usize) -> usize {
+        let key = |stream: &Stream<'a>, runs: i64| {
+            let Access { buffer, position } = stream.access;
+            (*buffer, &position.strides, position.offset + runs * position.strides[run_dimension(self.stage)])
+        };
+        let earlier: BTreeSet<_> = self.streams.iter().map(|stream| key(stream, -1)).collect();
+        let new = self.streams.iter().filter(|stream| !earlier.contains(&key(stream, 0)));
+        new.map(|stream| stream.load_registers(count)).sum::<usize>().max(1)
     }
 
     /// The bytes of each item that are loaded, [`without_overlaps`], and that are stored.

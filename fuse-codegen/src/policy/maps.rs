@@ -77,7 +77,7 @@ fn unroll(context: &Context<'_>, &Schedule { threads, vector, .. }: &Schedule, c
     let wanted = (bytes / (vector * size)).min(if costly { maps.costly_max_unroll } else { maps.max_unroll });
     let unroll = if costly && demand.main_streams().filter(|stream| !stream.stores).count() == 1 {
         // The other loads are small enough to hit the cache, so they need not be in flight together.
-        context.repeats_in_tile(vector, wanted)
+        context.repeats_in_tile(vector, wanted).max(context.repeats_in_long_tile(vector, wanted.min(2)))
     } else {
         context.affordable(vector, wanted)
     };

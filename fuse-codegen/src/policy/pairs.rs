@@ -21,7 +21,8 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
         tuning.tile_instructions
     };
     let wanted = context.repeats_within(code, rows * vector, (span / (team_size * vector)).min(pairs.unroll));
-    let (unroll, spacing) = (context.affordable(vector, wanted), spacing(context, team_size));
+    let (unroll, spacing) =
+        (context.affordable(vector, context.gathering(rows * vector, wanted)), spacing(context, team_size));
     let threads = threads(context, team_size * spacing);
     Schedule { threads, team_size, spacing, vector, rows, unroll, span, ..base }
 }

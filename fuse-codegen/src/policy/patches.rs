@@ -69,6 +69,7 @@ fn shapes_down(context: &Context<'_>, schedule: &Schedule, runs: usize) -> Vec<S
         _ => 0,
     };
     let vectors = items.div_ceil(schedule.vector).min(patches.stencil_max_unroll);
+    let vectors = vectors.min(patches.column_load_registers / demand.registers_for_a_run(schedule.vector));
     let unroll = context.repeats_in_long_tile(schedule.vector, vectors);
     let is_flat_stencil = demand.is_stencil() && !demand.is_transposed_along_axis() && schedule.rows == 1;
     let gains = is_flat_stencil && demand.streams.len() >= patches.column_min_accesses && unroll > 1;

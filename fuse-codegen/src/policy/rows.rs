@@ -189,7 +189,7 @@ fn rows_per_thread(context: &Context<'_>, schedule: &Schedule) -> usize {
     let &Context { tuning, demand, .. } = context;
     let (rows, items) = (&tuning.rows, schedule.unroll * schedule.vector);
     if !is_held(demand) && demand.streams.iter().any(|stream| stream.row_stride == 0) {
-        return context.repeats_in_long_tile(items, rows.rows_sharing_a_load);
+        return context.repeats_in_long_tile(items, context.gathering(items, rows.rows_sharing_a_load));
     }
     let small_team =
         schedule.vector == 1 && schedule.team_size < rows.min_team_size && demand.len > LONGEST_TREE_ROW;

@@ -74,6 +74,9 @@ impl Policy<'_> {
             ordinary_divisions: (0..stage.steps.len())
                 .filter(|&id| is_ordinary_division(stage, id))
                 .collect(),
+            ordinary_reciprocals: (0..stage.steps.len())
+                .filter(|&id| !plan.fast_math && is_ordinary_reciprocal(stage, id))
+                .collect(),
             phases,
             bundles,
             exchange_bytes,
@@ -197,4 +200,18 @@ fn is_ordinary_division(Stage { steps, .. }: &Stage, id: StepId) -> bool {
     by.dtype == DType::F32
         && matches!(steps[byte].dtype, DType::U8 | DType::I8)
         && bytes.map(f32::from).all(is_right)
+}
+
+/// Whether a step is 1 over an `f32` that lies from 1 to 2, unless it is NaN: the `1 / (exp(-abs(x)) + 1)` of a sigmoid.
+fn is_ordinary_reciprocal(Stage { steps, .. }: &Stage, id: StepId) -> bool {
+    let operands = |id: StepId, op| match &steps[id].action {
+        Action::Map(own, operands) if *own == op => Some(&operands[..]),
+        _ => None,
+    };
+    let is_one = |id: StepId| matches!(steps[id].action, Action::Constant(one) if one == Scalar::Int(1).cast(DType::F32));
+    let is_at_most_one = |id| {
+        [Op::Exp, Op::Neg, Op::Abs].into_iter().try_fold(id, |id, op| Some(operands(id, op)?[0])).is_some()
+    };
+    matches!(operands(id, Op::Div), Some(&[one, sum]) if is_one(one)
+        && matches!(operands(sum, Op::Add), Some(&[small, one]) if is_one(one) && is_at_most_one(small)))
 }

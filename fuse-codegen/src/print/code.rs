@@ -277,7 +277,7 @@ impl<'a> Printer<'a> {
 
     fn call(&mut self, row: Row, operands: &[Expr]) -> fmt::Result {
         self.headers.insert(row.header);
-        self.spell(row.spelling, &["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"], operands, 0)
+        self.spell(row.spelling, &["0", "1", "2", "3", "4", "5", "6", "7", "8", "9", "10"], operands, 0)
     }
 
     /// `spelling`, with an operand for each `$` and the name of its parameter.
@@ -291,7 +291,8 @@ impl<'a> Printer<'a> {
         let mut pieces = spelling.split('$');
         self.out.extend(pieces.next());
         pieces.try_for_each(|piece| {
-            let mut named = parameters.iter().zip(operands);
+            // From the last, so that `$10` is not read as `$1`.
+            let mut named = parameters.iter().zip(operands).rev();
             let (rest, operand) = named
                 .find_map(|(name, operand)| piece.strip_prefix(name).zip(Some(operand)))
                 .ok_or(fmt::Error)?;

@@ -1,5 +1,7 @@
 //! The rest of a kernel's schedule: how its blocks get their work, and how each step of each stage runs.
 
+use std::collections::BTreeSet;
+
 use gpu_fuse_core::plan::{Access, Action, BufferId, Stage, StepId};
 use gpu_fuse_core::{DType, Op};
 
@@ -77,6 +79,8 @@ pub struct StageSchedule<'a> {
     pub prefetched: Vec<&'a Access>,
     /// The divisions that need no test for rare cases.
     pub ordinary_divisions: Vec<StepId>,
+    /// Likewise, the divisions of 1.
+    pub ordinary_reciprocals: BTreeSet<StepId>,
 }
 
 /// Where a per-item value is from one phase to a later one.

@@ -2,8 +2,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
-use super::comparisons;
 use super::{Call, Tensor, common_dtype, common_shape, meet, working_dtype};
+use super::{comparisons, powers};
 use crate::op::custom::Custom;
 use crate::term::Expr;
 use crate::{DType, Error, ErrorKind, Op, Result};
@@ -38,7 +38,8 @@ pub(crate) fn primitive<'t>(op: Op, call: &Call<'t>) -> Result<Tensor<'t>> {
         operands[0].numeric()?;
     }
     let others: Vec<_> = operands[1..].iter().map(|operand| operand.x).collect();
-    let result = operands[0].x.apply(op, &others);
+    let product = if op == Op::Pow { powers::as_product(operands[0].x, others[0]) } else { None };
+    let result = product.unwrap_or_else(|| operands[0].x.apply(op, &others));
     Ok(operands[0].with(match op {
         Op::Div | Op::Rem => guard_divisor(result, call)?,
         Op::Pow if result.dtype().is_integer() => {

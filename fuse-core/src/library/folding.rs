@@ -8,7 +8,6 @@ use super::rows::{self, Form};
 use super::segments::Segments;
 use super::{Call, Tensor};
 use super::{monoids, selection};
-use crate::target::TINY_FOLD;
 use crate::term::{Combiner, Expr, Primitive, RowFunction};
 use crate::{DType, Error, ErrorKind, Op, Result};
 
@@ -87,9 +86,9 @@ impl<'t> Folding<'t> {
         is_plain.then(|| self.axes.iter().fold(x, |x, &axis| x.slice(axis, 0, 1)))
     }
 
-    /// Whether each group is so few elements of one array that a thread takes them all.
-    pub fn is_tiny(&self) -> bool {
-        (1..=TINY_FOLD).contains(&self.len()) && self.segments.is_none() && self.exchange.is_none()
+    /// Whether each group is from one to `most` elements of one array.
+    pub fn has_at_most(&self, most: usize) -> bool {
+        (1..=most).contains(&self.len()) && self.segments.is_none() && self.exchange.is_none()
     }
 
     /// How many elements a group has at most.

@@ -17,6 +17,7 @@ pub(crate) mod lists;
 mod monoids;
 mod norms;
 pub(crate) mod padding;
+mod powers;
 mod random;
 mod reductions;
 pub(crate) mod rows;

@@ -3,11 +3,14 @@
 use super::closures;
 use super::folding::Folding;
 use super::monoids::{self, End};
-use super::squares::{Scales, Squares, has_headroom};
+use super::squares::{self, Scales, Squares, has_headroom};
 use super::{Call, Tensor, Value};
 use crate::limits::MAX_ELEMENTS;
 use crate::term::Expr;
 use crate::{DType, Result};
+
+/// Up to this length a group stays on chip, where two passes of plain sums take fewer instructions than one of moments.
+const LONGEST_TWO_PASS_GROUP: usize = 64;
 
 /// Reduces `x`, made ready by `prepare`, with `body`.
 fn reduction<'t>(
@@ -81,18 +84,30 @@ pub(crate) fn mean<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 /// `finish` is given the variance of `x` over some unit, and that unit.
 fn variance<'t>(call: &Call<'t>, finish: fn(Expr<'t>, Expr<'t>) -> Expr<'t>) -> Result<Tensor<'t>> {
     reduction(call, statistical, |folding, x| {
-        let scales = Scales::for_data(x);
-        // The difference of two halves cannot overflow.
-        let (x, unit) = if scales == Scales::None { (x, 1) } else { (x * 0.5, 2) };
-        let state = folding.fold(&monoids::moments(x, scales), &monoids::moments_of(x, scales));
-        let squares = Squares::best(&state[2..], None);
+        let (sum, unit) = match folding.first(x).filter(|_| folding.has_at_most(LONGEST_TWO_PASS_GROUP)) {
+            Some(first) => {
+                let Squares { sum, unit, .. } = squares::of_deviations(folding, x, first);
+                (sum, unit)
+            }
+            None => deviations_in_one_pass(folding, x),
+        };
         let mut count = folding.count().cast(x.dtype());
         if let Some(ddof) = call.get("ddof").given() {
             count = (count - ddof.single()?.numeric()?.x.convert(x.dtype())).max(0);
         }
-        // A mean less itself is 0, or NaN where a lone element is not finite.
-        Ok(finish((squares.sum + state[1].apply(crate::Op::Sub, &[state[1]])) / count, squares.unit * unit))
+        Ok(finish(sum / count, unit))
     })
+}
+
+/// The sum of squared deviations of `x` over some unit, and that unit.
+fn deviations_in_one_pass<'t>(folding: &Folding<'t>, x: Expr<'t>) -> (Expr<'t>, Expr<'t>) {
+    let scales = Scales::for_data(x);
+    // The difference of two halves cannot overflow.
+    let (x, unit) = if scales == Scales::None { (x, 1) } else { (x * 0.5, 2) };
+    let state = folding.fold(&monoids::moments(x, scales), &monoids::moments_of(x, scales));
+    let squares = Squares::best(&state[2..], None);
+    // A mean less itself is 0, or NaN where a lone element is not finite.
+    (squares.sum + state[1].apply(crate::Op::Sub, &[state[1]]), squares.unit * unit)
 }
 
 pub(crate) fn var<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {

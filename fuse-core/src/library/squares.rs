@@ -8,6 +8,7 @@
 use super::folding::Folding;
 use super::monoids::{self, End};
 use crate::DType;
+use crate::target::TINY_FOLD;
 use crate::term::{Expr, Primitive};
 
 /// The scaled sums that are kept beside the plain one.
@@ -80,22 +81,36 @@ impl Scales {
 
     /// Each group's sum of the squares of `x`. There is room to add `addend` to it, at its scale.
     pub fn sum<'t>(self, groups: &Folding<'t>, x: Expr<'t>, addend: Option<Expr<'t>>) -> Squares<'t> {
-        if self == Scales::DownAndUp && addend.is_none() && groups.is_tiny() {
+        if self == Scales::DownAndUp && addend.is_none() && groups.has_at_most(TINY_FOLD) {
             return by_peak(groups, x);
         }
         Squares::best(&self.apply(x).into_iter().map(|x| groups.sum(x * x)).collect::<Vec<_>>(), addend)
     }
 }
 
-/// For a few values, such as coordinates, it costs less to scale them by the power of two below the greatest.
+/// For a few values, such as coordinates, it costs less to scale them all by their peak.
 fn by_peak<'t>(groups: &Folding<'t>, x: Expr<'t>) -> Squares<'t> {
+    let (scale, unit) = peak_scale(groups, x);
+    Squares { sum: groups.sum((x * scale) * (x * scale)), scale, unit }
+}
+
+/// The sum of squared deviations from the mean, in two passes, for groups that stay on chip. Offsets from the
+/// `first` value keep a large mean from cancelling the spread.
+pub(super) fn of_deviations<'t>(groups: &Folding<'t>, x: Expr<'t>, first: Expr<'t>) -> Squares<'t> {
+    let (scale, unit) = if has_headroom(x) { (x.like(1), x.like(1)) } else { peak_scale(groups, x) };
+    let offset = x.fma(scale, -(first * scale));
+    let deviation = offset - groups.sum(offset) / groups.count().cast(x.dtype());
+    Squares { sum: groups.sum(deviation * deviation), scale, unit }
+}
+
+/// One over the power of two below each group's greatest magnitude, and that power.
+fn peak_scale<'t>(groups: &Folding<'t>, x: Expr<'t>) -> (Expr<'t>, Expr<'t>) {
     let (dtype, format) = (x.dtype(), x.dtype().format());
     let (least, bits) =
         (2f64.powi(format.least_exponent), if dtype == DType::F32 { DType::U32 } else { DType::U64 });
     let peak = groups.fold(&monoids::extreme(x, End::Greatest), &[x.abs()])[0].max(least).min(1.0 / least);
     let exponent = peak.bits(bits) & x.like(f64::INFINITY).bits(bits);
-    let scale = ((x.like(1).bits(bits) << 1) - exponent).bits(dtype);
-    Squares { sum: groups.sum((x * scale) * (x * scale)), scale, unit: exponent.bits(dtype) }
+    (((x.like(1).bits(bits) << 1) - exponent).bits(dtype), exponent.bits(dtype))
 }
 
 impl<'t> Squares<'t> {

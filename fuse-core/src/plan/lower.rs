@@ -36,7 +36,7 @@ pub(super) struct Request {
 }
 
 /// The requests for one term, each with the step that will answer it.
-type Requests = IndexMap<Request, StepId, FxBuildHasher>;
+pub(super) type Requests = IndexMap<Request, StepId, FxBuildHasher>;
 
 /// What the program does with a term.
 #[derive(Clone)]
@@ -81,7 +81,9 @@ impl<'a> Typed<'a> {
         spaces.iter().flatten().for_each(|space| _ = reshaped.remove(&space.extents));
         let mut users = ti_vec![0; terms.len()];
         terms.iter().flat_map(|term| &term.operands).for_each(|&operand| users[operand] += 1);
-        Typed { hints: hints(terms, &spaces), users, program, spaces, reshaped }
+        let is_view = |id: TermId| matches!(terms[id].primitive, Primitive::View(_) | Primitive::Reshape);
+        let hints = hints(terms, &spaces, |id| users[id] > 1 && (program.facts[id].boundary || is_view(id)));
+        Typed { hints, users, program, spaces, reshaped }
     }
 
     /// Whether the term only scales another that has further users. Storing that one serves them all.
@@ -92,7 +94,7 @@ impl<'a> Typed<'a> {
     }
 
     /// The space of a stage that only maps over `shape`.
-    fn open_space(&self, shape: &[usize]) -> Space {
+    pub fn open_space(&self, shape: &[usize]) -> Space {
         let space = Space::open(shape);
         match self.reshaped.get(&space.extents) {
             Some(sources) => space.refined(sources.iter()),
@@ -115,7 +117,7 @@ pub(super) struct Lowering<'a> {
     pub sinks: TiVec<TermId, Vec<Sink>>,
     /// For a term in [`Lowering::sinks`], stages made beforehand that read what it keeps.
     pub readers: TiVec<TermId, BTreeSet<usize>>,
-    requests: TiVec<TermId, Requests>,
+    pub requests: TiVec<TermId, Requests>,
     /// For each `Across` that is used, the buffers of its parts.
     groups: IndexMap<TermId, Vec<BufferId>>,
     /// The items of the long folds that have been unrolled. Their operands are wanted at that many indices.
@@ -231,6 +233,11 @@ impl<'a> Lowering<'a> {
             }
             (anchor, _) => self.everywhere(shape, anchor, readers),
         };
+        self.deliver_at(id, sinks, request);
+    }
+
+    pub fn deliver_at(&mut self, id: TermId, sinks: Vec<Sink>, request: Request) {
+        let shape = &self.typed.terms[id].shape;
         let value = self.request(id, request.clone());
         for sink in sinks {
             let mut store = |place| Action::Store {
@@ -248,7 +255,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Answers `requests` with loads from `buffer`, and notes their stages as readers of `producer`.
-    fn load(&mut self, id: TermId, buffer: BufferId, requests: Requests, producer: TermId) {
+    pub fn load(&mut self, id: TermId, buffer: BufferId, requests: Requests, producer: TermId) {
         for (request, slot) in requests {
             let access = self.drafts.access(
                 request.stage,
@@ -271,6 +278,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn value(&mut self, id: TermId) {
+        self.hoist(id);
         let everywhere = self.is_stored_for_all(id);
         let unable = self.requests[id].keys().filter(|request| !everywhere && !self.can_compute(id, request));
         let unable: BTreeSet<_> = unable.map(|request| request.stage).collect();

@@ -10,6 +10,7 @@
 
 mod draft;
 mod hints;
+mod hoist;
 mod index;
 mod inline;
 mod joins;

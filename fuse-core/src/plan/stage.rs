@@ -77,8 +77,8 @@ fn memory_order(nest: &Nest, monoids: &IndexSet<Monoid>, buffers: &[Buffer]) -> 
 
 /// The fastest dimension of a free nest, if it will be no part of a longer run.
 pub(super) fn lone_last_dimension(nest: &Nest) -> Option<usize> {
-    let mut dimensions: Vec<_> = (0..nest.extents.len()).collect();
-    sort_by_stride(&mut dimensions, &nest.steps, false);
+    let mut dimensions: Vec<_> = (nest.rows..nest.extents.len()).collect();
+    sort_by_stride(&mut dimensions, &nest.steps, !nest.is_free);
     let runs = merge(&dimensions, &nest.extents, &nest.steps);
     let last = runs.last().filter(|last| runs.len() > 1 && last.extent == nest.extents[last.fastest])?;
     Some(last.fastest)

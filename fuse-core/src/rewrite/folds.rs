@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::rebuild::Site;
 use crate::DType;
-use crate::target::{LONGEST_TREE_ROW, PlanOptions};
+use crate::target::{LONGEST_TREE_ROW, PlanOptions, TINY_FOLD};
 use crate::term::{Expr, Primitive, Program, element_count};
 
 /// The lengths of row that are worth a pass that holds a column's state for each item.
@@ -17,16 +17,18 @@ const FULL_ROW: usize = 4096;
 const FEWEST_GPU_ROWS: usize = 4;
 const FEWEST_CPU_ROWS: usize = 16;
 
+/// With this many results, a group for each row of them fills a GPU.
+const FEWEST_RESULTS: usize = 1 << 18;
 /// From this many elements, a pass over them costs more than a further stage does. The two steps' chains of
 /// additions then also fit the documented bound on a sum's error together.
 const FEWEST_ELEMENTS: usize = 1 << 20;
 
 /// The shape of a fold's operands, and the axes that it folds.
-type Fold = (Vec<usize>, Vec<usize>);
+pub(super) type Fold = (Vec<usize>, Vec<usize>);
 
 /// The first of a fold's two steps. The second is a fold of its results.
 pub(super) enum Split {
-    /// For columns, beside a fold along the rows: an `Across` of so many rows at a time, in that fold's stage.
+    /// Down the rows of a fold or scan: an `Across` of so many rows at a time, in that one's stage.
     Groups(usize),
     /// For the whole array, beside a fold along these axes: a fold along them too.
     Along(Vec<usize>),
@@ -38,6 +40,12 @@ pub(super) fn splits(program: &Program, options: PlanOptions) -> BTreeMap<Fold, 
             Primitive::Fold { axes, .. } => {
                 Some((program.terms[term.operands[0]].shape.clone(), axes.clone()))
             }
+            _ => None,
+        })
+        .collect();
+    let scans: BTreeSet<Fold> = (program.terms.iter())
+        .filter_map(|term| match &term.primitive {
+            Primitive::Scan { axes, reverse: false, .. } => Some((term.shape.clone(), axes.clone())),
             _ => None,
         })
         .collect();
@@ -54,12 +62,18 @@ pub(super) fn splits(program: &Program, options: PlanOptions) -> BTreeMap<Fold, 
                 partial.max_by_key(|other| other.last().copied()).filter(|_| all >= FEWEST_ELEMENTS)?;
             return Some(Split::Along(along.clone()));
         }
-        let is_shared = axes.iter().copied().eq(0..axes.len())
-            && len > LONGEST_TREE_ROW
-            && ROW_LENGTHS.contains(&(all / len))
-            && folds.contains(&(shape.clone(), (axes.len()..shape.len()).collect()));
+        let (&first, &last) =
+            axes.first().zip(axes.last()).filter(|(first, last)| *last - *first < axes.len())?;
+        let rows = (shape.clone(), (last + 1..shape.len()).collect::<Vec<_>>());
+        let row_len = Some(count(&rows.1)).filter(|row_len| ROW_LENGTHS.contains(row_len))?;
+        if first > 0 {
+            // Each result is one group. That spares the scan a trip through memory.
+            let gains = scans.contains(&rows) && len > TINY_FOLD && all / len >= FEWEST_RESULTS;
+            return gains.then_some(Split::Groups(len));
+        }
+        let is_shared = len > LONGEST_TREE_ROW && (folds.contains(&rows) || scans.contains(&rows));
         let fewest = if options.many_threads { FEWEST_GPU_ROWS } else { FEWEST_CPU_ROWS };
-        is_shared.then(|| Split::Groups(group_size(len, all / len, fewest)))
+        is_shared.then(|| Split::Groups(group_size(len, row_len, fewest)))
     };
     folds.iter().filter_map(|fold| Some((fold.clone(), split(fold)?))).collect()
 }
@@ -67,20 +81,26 @@ pub(super) fn splits(program: &Program, options: PlanOptions) -> BTreeMap<Fold, 
 pub(super) fn split<'t>(site: &Site<'t>, splits: &BTreeMap<Fold, Split>) -> Option<Expr<'t>> {
     let Primitive::Fold { monoid, ref axes } = site.primitive else { return None };
     let (terms, mut shape) = (site.operands[0].terms, site.operands[0].shape());
-    let (first, axes, result) = match splits.get(&(shape.clone(), axes.clone()))? {
+    let (partials, axes, result) = match splits.get(&(shape.clone(), axes.clone()))? {
         &Split::Groups(group) => {
-            let (rows, len) = (element_count(&shape[..axes.len()]), element_count(&site.shape));
-            shape = vec![rows.div_ceil(group), len];
-            (Primitive::Across { monoid, row_axes: axes.len(), group }, vec![0], vec![1, len])
+            let row_axes = axes[axes.len() - 1] + 1;
+            let [rows, len] = [&shape[..row_axes], &shape[row_axes..]].map(element_count);
+            let across = Primitive::Across { monoid, row_axes, group };
+            let partials = terms.push(across, &site.operands, DType::Bool, &[rows.div_ceil(group), len]);
+            // Along a middle axis each group is a whole result.
+            if axes[0] > 0 {
+                return Some(partials);
+            }
+            (partials.parts(), vec![0], vec![1, len])
         }
         // Only a fold along the last axes keeps the items in order.
         Split::Along(along) if site.commutes || along[0] + along.len() == shape.len() => {
             along.iter().for_each(|&axis| shape[axis] = 1);
-            (Primitive::Fold { monoid, axes: along.clone() }, axes.clone(), site.shape.clone())
+            let first = Primitive::Fold { monoid, axes: along.clone() };
+            (terms.push(first, &site.operands, DType::Bool, &shape).parts(), axes.clone(), site.shape.clone())
         }
         Split::Along(_) => return None,
     };
-    let partials = terms.push(first, &site.operands, DType::Bool, &shape).parts();
     Some(terms.push(Primitive::Fold { monoid, axes }, &partials, DType::Bool, &result))
 }
 

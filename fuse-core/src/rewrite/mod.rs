@@ -3,6 +3,7 @@
 //! A pass copies the program, operands first, and offers each term to a rule, which may give other terms for it.
 //! Fault codes are not copied: building the new terms derives them afresh.
 
+mod fields;
 mod folds;
 mod rebuild;
 mod segments;
@@ -22,6 +23,10 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Segments { .. })) {
         program = Cow::Owned(rebuild(&program, |site| segments::expand(site, options)));
+    }
+    let by_field = fields::folds(&program, options);
+    if !by_field.is_empty() {
+        program = Cow::Owned(rebuild(&program, |site| fields::split(site, &by_field)));
     }
     let splits = folds::splits(&program, options);
     if !splits.is_empty() {

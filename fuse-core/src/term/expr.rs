@@ -94,6 +94,25 @@ impl<'t> Expr<'t> {
         self.to(dtype, Conversion::Cast)
     }
 
+    /// The same elements before they were widened from `dtype`, if they have only been moved since.
+    fn widened_from(self, dtype: DType) -> Option<Expr<'t>> {
+        let mut moves = vec![self];
+        let source = loop {
+            let last = moves[moves.len() - 1];
+            match last.primitive() {
+                Primitive::View(_) | Primitive::Reshape => moves.push(last.operands()[0]),
+                Primitive::Cast => break moves.pop()?.operands().pop().filter(|x| x.dtype() == dtype)?,
+                _ => return None,
+            }
+        };
+        Some(
+            moves
+                .iter()
+                .rev()
+                .fold(source, |x, own| self.terms.push(own.primitive(), &[x], dtype, &own.shape())),
+        )
+    }
+
     fn to(self, dtype: DType, conversion: Conversion) -> Expr<'t> {
         let from = self.dtype();
         // Through `f64`, so that a value with more than 24 bits is rounded once.
@@ -112,8 +131,9 @@ impl<'t> Expr<'t> {
                 condition.select(yes.to(dtype, conversion), no.to(dtype, conversion))
             }
             _ if from == dtype => self,
-            (Primitive::Cast, &[narrow])
-                if from == DType::F32 && narrow.dtype() == dtype && dtype.wide() == from =>
+            _ if from == DType::F32
+                && dtype.wide() == from
+                && let Some(narrow) = self.widened_from(dtype) =>
             {
                 narrow
             }

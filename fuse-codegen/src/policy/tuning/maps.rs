@@ -94,6 +94,8 @@ figures! {
         /// The bytes of a stencil's vector. Few of its loads are aligned, and a wider one spreads each over more
         /// lines. Case: `jacobi m=8194 n=8194`.
         stencil_vector_bytes: usize = 8,
+        /// The items of a vector in short runs that start anywhere, for the same reason. Case: `block_motion_search`.
+        unaligned_run_vector: usize = 4,
         /// The bytes that a thread of a medium stencil takes along a run. No case.
         medium_stencil_bytes: usize = 16,
         /// The same in a large one. No case.
@@ -114,6 +116,8 @@ figures! {
         column_longer_items: usize = 8,
         /// The items of a column in a large stage. Case: `jacobi m=8194 n=8194`.
         column_large_items: usize = 16,
+        /// The registers that the loads of a column may fill. Case: `shallow_water_step`.
+        column_load_registers: usize = 80,
         /// The most threads side by side along a run. Halves are tried, down to a warp, until little is padding.
         /// Case: `jacobi m=8194 n=8194`.
         column_max_threads: usize = 128,

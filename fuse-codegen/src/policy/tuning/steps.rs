@@ -5,7 +5,7 @@ figures! {
     Steps {
         /// Folds are joined until their state has this many bytes. They share barriers, but a larger state spills.
         /// Case: `stats n=268435456`.
-        full_state_bytes: usize = 32,
+        full_state_bytes: usize = 36,
         /// A fold may join one of this many of the latest bundles, so that a long program is scheduled in linear
         /// time. No case.
         open_bundles: usize = 4,

@@ -19,11 +19,15 @@ use self::steps::{Known, Steps};
 use super::index::{Affine, Variable};
 use super::nest::Nest;
 use super::{Action, Buffer, LONGEST_TREE_ROW, Monoid, PlanOptions};
+use crate::target::MOST_FIELDS;
 use crate::term::Scalars;
 use crate::{Op, limits};
 
 /// The instructions that finding an element's address takes, if that is not known for its whole vector.
 const GATHER_INSTRUCTIONS: usize = 4;
+
+/// A test is cut along a dimension if it is undecided for at most one part in so many.
+const SHIFTED_SHARE: usize = 32;
 
 pub(super) struct Simplifier<'a> {
     scalars: &'a mut Scalars,
@@ -71,10 +75,9 @@ impl<'a> Simplifier<'a> {
         }
         let has_divisions = self.options.many_threads
             && nest.actions().any(|action| matches!(action, Action::Map(Op::Div | Op::Rem, _)));
-        let has_records = nest.is_free
-            && nest.extents.len() > 1
-            && nest.extents.iter().any(|&extent| extent <= unroll::MOST_FIELDS);
-        if !(nest.windowed || has_records || has_integers(nest)) {
+        let axis = &nest.extents[nest.rows..];
+        let has_records = axis.len() > 1 && axis.iter().any(|&extent| extent <= MOST_FIELDS);
+        if !(nest.windowed || has_records || self.is_costly_for_a_team(nest) || has_integers(nest)) {
             return None;
         }
         let whole = self.simplified(nest.clone(), false);
@@ -181,10 +184,10 @@ impl Simplified {
             };
             let gap = a.clone().plus(-1, b);
             let Some((_, stride)) = gap.strides().find(|own| own.0 == dimension) else { continue };
-            // Faster dimensions may shift the gap too, as long as that is by no more than a step along this one.
+            // Other dimensions may shift the gap too, as a window does, by a small share of this one's steps.
+            let slack = stride.abs() * (self.nest.extents[dimension] / SHIFTED_SHARE).max(1) as i64;
             let rest = gap.plus(-stride, &Affine::variable(Variable::Dimension(dimension)));
-            let Some((low, high)) =
-                rest.ends(&self.nest.extents).filter(|(low, high)| high - low < stride.abs())
+            let Some((low, high)) = rest.ends(&self.nest.extents).filter(|(low, high)| high - low < slack)
             else {
                 continue;
             };

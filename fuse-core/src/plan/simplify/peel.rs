@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Simplified, Simplifier};
 use crate::ArraySpec;
-use crate::plan::Action;
+use crate::plan::{Action, LONGEST_BLOCK_ROW};
 
 /// Below this many points, the further stages cost more than the tests do.
 const FEWEST_POINTS: usize = 1 << 18;
@@ -21,11 +21,15 @@ const MOST_COST_PERCENT: usize = 80;
 impl Simplifier<'_> {
     /// Borders first, because their blocks are the slowest.
     pub(super) fn peeled(&mut self, whole: &Simplified) -> Option<Vec<Simplified>> {
-        if !whole.nest.is_free || whole.nest.points() < FEWEST_POINTS {
+        let nest = &whole.nest;
+        // Rows are independent unless they go in groups. A longer row may need a kernel with no other stage.
+        let has_free_rows = nest.group.is_none() && nest.row_len() <= LONGEST_BLOCK_ROW;
+        let free = if nest.is_free { nest.extents.len() } else { nest.rows };
+        if !(nest.is_free || has_free_rows) || nest.points() < FEWEST_POINTS {
             return None;
         }
         let (mut borders, mut interiors) = (Vec::new(), vec![whole.clone()]);
-        for dimension in 0..whole.nest.extents.len() {
+        for dimension in 0..free {
             for nest in std::mem::take(&mut interiors) {
                 let room = MOST_PIECES.saturating_sub(borders.len() + interiors.len());
                 let Some([inside, outside]) =

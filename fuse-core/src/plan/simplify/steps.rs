@@ -17,6 +17,9 @@ use crate::{DType, NodeId, Op, Scalar};
 /// Any other number that may come from a shape is a kernel argument, so that other shapes share the kernel.
 const LARGEST_LITERAL: i128 = 64;
 
+/// How many steps back the bounds of a float are looked for.
+const FLOAT_DEPTH: usize = 4;
+
 /// What is known of a step's value.
 #[derive(Clone, Default)]
 pub(super) struct Known {
@@ -202,6 +205,11 @@ impl<'a> Steps<'a> {
             Action::Cast(operand) if self.keeps_value(operand, dtype) => {
                 (self.range(operand), affine(operand))
             }
+            Action::Cast(operand) if self.dtype(operand).is_float() && dtype.is_integer() => {
+                // A NaN becomes 0.
+                let (low, high) = self.float_ends(operand, FLOAT_DEPTH);
+                (Some(Range { low: low as i128, high: high as i128 }.union(Range::point(0))), None)
+            }
             Action::Select([_, yes, no]) => {
                 (self.range(yes).zip(self.range(no)).map(|(a, b)| a.union(b)), None)
             }
@@ -218,6 +226,29 @@ impl<'a> Steps<'a> {
         let fixed = range.and_then(Range::value).and_then(|value| i32::try_from(value).ok());
         let affine = affine.filter(|_| range.is_some()).or(fixed.map(|value| Affine::constant(value.into())));
         Known { range: range.or(Some(all)), affine }
+    }
+
+    /// Bounds on a float that has been clamped and perhaps rounded, as an index into a table is.
+    fn float_ends(&self, id: StepId, depth: usize) -> (f64, f64) {
+        let exactly = |value: Scalar| Some((value.to_f64(), value.to_f64())).filter(|ends| !ends.0.is_nan());
+        let ends = match self.action(id) {
+            Action::Constant(constant) => exactly(constant.value()),
+            &Action::Uniform(uniform) => self.scalars.fixed(uniform).and_then(exactly),
+            Action::Map(op, operands) if depth > 0 => {
+                let of = |operand: usize| self.float_ends(operands[operand], depth - 1);
+                let each = |f: fn(f64, f64) -> f64, a: (f64, f64), b: (f64, f64)| (f(a.0, b.0), f(a.1, b.1));
+                match op {
+                    Op::Minimum => Some(each(f64::min, of(0), of(1))),
+                    Op::Maximum => Some(each(f64::max, of(0), of(1))),
+                    Op::Floor | Op::Ceil | Op::Trunc | Op::Round => {
+                        Some(of(0)).map(|(low, high)| (low.floor(), high.ceil()))
+                    }
+                    _ => None,
+                }
+            }
+            _ => None,
+        };
+        ends.unwrap_or((f64::NEG_INFINITY, f64::INFINITY))
     }
 
     fn ends(&self, affine: &Affine) -> Option<Range> {
@@ -367,8 +398,14 @@ impl<'a> Steps<'a> {
     }
 
     /// Arithmetic in 64 bits whose operands and result fit in 32 is done there.
-    fn narrowed(&mut self, action: &Action, dtype: DType, _: &Known) -> Option<StepId> {
+    fn narrowed(&mut self, action: &Action, dtype: DType, known: &Known) -> Option<StepId> {
         let values = match action {
+            &Action::Cast(x)
+                if self.dtype(x).is_float() && dtype.size() == 8 && known.range?.fits(DType::I32) =>
+            {
+                let narrow = self.cast(x, DType::I32);
+                return Some(self.cast(narrow, dtype));
+            }
             Action::Map(Op::Shl | Op::Shr, operands) if self.range(operands[1])?.high >= 32 => return None,
             Action::Map(op, operands) if self.exact(*op, operands)?.fits(DType::I32) => &operands[..],
             Action::Select(operands) => &operands[1..],

@@ -4,11 +4,13 @@ use super::steps::Steps;
 use super::{Simplified, Simplifier};
 use crate::plan::nest::Nest;
 use crate::plan::{Action, LONGEST_TREE_ROW, StepId, stage};
+use crate::target::MOST_FIELDS;
 
-/// The most fields of a record, such as the channels of a pixel, that are written out for the sake of wide accesses,
-/// and the most bytes that they may have. A longer record fills a sector well enough one element at a time.
-pub(super) const MOST_FIELDS: usize = 4;
+/// The most bytes of a record that is written out for the sake of wide accesses. A longer one fills a sector well
+/// enough one element at a time.
 const MOST_RECORD_BYTES: usize = 8;
+/// From this many folds, a short row's shuffles cost more than its memory does.
+const FEWEST_COSTLY_FOLDS: usize = 3;
 /// The most items of a window that one thread folds.
 const LONGEST_WINDOW: usize = 64;
 /// The most steps that the copies may come to, before they are simplified. Compile time follows it.
@@ -21,7 +23,7 @@ const MOST_COST_PERCENT: usize = 75;
 impl Simplifier<'_> {
     /// The nest with as many dimensions written out as gain by it, if any do.
     pub(super) fn unrolled(&mut self, whole: &Simplified) -> Option<Simplified> {
-        let mut best = self.with_rows_unrolled(whole);
+        let mut best = self.with_rows_unrolled(whole).or_else(|| self.with_fields_folded(whole));
         while let Some(better) = self.with_a_dimension_unrolled(best.as_ref().unwrap_or(whole)) {
             best = Some(better);
         }
@@ -43,13 +45,14 @@ impl Simplifier<'_> {
         };
         let is_window = nest.windowed && len <= LONGEST_WINDOW;
         let axis = nest.rows..nest.extents.len();
-        let has_tests = || {
+        let has_tests = || axis.clone().any(|dimension| !whole.cuts(dimension).is_empty());
+        let may_gain = || {
             len <= LONGEST_TREE_ROW
                 && nest.points() > FEWEST_POINTS
-                && axis.clone().any(|dimension| !whole.cuts(dimension).is_empty())
+                && (has_tests() || self.is_costly_for_a_team(nest))
         };
         if nest.is_free
-            || !(is_window || has_tests())
+            || !(is_window || may_gain())
             || len * nest.steps.len() > MOST_STEPS
             || !nest.actions().all(is_plain)
         {
@@ -69,6 +72,43 @@ impl Simplifier<'_> {
         };
         let unrolled = self.merged(free, &copies);
         (is_window || self.gains(&unrolled, whole)).then_some(unrolled)
+    }
+
+    /// Whether a short row would take a thread for each item, and those would spend their time on its folds.
+    pub(super) fn is_costly_for_a_team(&self, nest: &Nest) -> bool {
+        let folds = nest.actions().filter(|action| matches!(action, Action::Fold(..))).count();
+        self.options.many_threads
+            && nest.row_len() <= LONGEST_TREE_ROW
+            && !nest.row_len().is_multiple_of(MOST_FIELDS)
+            && folds >= FEWEST_COSTLY_FOLDS
+    }
+
+    /// Where a row is made of short records and its order is free, each record as one item.
+    fn with_fields_folded(&mut self, Simplified { nest, .. }: &Simplified) -> Option<Simplified> {
+        let is_plain = |action: &Action| match *action {
+            Action::Fold(monoid, _) => {
+                self.monoids[monoid].commutes
+                    && self.monoids[monoid].in_order == self.monoids[monoid].combined
+            }
+            Action::Scan { .. } | Action::Across { .. } | Action::Loop { .. } | Action::Add { .. } => false,
+            _ => true,
+        };
+        let only_reads = !nest.steps.iter().any(|step| step.per_item);
+        if nest.is_free
+            || nest.fixed_order
+            || nest.points() <= FEWEST_POINTS
+            || !only_reads
+            || !nest.actions().all(is_plain)
+        {
+            return None;
+        }
+        let last = stage::lone_last_dimension(nest).filter(|&last| last + 1 == nest.extents.len())?;
+        let fields = nest.extents[last];
+        if fields > MOST_FIELDS || fields * nest.steps.len() > MOST_STEPS {
+            return None;
+        }
+        let copies: Vec<_> = (0..fields).map(|position| nest.reindexed(last, position, &[])).collect();
+        Some(self.merged(copies[0].clone(), &copies))
     }
 
     fn with_a_dimension_unrolled(&mut self, whole: &Simplified) -> Option<Simplified> {
@@ -107,7 +147,8 @@ impl Simplifier<'_> {
         unrolled.cost(self.monoids) / MOST_COST_PERCENT <= whole.cost(self.monoids) / 100
     }
 
-    /// `nest` with the steps of all of `copies`, which differ only in their offsets. A fold runs through the copies.
+    /// `nest` with the steps of all of `copies`, which differ only in their offsets. A fold runs through the copies,
+    /// and then along what is left of the row.
     fn merged(&mut self, mut nest: Nest, copies: &[Nest]) -> Simplified {
         let mut steps = Steps::new(&nest.extents, self.monoids, self.scalars);
         // For each step, its value in each copy; for a fold, each part of its result.
@@ -117,11 +158,15 @@ impl Simplifier<'_> {
                 Action::Fold(monoid, ref operands) => {
                     let state = |copy: usize| operands.iter().map(|&operand| values[operand][copy]).collect();
                     steps.origin = step.origin;
-                    self.monoids[monoid].tree((0..copies.len()).map(state).collect(), |action, dtype| {
-                        steps.push(action, dtype)
-                    })
+                    let states = (0..copies.len()).map(state).collect();
+                    let tree = self.monoids[monoid].tree(states, |action, dtype| steps.push(action, dtype));
+                    if nest.is_free {
+                        tree
+                    } else {
+                        vec![steps.copy(step, Action::Fold(monoid, tree)); copies.len()]
+                    }
                 }
-                Action::Part(fold, part) => vec![values[fold][part]; copies.len()],
+                Action::Part(fold, part) if nest.is_free => vec![values[fold][part]; copies.len()],
                 _ => {
                     let copy = |(number, copy): (usize, &Nest)| {
                         let mut action = copy.steps[id].action.clone();
