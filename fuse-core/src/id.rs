@@ -3,7 +3,7 @@
 macro_rules! ids {
     ($($(#[$doc:meta])* $visibility:vis $name:ident $prefix:literal;)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
         $visibility struct $name(u32);
 
         impl $name {
@@ -30,6 +30,12 @@ macro_rules! ids {
                 write!(f, concat!($prefix, "{}"), self.0)
             }
         }
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(self, f)
+            }
+        }
     )*};
 }
 
@@ -40,4 +46,6 @@ ids! {
     pub(crate) TermId "t";
     /// A step of a [`HostProgram`](crate::host::HostProgram).
     pub HostId "h";
+    /// A position in [`Plan::monoids`](crate::plan::Plan::monoids).
+    pub MonoidId "";
 }

@@ -45,3 +45,4 @@ pub use op::{Op, custom, number};
 pub use plan::Plan;
 pub use scalar::Scalar;
 pub use signature::{ArraySpec, InputSpec};
+pub use typed_index_collections::{TiSlice, TiVec, ti_vec};

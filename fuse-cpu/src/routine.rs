@@ -1,5 +1,6 @@
 //! A routine: a stage, prepared. It is lists of instructions, each of which works on a whole tile.
 
+use gpu_fuse_core::TiVec;
 use gpu_fuse_core::plan::{BufferId, MonoidId};
 use pulp::Arch;
 
@@ -152,7 +153,7 @@ pub struct Routine {
     /// Each scan's accumulator, with that of its fold in the preview.
     pub previewed: Vec<(AccumulatorId, AccumulatorId)>,
     /// One for each of the plan's monoids; empty for those that the stage does not use.
-    pub combiners: Vec<Combiner>,
+    pub combiners: TiVec<MonoidId, Combiner>,
     pub accumulators: Vec<Accumulator>,
     /// Slots for intermediate states, which every fold and scan shares. They hold nothing between instructions.
     pub scratch: StateSlots,

@@ -2,13 +2,12 @@
 
 mod print;
 
+pub use crate::id::MonoidId;
 use crate::scalar::Constant;
 use crate::{DType, Op};
 
 /// A position in [`Plan::buffers`](crate::plan::Plan::buffers).
 pub type BufferId = usize;
-/// A position in [`Plan::monoids`](crate::plan::Plan::monoids).
-pub type MonoidId = usize;
 /// A position in [`Stage::steps`](crate::plan::Stage::steps) or [`Monoid::steps`].
 pub type StepId = usize;
 

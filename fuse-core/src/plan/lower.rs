@@ -16,7 +16,7 @@ use super::draft::{Definition, Drafts, Place};
 use super::hints::{Hint, hints};
 use super::index::{Affine, Index, Variable};
 use super::space::{Level, Space};
-use super::{Access, Action, Buffer, BufferId, PlanOptions, Role, StepId};
+use super::{Access, Action, Buffer, BufferId, MonoidId, PlanOptions, Role, StepId};
 use crate::target::LONGEST_HELD_COLUMN;
 use crate::term::{AxisMap, Primitive, Program, Scatter, Term, TermId, element_count};
 use crate::{DType, NodeId, Op, Scalar};
@@ -535,7 +535,7 @@ impl<'a> Lowering<'a> {
         self.load(id, self.groups[&across][part], requests, across);
     }
 
-    fn across(&mut self, id: TermId, monoid: usize, group: usize) {
+    fn across(&mut self, id: TermId, monoid: MonoidId, group: usize) {
         let Some(buffers) = self.groups.swap_remove(&id) else { return };
         let readers = take(&mut self.readers[id]);
         let request =

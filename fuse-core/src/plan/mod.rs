@@ -26,6 +26,8 @@ mod space;
 mod stage;
 mod verify;
 
+use typed_index_collections::TiVec;
+
 pub use crate::action::{Access, Action, BufferId, Monoid, MonoidId, Position, StepId};
 use crate::host::HostProgram;
 pub use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW, PlanOptions};
@@ -46,7 +48,7 @@ pub struct Plan {
     /// What the program returns.
     pub outputs: Vec<Output>,
     /// The ways in which folds and scans combine.
-    pub monoids: Vec<Monoid>,
+    pub monoids: TiVec<MonoidId, Monoid>,
     /// The stages, each after those that it needs.
     pub stages: Vec<Stage>,
     /// What can go wrong with the data. [`Action::Raise`] names one by its position plus one.

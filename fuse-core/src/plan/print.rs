@@ -15,7 +15,7 @@ impl Display for Plan {
             };
             writeln!(f, "buffer b{id}: {}[{}], {role}", buffer.dtype, buffer.len)?;
         }
-        for (id, monoid) in self.monoids.iter().enumerate() {
+        for (id, monoid) in self.monoids.iter_enumerated() {
             writeln!(f, "monoid m{id}: {monoid}")?;
         }
         for (number, stage) in self.stages.iter().enumerate() {

@@ -21,11 +21,11 @@ pub(super) fn finish(nest: Nest, monoids: &mut IndexSet<Monoid>, buffers: &[Buff
     for step in steps.iter_mut().filter(|_| !axis.is_sorted()) {
         if let Action::Fold(monoid, _) = &mut step.action {
             let any_order = Monoid {
-                in_order: monoids[*monoid].combined.clone(),
+                in_order: monoids[monoid.index()].combined.clone(),
                 ranking: None,
-                ..monoids[*monoid].clone()
+                ..monoids[monoid.index()].clone()
             };
-            *monoid = monoids.insert_full(any_order).0;
+            *monoid = monoids.insert_full(any_order).0.into();
         }
     }
     let [mut rows, mut axis] = [rows, axis].map(|dimensions| merge(&dimensions, &extents, &steps));
@@ -60,7 +60,7 @@ fn memory_order(nest: &Nest, monoids: &IndexSet<Monoid>, buffers: &[Buffer]) -> 
         [(0..nest.rows).collect(), (nest.rows..nest.extents.len()).collect()];
     let has_folds = nest.actions().any(|action| action.monoid().is_some());
     let commutes = |action: &Action| match action {
-        Action::Fold(monoid, _) => monoids[*monoid].commutes,
+        Action::Fold(monoid, _) => monoids[monoid.index()].commutes,
         _ => action.monoid().is_none(),
     };
     if nest.group.is_none() {

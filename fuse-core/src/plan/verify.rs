@@ -8,7 +8,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Access, Action, BufferId, Plan, PlanOptions, Role, Stage, Step};
+use super::{Access, Action, BufferId, MonoidId, Plan, PlanOptions, Role, Stage, Step};
 use crate::term::ends;
 use crate::{DType, InputSpec};
 
@@ -74,8 +74,9 @@ impl Plan {
 
     fn has_right_dtypes(&self, stage: &Stage, step: &Step) -> bool {
         let dtype = |id: &usize| stage.steps[*id].dtype;
-        let is_state =
-            |monoid: &usize, parts: &[usize]| self.monoids[*monoid].part_dtypes().eq(parts.iter().map(dtype));
+        let is_state = |monoid: &MonoidId, parts: &[usize]| {
+            self.monoids[*monoid].part_dtypes().eq(parts.iter().map(dtype))
+        };
         let dynamic = step.action.position().and_then(|position| position.dynamic);
         let is_mask = |mask: &Option<usize>| mask.iter().all(|mask| dtype(mask) == DType::Bool);
         dynamic.iter().all(|dynamic| dtype(dynamic) == DType::I64)

@@ -61,7 +61,7 @@ impl<'t> Expr<'t> {
 
 impl Terms {
     pub fn monoid(&self, monoid: Monoid) -> MonoidId {
-        self.monoids.borrow_mut().insert_full(monoid).0
+        self.monoids.borrow_mut().insert_full(monoid).0.into()
     }
 
     pub fn state(&self, right: bool, part: usize, dtype: DType) -> Expr<'_> {
@@ -96,7 +96,7 @@ impl<'t> Combiner<'t> {
 
     /// A monoid as terms again, for states that come in order.
     pub fn of(terms: &'t Terms, monoid: MonoidId) -> Combiner<'t> {
-        let monoid = terms.monoids.borrow()[monoid].clone();
+        let monoid = terms.monoids.borrow()[monoid.index()].clone();
         let mut steps: Vec<Expr<'t>> = Vec::new();
         for (action, dtype) in &monoid.steps {
             let primitive = match *action {

@@ -6,7 +6,7 @@ use super::{AxisMap, Primitive, Program};
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for (id, monoid) in self.monoids.iter().enumerate() {
+        for (id, monoid) in self.monoids.iter_enumerated() {
             writeln!(f, "monoid m{id}: {monoid}")?;
         }
         for (id, term) in self.terms.iter_enumerated() {

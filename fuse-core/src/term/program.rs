@@ -3,14 +3,14 @@
 use typed_index_collections::TiVec;
 
 use super::{Facts, Scalars, Term, TermId, Terms};
-use crate::action::Monoid;
+use crate::action::{Monoid, MonoidId};
 use crate::{Error, NodeId};
 
 #[derive(Clone)]
 pub(crate) struct Program {
     pub terms: TiVec<TermId, Term>,
     pub facts: TiVec<TermId, Facts>,
-    pub monoids: Vec<Monoid>,
+    pub monoids: TiVec<MonoidId, Monoid>,
     /// What can go wrong with the data. A fault code is a position here, plus one.
     pub faults: Vec<Error>,
     pub scalars: Scalars,

@@ -8,7 +8,7 @@ impl Lowering<'_> {
     pub fn join_twins(&mut self) {
         let sweeps =
             (0..self.routine.sweeps.len()).flat_map(|sweep| [List::PerRow(sweep), List::PerItem(sweep)]);
-        let monoids = (0..self.routine.combiners.len()).map(List::Monoid);
+        let monoids = self.routine.combiners.keys().map(List::Monoid);
         let lists: Vec<List> = sweeps.chain(monoids).chain([List::Preview, List::Pattern]).collect();
         let users = self.count_users(&lists);
         // For an op that may still become the first of a pair, its list and its position there.

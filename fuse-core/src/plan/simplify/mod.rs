@@ -15,10 +15,12 @@ mod range;
 mod steps;
 mod unroll;
 
+use typed_index_collections::TiSlice;
+
 use self::steps::{Known, Steps};
 use super::index::{Affine, Variable};
 use super::nest::Nest;
-use super::{Action, Buffer, LONGEST_TREE_ROW, Monoid, PlanOptions};
+use super::{Action, Buffer, LONGEST_TREE_ROW, Monoid, MonoidId, PlanOptions};
 use crate::target::MOST_FIELDS;
 use crate::term::Scalars;
 use crate::{Op, limits};
@@ -31,7 +33,7 @@ const SHIFTED_SHARE: usize = 32;
 
 pub(super) struct Simplifier<'a> {
     scalars: &'a mut Scalars,
-    monoids: &'a [Monoid],
+    monoids: &'a TiSlice<MonoidId, Monoid>,
     buffers: &'a [Buffer],
     options: PlanOptions,
 }
@@ -46,7 +48,7 @@ struct Simplified {
 impl<'a> Simplifier<'a> {
     pub fn new(
         scalars: &'a mut Scalars,
-        monoids: &'a [Monoid],
+        monoids: &'a TiSlice<MonoidId, Monoid>,
         buffers: &'a [Buffer],
         options: PlanOptions,
     ) -> Self {
@@ -155,7 +157,7 @@ fn has_integers(nest: &Nest) -> bool {
 
 impl Simplified {
     /// Roughly, the instructions for all its points. What is the same at every point is free.
-    fn cost(&self, monoids: &[Monoid]) -> usize {
+    fn cost(&self, monoids: &TiSlice<MonoidId, Monoid>) -> usize {
         let (nest, mut varies) = (&self.nest, Vec::with_capacity(self.nest.steps.len()));
         let of_step = |action: &Action| {
             let moves =

@@ -6,10 +6,11 @@
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
+use typed_index_collections::TiSlice;
 
 use super::range::Range;
 use crate::plan::index::{Affine, Variable};
-use crate::plan::{Action, Monoid, Position, Step, StepId};
+use crate::plan::{Action, Monoid, MonoidId, Position, Step, StepId};
 use crate::term::Scalars;
 use crate::{DType, NodeId, Op, Scalar};
 
@@ -33,7 +34,7 @@ type Key = (Action, DType, Option<usize>);
 
 pub(super) struct Steps<'a> {
     extents: &'a [usize],
-    monoids: &'a [Monoid],
+    monoids: &'a TiSlice<MonoidId, Monoid>,
     scalars: &'a mut Scalars,
     list: IndexMap<Key, (NodeId, bool), FxBuildHasher>,
     known: Vec<Known>,
@@ -44,7 +45,11 @@ pub(super) struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
-    pub fn new(extents: &'a [usize], monoids: &'a [Monoid], scalars: &'a mut Scalars) -> Steps<'a> {
+    pub fn new(
+        extents: &'a [usize],
+        monoids: &'a TiSlice<MonoidId, Monoid>,
+        scalars: &'a mut Scalars,
+    ) -> Steps<'a> {
         let (list, known, origin) = (IndexMap::default(), Vec::new(), NodeId::from(0));
         Steps { extents, monoids, scalars, list, known, origin, expands_divisions: false }
     }
