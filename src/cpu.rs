@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use gpu_fuse_core::plan::PlanOptions;
-use gpu_fuse_core::{InputSpec, Plan, Result};
+use gpu_fuse_core::plan::{BufferId, PlanOptions};
+use gpu_fuse_core::{InputSpec, Plan, Result, TiSlice, TiVec};
 use gpu_fuse_cpu::PLAN_OPTIONS;
 use smallvec::SmallVec;
 
@@ -46,7 +46,7 @@ pub(crate) fn run(device: &Device, call: &mut Call<'_>) -> Result<()> {
 /// A captured call. It keeps alive the memory at its addresses.
 pub(crate) struct Step {
     prepared: Arc<Prepared>,
-    addresses: Vec<usize>,
+    addresses: TiVec<BufferId, usize>,
     uniforms: Vec<u64>,
     uses: Vec<(Arc<Storage>, Access)>,
 }
@@ -58,7 +58,12 @@ impl Step {
     }
 }
 
-fn execute(prepared: &Prepared, addresses: &[usize], uniforms: &[u64], uses: &mut Uses<'_>) -> Result<()> {
+fn execute(
+    prepared: &Prepared,
+    addresses: &TiSlice<BufferId, usize>,
+    uniforms: &[u64],
+    uses: &mut Uses<'_>,
+) -> Result<()> {
     let Work::Cpu(executable) = &prepared.work else { unreachable!("a call is prepared for its device") };
     let mut locks = Locks::new();
     storage::lock(uses, &mut locks, |_, _| true);

@@ -48,4 +48,6 @@ ids! {
     pub HostId "h";
     /// A position in [`Plan::monoids`](crate::plan::Plan::monoids).
     pub MonoidId "";
+    /// A position in [`Plan::buffers`](crate::plan::Plan::buffers).
+    pub BufferId "";
 }

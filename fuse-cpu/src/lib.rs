@@ -21,7 +21,7 @@ use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
 use gpu_fuse_core::plan::{Buffer, BufferId, LONGEST_HELD_ROW, PlanOptions, Role};
-use gpu_fuse_core::{Error, ErrorKind, Plan, Result};
+use gpu_fuse_core::{Error, ErrorKind, Plan, Result, ti_vec};
 use pulp::Arch;
 
 pub use crate::interrupt::interruptible;
@@ -71,7 +71,7 @@ impl Executable {
     }
 
     fn for_arch(plan: &Plan, arch: Arch) -> Executable {
-        let mut users = vec![None; plan.buffers.len()];
+        let mut users = ti_vec![None; plan.buffers.len()];
         for (number, stage) in plan.stages.iter().enumerate() {
             for step in &stage.steps {
                 let buffers = step.action.buffers();
@@ -79,7 +79,7 @@ impl Executable {
             }
         }
         let mut temporaries = vec![Vec::new(); plan.stages.len()];
-        for (id, buffer) in plan.buffers.iter().enumerate() {
+        for (id, buffer) in plan.buffers.iter_enumerated() {
             if let (Role::Temporary, Some((first_stage, last_stage))) = (buffer.role, users[id]) {
                 temporaries[first_stage].push(Lifetime { id, buffer: buffer.clone(), last_stage });
             }
@@ -111,7 +111,7 @@ impl Executable {
         for (number, (routine, fresh)) in self.routines.iter().zip(&self.temporaries).enumerate() {
             for lifetime in fresh {
                 let (_, memory) = live.push_mut((lifetime.last_stage, Temporary::new(&lifetime.buffer)?));
-                buffers.to_mut()[lifetime.id] = memory.address();
+                buffers.to_mut()[lifetime.id.index()] = memory.address();
             }
             // SAFETY: the caller vouches for its buffers, and this stage's temporaries are live.
             let fault =

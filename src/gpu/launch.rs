@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 
 use cudarc::driver::sys;
 use gpu_fuse_codegen::{Argument, Compiled};
-use gpu_fuse_core::plan::Action;
-use gpu_fuse_core::{Error, Graph, Result};
+use gpu_fuse_core::plan::{Action, BufferId};
+use gpu_fuse_core::{Error, Graph, Result, TiVec, ti_vec};
 
 use super::capture;
 use super::claim::{self, Claim};
@@ -33,7 +33,7 @@ pub(crate) struct Launches {
     working_bytes: usize,
     pub(super) faults: Arc<[Error]>,
     /// By buffer: for each fresh scalar that the kernels only store, how such results get used.
-    scalar_uses: Vec<Option<&'static ScalarUse>>,
+    scalar_uses: TiVec<BufferId, Option<&'static ScalarUse>>,
 }
 
 struct Launch {
@@ -82,7 +82,7 @@ impl Launches {
             });
             (compiled.plan.buffers[fresh.buffer].len == 1 && only_stored).then(ScalarUse::new)
         };
-        let mut scalar_uses = vec![None; compiled.plan.buffers.len()];
+        let mut scalar_uses = ti_vec![None; compiled.plan.buffers.len()];
         fresh.iter().for_each(|fresh| scalar_uses[fresh.buffer] = scalar_use(fresh));
         let mut faults: Vec<_> =
             compiled.plan.faults.iter().map(|fault| graph.locate(fault.clone())).collect();

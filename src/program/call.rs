@@ -8,7 +8,8 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use gpu_fuse_core::host::Computed;
-use gpu_fuse_core::{Result, Scalar};
+use gpu_fuse_core::plan::BufferId;
+use gpu_fuse_core::{Result, Scalar, TiVec};
 use smallvec::SmallVec;
 
 use super::Program;
@@ -63,7 +64,7 @@ pub(crate) struct Frame {
     scalars: Vec<Computed>,
     pub uniforms: Vec<u64>,
     /// The address of each of the plan's buffers. The back end fills in those that it allocates.
-    pub addresses: Vec<usize>,
+    pub addresses: TiVec<BufferId, usize>,
     /// What the back end has allocated.
     pub made: Vec<Arc<Storage>>,
     pub loaded: Loaded,

@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use gpu_fuse_codegen::Arch;
 use gpu_fuse_core::host::HostProgram;
 use gpu_fuse_core::plan::{Action, BufferId, Role};
-use gpu_fuse_core::{ArraySpec, Error, ErrorKind, InputSpec, Plan, Result};
+use gpu_fuse_core::{ArraySpec, Error, ErrorKind, InputSpec, Plan, Result, TiVec};
 use gpu_fuse_cpu::Executable;
 
 use super::Program;
@@ -31,7 +31,7 @@ pub(crate) struct Prepared {
     expected: Vec<Expected>,
     pub host: HostProgram,
     /// For each of the plan's buffers, the input that it is.
-    pub sources: Vec<Option<usize>>,
+    pub sources: TiVec<BufferId, Option<usize>>,
     /// For each assigned input, its position, and whether its old elements are read or some are left.
     pub assigned: Vec<(usize, bool)>,
     /// The buffers that the caller gets: each output, followed by its length if it is filtered.
@@ -84,7 +84,7 @@ impl Prepared {
                 (plan, Work::Cpu(executable), None)
             }
         };
-        let sources: Vec<_> = plan.buffers.iter().map(|buffer| input_of(buffer.role)).collect();
+        let sources: TiVec<_, _> = plan.buffers.iter().map(|buffer| input_of(buffer.role)).collect();
         let mut assigned = Vec::new();
         for &(position, _) in graph.assignments() {
             if let Input::Array { layout, .. } = &inputs[position]

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use gpu_fuse_core::plan::BufferId;
 use gpu_fuse_core::{DType, Scalar};
 
 use super::*;
@@ -29,6 +30,7 @@ convert! {
     DType => Type, |dtype| Type::Scalar(dtype);
     &'static str => Name, |stem| Name { stem, number: None, suffix: "", stage: None };
     (&'static str, usize) => Name, |(stem, number)| Name { number: Some(number), ..stem.into() };
+    (&'static str, BufferId) => Name, |(stem, id)| (stem, id.index()).into();
 }
 
 fn binary(op: Binary, a: Expr, b: Expr) -> Expr {

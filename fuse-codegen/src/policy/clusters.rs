@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use gpu_fuse_core::plan::{Access, Action, Buffer, Position, Role, Stage, Step, StepId};
-use gpu_fuse_core::{DType, Plan};
+use gpu_fuse_core::plan::{Access, Action, Buffer, BufferId, Position, Role, Stage, Step, StepId};
+use gpu_fuse_core::{DType, Plan, TiVec};
 
 use super::Policy;
 use crate::{Home, Schedule, Scope, Split, Stores};
@@ -50,20 +50,20 @@ fn steps_of_sweep(
     stage: &Stage,
     sweep: usize,
     totals: &mut BTreeMap<StepId, Access>,
-    buffers: &mut Vec<Buffer>,
+    buffers: &mut TiVec<BufferId, Buffer>,
 ) -> Vec<Step> {
     let (mut steps, is_last) = (stage.steps.clone(), sweep + 1 == stage.sweeps());
     totals.iter().for_each(|(&id, access)| steps[id].action = Action::Load(access.clone()));
     let mut needed: Vec<_> = steps.iter().map(|step| is_last && step.action.is_effect()).collect();
     for (id, step) in stage.steps.iter().enumerate().filter(|(_, step)| !is_last && step.sweep == sweep + 1) {
         if matches!(step.action, Action::Part(whole, _) if matches!(steps[whole].action, Action::Fold(..))) {
-            let access = Access { buffer: buffers.len(), position: row_number(stage) };
-            buffers.push(Buffer {
+            let buffer = buffers.push_and_get_key(Buffer {
                 role: Role::Temporary,
                 dtype: step.dtype,
                 len: stage.row_count(),
                 misalignment: 0,
             });
+            let access = Access { buffer, position: row_number(stage) };
             let action = Action::Store { access: access.clone(), value: id, mask: None };
             steps.push(Step { action, dtype: DType::Bool, ..step.clone() });
             needed.push(true);

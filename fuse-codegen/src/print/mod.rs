@@ -6,6 +6,7 @@ mod custom;
 use std::fmt::{self, Write};
 
 use code::{Printer, subroutine_name};
+use gpu_fuse_core::plan::BufferId;
 use gpu_fuse_core::{DType, Graph, Op, Plan};
 
 use crate::Arch;
@@ -39,7 +40,7 @@ pub(crate) fn kernel(
     ir: &Kernel,
     arch: Arch,
 ) -> crate::Kernel {
-    let name = format!("fuse_{}_{}", plan.name, plan.buffers[0].dtype);
+    let name = format!("fuse_{}_{}", plan.name, plan.buffers[BufferId::from(0)].dtype);
     let options = vec!["--std=c++17", if plan.fast_math { "--fmad=true" } else { "--fmad=false" }];
     let mut printer = Printer::new(graph, ir, &schedule.subroutines);
     printer.definitions(&name, &schedule).expect("a string takes any text");

@@ -2,12 +2,10 @@
 
 mod print;
 
-pub use crate::id::MonoidId;
+pub use crate::id::{BufferId, MonoidId};
 use crate::scalar::Constant;
 use crate::{DType, Op};
 
-/// A position in [`Plan::buffers`](crate::plan::Plan::buffers).
-pub type BufferId = usize;
 /// A position in [`Stage::steps`](crate::plan::Stage::steps) or [`Monoid::steps`].
 pub type StepId = usize;
 

@@ -112,7 +112,7 @@ pub(super) struct Lowering<'a> {
     pub options: PlanOptions,
     /// Where each array input lies.
     inputs: &'a [Option<Place>],
-    pub buffers: Vec<Buffer>,
+    pub buffers: TiVec<BufferId, Buffer>,
     pub drafts: Drafts<'a>,
     pub sinks: TiVec<TermId, Vec<Sink>>,
     /// For a term in [`Lowering::sinks`], stages made beforehand that read what it keeps.
@@ -131,7 +131,7 @@ impl<'a> Lowering<'a> {
         typed: &'a Typed<'a>,
         options: PlanOptions,
         inputs: &'a [Option<Place>],
-        buffers: Vec<Buffer>,
+        buffers: TiVec<BufferId, Buffer>,
         drafts: Drafts<'a>,
     ) -> Lowering<'a> {
         let count = typed.terms.len();
@@ -181,8 +181,7 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn temporary(&mut self, dtype: DType, len: usize) -> BufferId {
-        self.buffers.push(Buffer { role: Role::Temporary, dtype, len, misalignment: 0 });
-        self.buffers.len() - 1
+        self.buffers.push_and_get_key(Buffer { role: Role::Temporary, dtype, len, misalignment: 0 })
     }
 
     pub fn request(&mut self, id: TermId, mut request: Request) -> StepId {

@@ -44,7 +44,7 @@ pub struct Plan {
     /// The arithmetic on scalars, to run before the stages.
     pub host: HostProgram,
     /// The memory that the stages touch.
-    pub buffers: Vec<Buffer>,
+    pub buffers: TiVec<BufferId, Buffer>,
     /// What the program returns.
     pub outputs: Vec<Output>,
     /// The ways in which folds and scans combine.

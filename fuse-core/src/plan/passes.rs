@@ -3,19 +3,22 @@
 use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
+use typed_index_collections::TiVec;
 
 use super::draft::{Drafts, Place};
 use super::lower::{Lowering, Sink, Typed};
 use super::nest::Nest;
 use super::simplify::Simplifier;
 use super::space::{Level, Space};
-use super::{Action, Buffer, Monoid, Output, Plan, PlanOptions, Role, Stage, sequence, stage};
+use super::{Action, Buffer, BufferId, Monoid, Output, Plan, PlanOptions, Role, Stage, sequence, stage};
 use crate::check::Checked;
 use crate::graph::Node;
 use crate::rewrite::rewrite;
 use crate::signature::row_major_strides;
 use crate::term::{Primitive, Returned, Scalars, TermId};
 use crate::{Graph, InputSpec, Result};
+
+type Buffers = TiVec<BufferId, Buffer>;
 
 impl Plan {
     /// Checks `graph` against its inputs, given in the order of [`Graph::inputs`], and plans it.
@@ -31,13 +34,12 @@ impl Plan {
             (Typed::new(&rewritten), &rewritten.results, rewritten.scalars.clone());
         let (mut buffers, places) = input_buffers(inputs);
         let mut output_buffer = |id: TermId| {
-            buffers.push(Buffer {
+            buffers.push_and_get_key(Buffer {
                 role: Role::Output,
                 dtype: typed.terms[id].dtype,
                 len: typed.terms[id].len(),
                 misalignment: 0,
-            });
-            buffers.len() - 1
+            })
         };
         let outputs: Vec<_> = (results.outputs.iter())
             .map(|&Returned { value: id, length, .. }| Output {
@@ -77,8 +79,8 @@ impl Plan {
     }
 }
 
-fn input_buffers(inputs: &[InputSpec]) -> (Vec<Buffer>, Vec<Option<Place>>) {
-    let mut buffers = Vec::new();
+fn input_buffers(inputs: &[InputSpec]) -> (Buffers, Vec<Option<Place>>) {
+    let mut buffers = TiVec::new();
     let place = |(position, input): (usize, &InputSpec)| {
         let InputSpec::Array(spec) = input else { return None };
         let len = spec
@@ -87,13 +89,13 @@ fn input_buffers(inputs: &[InputSpec]) -> (Vec<Buffer>, Vec<Option<Place>>) {
             .zip(&spec.strides)
             .map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent })
             .product();
-        buffers.push(Buffer {
+        let buffer = buffers.push_and_get_key(Buffer {
             role: Role::Input(position),
             dtype: spec.dtype,
             len,
             misalignment: spec.misalignment,
         });
-        Some(Place { buffer: buffers.len() - 1, offset: 0, strides: Some(spec.strides.clone()) })
+        Some(Place { buffer, offset: 0, strides: Some(spec.strides.clone()) })
     };
     let places = inputs.iter().enumerate().map(place).collect();
     (buffers, places)
@@ -125,11 +127,11 @@ impl Planner<'_> {
     /// The stages, with the inputs in `staged` assigned through a temporary. The error lists other inputs that must be.
     fn stages(
         &self,
-        buffers: Vec<Buffer>,
+        buffers: Buffers,
         monoids: &mut IndexSet<Monoid>,
         scalars: &mut Scalars,
         staged: &BTreeSet<usize>,
-    ) -> Result<(Vec<Stage>, Vec<Buffer>), Vec<usize>> {
+    ) -> Result<(Vec<Stage>, Buffers), Vec<usize>> {
         let mut lowering = Lowering::new(
             self.typed,
             self.options,

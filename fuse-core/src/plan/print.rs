@@ -7,7 +7,7 @@ use super::{Action, Plan, Role};
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "plan {}{}", self.name, if self.fast_math { " (fast math)" } else { "" })?;
-        for (id, buffer) in self.buffers.iter().enumerate() {
+        for (id, buffer) in self.buffers.iter_enumerated() {
             let role = match buffer.role {
                 Role::Input(position) => format!("input {position}"),
                 Role::Output => "output".into(),

@@ -6,13 +6,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use typed_index_collections::{TiVec, ti_vec};
+
 use super::{BufferId, Plan, Role};
 
 /// Where a plan's temporaries lie.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scratch {
     /// The first byte of each buffer that is a temporary, and 0 for the others.
-    pub offsets: Vec<usize>,
+    pub offsets: TiVec<BufferId, usize>,
     /// The size of the whole.
     pub bytes: usize,
     /// The temporaries whose places are taken while stages run in parallel. Every read of one must be waited for.
@@ -64,14 +66,14 @@ impl Plan {
 
     /// The temporaries that some stage uses, largest first.
     fn temporaries(&self, alignment: usize) -> Vec<Temporary> {
-        let mut users = vec![BTreeSet::new(); self.buffers.len()];
+        let mut users = ti_vec![BTreeSet::new(); self.buffers.len()];
         for (number, stage) in self.stages.iter().enumerate() {
             let buffers = stage.steps.iter().flat_map(|step| step.action.buffers());
             buffers.for_each(|&buffer| _ = users[buffer].insert(number));
         }
-        let mut temporaries: Vec<_> = (self.buffers.iter().zip(users).enumerate())
-            .filter(|(_, (buffer, users))| buffer.role == Role::Temporary && !users.is_empty())
-            .map(|(id, (buffer, users))| Temporary {
+        let mut temporaries: Vec<_> = (self.buffers.iter_enumerated().zip(users))
+            .filter(|((_, buffer), users)| buffer.role == Role::Temporary && !users.is_empty())
+            .map(|((id, buffer), users)| Temporary {
                 buffer: id,
                 bytes: (buffer.len * buffer.dtype.size()).next_multiple_of(alignment),
                 users: users.into_iter().collect(),
@@ -87,7 +89,7 @@ impl Plan {
         temporaries: &[Temporary],
         may_follow: impl Fn(&Temporary, &Temporary) -> bool,
     ) -> Scratch {
-        let mut scratch = Scratch { offsets: vec![0; self.buffers.len()], ..Scratch::default() };
+        let mut scratch = Scratch { offsets: ti_vec![0; self.buffers.len()], ..Scratch::default() };
         let follows = |dead: &Temporary, new: &Temporary| dead.dies_before(new) && may_follow(dead, new);
         for (placed, own) in temporaries.iter().enumerate() {
             let rivals =

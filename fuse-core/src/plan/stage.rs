@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 
 use indexmap::IndexSet;
+use typed_index_collections::TiSlice;
 
 use super::nest::Nest;
-use super::{Access, Action, Buffer, Monoid, Position, Role, Stage, Step, StepId};
+use super::{Access, Action, Buffer, BufferId, Monoid, Position, Role, Stage, Step, StepId};
 
 /// A dimension shorter than this is not worth tiling for.
 const SHORTEST_TILED: usize = 8;
@@ -14,7 +15,11 @@ const SMALLEST_PLANE: usize = 4096;
 /// An array of up to this many bytes stays in the last-level cache between two sweeps of it.
 const CACHED_BYTES: usize = 16 << 20;
 
-pub(super) fn finish(nest: Nest, monoids: &mut IndexSet<Monoid>, buffers: &[Buffer]) -> Stage {
+pub(super) fn finish(
+    nest: Nest,
+    monoids: &mut IndexSet<Monoid>,
+    buffers: &TiSlice<BufferId, Buffer>,
+) -> Stage {
     let [rows, axis] = memory_order(&nest, monoids, buffers);
     let Nest { mut steps, extents, is_free: free, .. } = nest;
     // Out of their logical order, items that come first in the stage need not come first in the array.
@@ -55,7 +60,11 @@ pub(super) fn finish(nest: Nest, monoids: &mut IndexSet<Monoid>, buffers: &[Buff
 }
 
 /// The dimensions of the rows and of the axis, each slowest first, in the order that suits memory where any is allowed.
-fn memory_order(nest: &Nest, monoids: &IndexSet<Monoid>, buffers: &[Buffer]) -> [Vec<usize>; 2] {
+fn memory_order(
+    nest: &Nest,
+    monoids: &IndexSet<Monoid>,
+    buffers: &TiSlice<BufferId, Buffer>,
+) -> [Vec<usize>; 2] {
     let [mut rows, mut axis]: [Vec<_>; 2] =
         [(0..nest.rows).collect(), (nest.rows..nest.extents.len()).collect()];
     let has_folds = nest.actions().any(|action| action.monoid().is_some());
@@ -98,7 +107,7 @@ fn sort_by_stride(dimensions: &mut [usize], steps: &[Step], loads_first: bool) {
 
 /// Where several rows read each row of an array that is too large for the cache, makes those rows neighbours.
 /// They then run together, so the array comes from memory once.
-fn keep_sharers_together(rows: &mut [usize], nest: &Nest, buffers: &[Buffer]) {
+fn keep_sharers_together(rows: &mut [usize], nest: &Nest, buffers: &TiSlice<BufferId, Buffer>) {
     let loads = nest
         .actions()
         .filter_map(|action| if let Action::Load(access) = action { Some(access) } else { None });
@@ -166,7 +175,11 @@ fn reads_neighbouring_planes(runs: &[Run], steps: &[Step]) -> bool {
         && Access::any_neighbours(&loads, planes.fastest)
 }
 
-fn order_by_sweep(mut steps: Vec<Step>, row_dimensions: usize, buffers: &[Buffer]) -> Vec<Step> {
+fn order_by_sweep(
+    mut steps: Vec<Step>,
+    row_dimensions: usize,
+    buffers: &TiSlice<BufferId, Buffer>,
+) -> Vec<Step> {
     for id in 0..steps.len() {
         let action = &steps[id].action;
         let operands = action.operands();

@@ -8,13 +8,15 @@
 
 use std::collections::BTreeSet;
 
+use typed_index_collections::ti_vec;
+
 use super::{Access, Action, BufferId, MonoidId, Plan, PlanOptions, Role, Stage, Step};
 use crate::term::ends;
 use crate::{DType, InputSpec};
 
 impl Plan {
     pub(super) fn verify(&self, inputs: &[InputSpec], options: PlanOptions) -> Result<(), String> {
-        let mut writers = vec![BTreeSet::new(); self.buffers.len()];
+        let mut writers = ti_vec![BTreeSet::new(); self.buffers.len()];
         for (number, stage) in self.stages.iter().enumerate() {
             if stage.needs.iter().any(|&need| need >= number) {
                 return Err(format!("stage {number} waits for a later one"));

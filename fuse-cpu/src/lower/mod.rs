@@ -264,7 +264,7 @@ impl Lowering<'_> {
                 let offset =
                     self.routine.reserve(self.routine.tiling.rows * self.routine.row_len * size_of::<u64>());
                 self.routine.kept_rows.push(offset);
-                self.plan.buffers.len() + self.routine.kept_rows.len() - 1
+                BufferId::from(self.plan.buffers.len() + self.routine.kept_rows.len() - 1)
             });
             self.kept[id] = Some(buffer);
             let value = self.values[id][0];

@@ -15,6 +15,7 @@ use std::cell::Cell;
 use std::ptr::null;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use gpu_fuse_core::TiVec;
 use gpu_fuse_core::plan::BufferId;
 
 use self::states::State;
@@ -54,7 +55,7 @@ pub struct Progress<'a> {
 pub struct Machine<'a> {
     routine: &'a Routine,
     /// The plan's buffers, and then the kept rows.
-    buffers: Vec<*mut u8>,
+    buffers: TiVec<BufferId, *mut u8>,
     uniforms: &'a [u64],
     /// Where each value will be written next.
     targets: Vec<*mut u8>,

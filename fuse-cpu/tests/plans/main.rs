@@ -9,8 +9,8 @@ mod scatters;
 mod views;
 
 use bytemuck::Pod;
-use gpu_fuse_core::plan::Role;
-use gpu_fuse_core::{ArraySpec, DType, InputSpec, Plan, Result, syntax};
+use gpu_fuse_core::plan::{BufferId, Role};
+use gpu_fuse_core::{ArraySpec, DType, InputSpec, Plan, Result, TiVec, syntax};
 use gpu_fuse_cpu::{Executable, PLAN_OPTIONS};
 
 /// Rows and items that reach each kind of tile and task, whole and ragged.
@@ -76,7 +76,8 @@ fn try_run(program: &str, inputs: &mut [&mut View], threads: usize) -> Result<Ve
     let mut uniforms = Vec::new();
     plan.host.evaluate(|_| unreachable!("all inputs are arrays"), &mut Vec::new(), &mut uniforms)?;
     // The pattern shows up any element that is not written.
-    let mut memory: Vec<_> = plan.buffers.iter().map(|buffer| vec![u64::MAX / 3; buffer.len]).collect();
+    let mut memory: TiVec<BufferId, _> =
+        plan.buffers.iter().map(|buffer| vec![u64::MAX / 3; buffer.len]).collect();
     let mut buffers = Vec::new();
     for (buffer, memory) in plan.buffers.iter().zip(&mut memory) {
         buffers.push(match buffer.role {

@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use gpu_fuse_codegen::{Arch, Argument, Compiled, generate};
-use gpu_fuse_core::plan::Role;
-use gpu_fuse_core::{Graph, Scalar};
+use gpu_fuse_core::plan::{BufferId, Role};
+use gpu_fuse_core::{Graph, Scalar, TiVec};
 
 use crate::backend::{Failure, Outcome};
 use crate::case::{Case, Input};
@@ -105,8 +105,8 @@ impl Machine {
             let writable = graph.assigns(position);
             regions.push(Region { name: format!("input `{name}`"), writable, fresh: false, bytes });
         }
-        let mut places: Vec<Word> = Vec::new();
-        for (id, buffer) in plan.buffers.iter().enumerate() {
+        let mut places: TiVec<BufferId, Word> = TiVec::new();
+        for (id, buffer) in plan.buffers.iter_enumerated() {
             let size = buffer.dtype.size();
             places.push(match buffer.role {
                 Role::Input(position) => match input(position) {
@@ -157,7 +157,7 @@ impl Machine {
                 plan.faults.get(raised - 1).ok_or(format!("the kernel raised the unknown fault {raised}"))?;
             return Err(Failure::Error(graph.locate(error.clone())));
         }
-        let contents = |id: usize| &regions[places[id].0.expect("an output has a region")].bytes;
+        let contents = |id: BufferId| &regions[places[id].0.expect("an output has a region")].bytes;
         let mut results = Vec::new();
         for output in &plan.outputs {
             let (dtype, mut shape) = (plan.buffers[output.buffer].dtype, output.shape.clone());

@@ -20,7 +20,7 @@ use typed_index_collections::TiSlice;
 use self::steps::{Known, Steps};
 use super::index::{Affine, Variable};
 use super::nest::Nest;
-use super::{Action, Buffer, LONGEST_TREE_ROW, Monoid, MonoidId, PlanOptions};
+use super::{Action, Buffer, BufferId, LONGEST_TREE_ROW, Monoid, MonoidId, PlanOptions};
 use crate::target::MOST_FIELDS;
 use crate::term::Scalars;
 use crate::{Op, limits};
@@ -34,7 +34,7 @@ const SHIFTED_SHARE: usize = 32;
 pub(super) struct Simplifier<'a> {
     scalars: &'a mut Scalars,
     monoids: &'a TiSlice<MonoidId, Monoid>,
-    buffers: &'a [Buffer],
+    buffers: &'a TiSlice<BufferId, Buffer>,
     options: PlanOptions,
 }
 
@@ -49,7 +49,7 @@ impl<'a> Simplifier<'a> {
     pub fn new(
         scalars: &'a mut Scalars,
         monoids: &'a TiSlice<MonoidId, Monoid>,
-        buffers: &'a [Buffer],
+        buffers: &'a TiSlice<BufferId, Buffer>,
         options: PlanOptions,
     ) -> Self {
         Simplifier { scalars, monoids, buffers, options }
