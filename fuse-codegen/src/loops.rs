@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpu_fuse_core::TiVec;
 use gpu_fuse_core::plan::{Action, MonoidId, Stage, StepId};
 
 pub(crate) struct Loop<'a> {
@@ -18,8 +19,8 @@ pub(crate) struct Loop<'a> {
 }
 
 /// For each step of a stage with no fold or scan, whether it varies along the last dimension.
-pub(crate) fn varies_within_runs(stage: &Stage) -> Vec<bool> {
-    let mut varies = Vec::with_capacity(stage.steps.len());
+pub(crate) fn varies_within_runs(stage: &Stage) -> TiVec<StepId, bool> {
+    let mut varies = TiVec::with_capacity(stage.steps.len());
     for action in stage.steps.iter().map(|step| &step.action) {
         let stride = action.position().and_then(|position| position.strides.last());
         varies.push(
@@ -54,6 +55,6 @@ impl<'a> Loop<'a> {
             let (body, reads) = reached.into_iter().partition(|&id| counts[id].is_some());
             Some(Loop { monoid: *monoid, count: *count, passes: *passes, state, rest, body, reads })
         };
-        stage.steps.iter().enumerate().filter_map(|(id, step)| Some((id, of(&step.action)?))).collect()
+        stage.steps.iter_enumerated().filter_map(|(id, step)| Some((id, of(&step.action)?))).collect()
     }
 }

@@ -10,8 +10,8 @@
 
 use std::collections::BTreeSet;
 
-use gpu_fuse_core::DType;
 use gpu_fuse_core::plan::{Action, Stage, Step, StepId};
+use gpu_fuse_core::{DType, TiVec, ti_vec};
 
 use crate::loops::Loop;
 
@@ -20,9 +20,9 @@ pub(crate) struct Phases {
     pub sweeps: Vec<usize>,
     /// For each step, the phase that evaluates it. For a per-row step, the first phase that needs
     /// it, or the number of phases if only the row's own effects do.
-    pub home: Vec<usize>,
+    pub home: TiVec<StepId, usize>,
     /// For each step, whether a later phase reads what its home computed.
-    pub kept: Vec<bool>,
+    pub kept: TiVec<StepId, bool>,
     /// The per-item steps that each phase evaluates, in order.
     pub steps: Vec<Vec<StepId>>,
     /// Roughly, the most bits of each item that are kept from one phase to the next.
@@ -44,7 +44,7 @@ impl Phases {
             None if counts[id].is_some() => Vec::new(),
             None => step.action.operands(),
         };
-        let operands: Vec<_> = steps.iter().enumerate().map(operands).collect();
+        let operands: TiVec<StepId, _> = steps.iter_enumerated().map(operands).collect();
         let waits = |id: StepId| {
             steps[id].per_item
                 && counts[id].is_none()
@@ -58,15 +58,15 @@ impl Phases {
         };
 
         // How many waits within its sweep precede each step.
-        let mut depth = vec![0; steps.len()];
-        for id in (0..steps.len()).filter(|&id| steps[id].per_item) {
+        let mut depth = ti_vec![0; steps.len()];
+        for id in steps.keys().filter(|&id| steps[id].per_item) {
             let same_sweep = operands[id].iter().filter(|&&operand| steps[operand].sweep == steps[id].sweep);
             depth[id] =
                 same_sweep.map(|&operand| depth[operand] + usize::from(waits(operand))).max().unwrap_or(0);
         }
         // A phase is known by its sweep and the number of waits before it.
         let key = |id: StepId| (steps[id].sweep, depth[id]);
-        let keys: BTreeSet<_> = (0..steps.len()).filter(|&id| is_pinned(id)).map(key).collect();
+        let keys: BTreeSet<_> = steps.keys().filter(|&id| is_pinned(id)).map(key).collect();
         let keys: Vec<_> = keys.into_iter().collect();
 
         let is_recomputed = |id: StepId| match &steps[id].action {
@@ -78,15 +78,15 @@ impl Phases {
         };
         let mut phases = Phases {
             sweeps: keys.iter().map(|key| key.0).collect(),
-            home: vec![keys.len(); steps.len()],
-            kept: vec![false; steps.len()],
+            home: ti_vec![keys.len(); steps.len()],
+            kept: ti_vec![false; steps.len()],
             steps: vec![Vec::new(); keys.len()],
             held_bits: 0,
         };
         // Going backwards, `users` has the phases that evaluate each step's users.
         let mut held_after = vec![0; keys.len()];
-        let mut users: Vec<BTreeSet<usize>> = vec![BTreeSet::new(); steps.len()];
-        for id in (0..steps.len()).rev().filter(|&id| counts[id].is_none()) {
+        let mut users: TiVec<StepId, BTreeSet<usize>> = ti_vec![BTreeSet::new(); steps.len()];
+        for id in steps.keys().rev().filter(|&id| counts[id].is_none()) {
             let used = std::mem::take(&mut users[id]);
             let first_use = used.first().copied().unwrap_or(keys.len());
             phases.home[id] = if is_pinned(id) {

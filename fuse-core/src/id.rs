@@ -50,4 +50,6 @@ ids! {
     pub MonoidId "";
     /// A position in [`Plan::buffers`](crate::plan::Plan::buffers).
     pub BufferId "";
+    /// A position in [`Stage::steps`](crate::plan::Stage::steps) or [`Monoid::steps`](crate::plan::Monoid::steps).
+    pub StepId "";
 }

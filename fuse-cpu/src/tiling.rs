@@ -4,7 +4,8 @@
 //! or scans, a tile holds whole rows or a power of two of items, and so does a task. That makes
 //! each a subtree of the one tree in which states are combined.
 
-use gpu_fuse_core::plan::{Action, LONGEST_HELD_ROW, Position, Stage};
+use gpu_fuse_core::TiVec;
+use gpu_fuse_core::plan::{Action, LONGEST_HELD_ROW, Position, Stage, StepId};
 
 use crate::walk::Layout;
 
@@ -177,7 +178,7 @@ impl Tiling {
 
 /// Whether a scan needs the results of another, so that a chunk's totals cannot be found on their own.
 fn scans_a_scan(stage: &Stage) -> bool {
-    let mut depth: Vec<usize> = Vec::new();
+    let mut depth: TiVec<StepId, usize> = TiVec::new();
     for step in &stage.steps {
         let before = step.action.operands().into_iter().map(|operand| depth[operand]).max();
         depth.push(before.unwrap_or(0) + usize::from(is_scan(&step.action)));

@@ -121,7 +121,7 @@ fn write_heading(f: &mut Formatter<'_>, stage: &Stage, schedule: &Schedule, piec
 
 impl Explanation {
     fn write_sweeps(&self, f: &mut Formatter<'_>, stage: &Stage) -> fmt::Result {
-        for steps in stage.steps.chunk_by(|a, b| (a.sweep, a.per_item) == (b.sweep, b.per_item)) {
+        for steps in stage.steps.raw.chunk_by(|a, b| (a.sweep, a.per_item) == (b.sweep, b.per_item)) {
             let mut lines: Vec<String> = Vec::new();
             for line in steps.iter().filter_map(|step| self.describe(step)) {
                 if !lines.contains(&line) {

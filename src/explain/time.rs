@@ -3,7 +3,7 @@
 //! A stage takes as long as its bytes or its instructions do, whichever is longer, on the multiprocessors that it
 //! fills. Stages share the GPU, so their times add up, and each link in the longest chain of waits adds its latency.
 
-use gpu_fuse_core::plan::{Action, MonoidId, Plan, Stage, Step};
+use gpu_fuse_core::plan::{Action, MonoidId, Plan, Stage, Step, StepId};
 use gpu_fuse_core::{DType, Op};
 
 use super::traffic::{self, Traffic, Walk};
@@ -106,7 +106,7 @@ fn instructions(plan: &Plan, stage: &Stage, step: &Step) -> usize {
     let combination = |monoid: MonoidId| -> usize {
         plan.monoids[monoid].steps.iter().map(|(action, dtype)| weigh(action, *dtype)).sum()
     };
-    let is_constant = |id: usize| matches!(stage.steps[id].action, Action::Constant(_));
+    let is_constant = |id: StepId| matches!(stage.steps[id].action, Action::Constant(_));
     match &step.action {
         Action::Map(Op::Div | Op::Rem, operands) if step.dtype.is_integer() && is_constant(operands[1]) => {
             ADDRESS_INSTRUCTIONS

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_fuse_codegen::Compiled;
-use gpu_fuse_core::Plan;
-use gpu_fuse_core::plan::{Access, Action, Buffer, BufferId, Role, Stage, Step};
+use gpu_fuse_core::plan::{Access, Action, Buffer, BufferId, Role, Stage, Step, StepId};
+use gpu_fuse_core::{Plan, TiVec, ti_vec};
 
 use super::{Home, Schedule, cache};
 
@@ -193,7 +193,7 @@ enum Pace<'a> {
 
 /// A load or a store, where a loop's passes are one more dimension.
 struct Site<'a> {
-    step: usize,
+    step: StepId,
     access: Access,
     extents: Vec<usize>,
     /// The dimensions along which its dynamic part changes.
@@ -204,7 +204,7 @@ struct Site<'a> {
 impl<'a> Site<'a> {
     fn all(stage: &'a Stage) -> Vec<Site<'a>> {
         let (varying, passes, from_data) = (varying_dimensions(stage), stage.loop_counts(), from_data(stage));
-        let site = |(id, step): (usize, &'a Step)| {
+        let site = |(id, step): (StepId, &'a Step)| {
             let own = step.action.access()?;
             let axis = if step.per_item { &stage.axis[..] } else { &[] };
             let access = along_passes(stage, own);
@@ -222,7 +222,7 @@ impl<'a> Site<'a> {
                 pace,
             })
         };
-        stage.steps.iter().enumerate().filter_map(site).collect()
+        stage.steps.iter_enumerated().filter_map(site).collect()
     }
 
     fn moves_along(&self, dimension: usize) -> bool {
@@ -327,8 +327,8 @@ fn along_passes(stage: &Stage, access: &Access) -> Access {
 }
 
 /// For each step, whether its value depends on a load.
-pub(super) fn from_data(stage: &Stage) -> Vec<bool> {
-    let mut from_data = Vec::with_capacity(stage.steps.len());
+pub(super) fn from_data(stage: &Stage) -> TiVec<StepId, bool> {
+    let mut from_data = TiVec::with_capacity(stage.steps.len());
     for step in &stage.steps {
         let loads = matches!(step.action, Action::Load(_));
         from_data.push(loads || step.action.operands().into_iter().any(|operand| from_data[operand]));
@@ -337,9 +337,9 @@ pub(super) fn from_data(stage: &Stage) -> Vec<bool> {
 }
 
 /// For each step, the dimensions of the stage along which its value changes.
-fn varying_dimensions(stage: &Stage) -> Vec<BTreeSet<usize>> {
+fn varying_dimensions(stage: &Stage) -> TiVec<StepId, BTreeSet<usize>> {
     let along_row = stage.rows.len()..stage.rows.len() + stage.axis.len();
-    let mut varying: Vec<BTreeSet<usize>> = Vec::with_capacity(stage.steps.len());
+    let mut varying: TiVec<StepId, BTreeSet<usize>> = TiVec::with_capacity(stage.steps.len());
     for step in &stage.steps {
         let strides = step.action.position().map_or(&[][..], |position| &position.strides);
         let mut dimensions: BTreeSet<_> = (0..strides.len()).filter(|&d| strides[d] != 0).collect();
@@ -357,9 +357,9 @@ fn varying_dimensions(stage: &Stage) -> Vec<BTreeSet<usize>> {
 }
 
 /// For each per-item step, the sweeps that use its value.
-fn sweeps_that_need(stage: &Stage) -> Vec<BTreeSet<usize>> {
-    let mut needed = vec![BTreeSet::new(); stage.steps.len()];
-    for (id, step) in stage.steps.iter().enumerate().rev().filter(|(_, step)| step.per_item) {
+fn sweeps_that_need(stage: &Stage) -> TiVec<StepId, BTreeSet<usize>> {
+    let mut needed = ti_vec![BTreeSet::new(); stage.steps.len()];
+    for (id, step) in stage.steps.iter_enumerated().rev().filter(|(_, step)| step.per_item) {
         if step.action.is_effect() || matches!(step.action, Action::Fold(..)) {
             needed[id].insert(step.sweep);
         }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use gpu_fuse_core::plan::BufferId;
+use gpu_fuse_core::plan::{BufferId, StepId};
 use gpu_fuse_core::{DType, Scalar};
 
 use super::*;
@@ -31,6 +31,7 @@ convert! {
     &'static str => Name, |stem| Name { stem, number: None, suffix: "", stage: None };
     (&'static str, usize) => Name, |(stem, number)| Name { number: Some(number), ..stem.into() };
     (&'static str, BufferId) => Name, |(stem, id)| (stem, id.index()).into();
+    (&'static str, StepId) => Name, |(stem, id)| (stem, id.index()).into();
 }
 
 fn binary(op: Binary, a: Expr, b: Expr) -> Expr {

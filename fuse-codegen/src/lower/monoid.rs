@@ -84,7 +84,7 @@ fn body(
     let statements = cx.b.nested(|| {
         for &(member, monoid) in &bundle.members {
             let mut needed: BTreeSet<StepId> = results(monoid).iter().copied().collect();
-            for id in (0..monoid.steps.len()).rev() {
+            for id in monoid.steps.keys().rev() {
                 if needed.contains(&id) {
                     needed.extend(monoid.steps[id].0.operands());
                 }

@@ -41,11 +41,11 @@ pub struct Compactor<'a> {
 impl<'a> Shared<'a> {
     pub fn declare(cx: &Context<'a>) -> Self {
         let (steps, schedule, mut shared) = (&cx.stage.steps, cx.schedule, Shared::default());
-        for id in (0..steps.len()).filter(|&id| cx.chosen.storage[id] == Storage::Shared) {
+        for id in steps.keys().filter(|&id| cx.chosen.storage[id] == Storage::Shared) {
             let pack = packs::aligned(steps[id].dtype, schedule.vector);
             shared.spills.push((id, cx.shared(("spilled", id), pack, &[schedule.unroll, schedule.threads])));
         }
-        for (id, step) in steps.iter().enumerate() {
+        for (id, step) in steps.iter_enumerated() {
             match (&step.action, cx.chosen.tile.transfers[id]) {
                 (Action::Load(access), Transfer::Staged { width }) => {
                     // The extra row spreads an item's neighbours over the banks.

@@ -216,7 +216,7 @@ fn row_values(at: Point<'_>, values: &mut Values, wanted: impl Fn(&Action, Optio
         let has_variable = !action.is_effect() && !matches!(action, Action::Constant(_) | Action::Uniform(_));
         !steps[id].per_item && has_variable && wanted(action, sweep)
     };
-    let ids: Vec<_> = (0..steps.len()).filter(is_wanted).collect();
+    let ids: Vec<_> = steps.keys().filter(is_wanted).collect();
     for &id in ids.iter().filter(|_| kept) {
         values.put(id, Place::Registers(at.registers(("v", id), steps[id].dtype, &[Axis::Row])));
     }
@@ -231,7 +231,7 @@ fn row_values(at: Point<'_>, values: &mut Values, wanted: impl Fn(&Action, Optio
 fn row_effects(at: Point<'_>, values: &mut Values) {
     let (steps, schedule) = (&at.cx.stage.steps, at.schedule());
     let effects: Vec<_> =
-        (0..steps.len()).filter(|&id| !steps[id].per_item && steps[id].action.is_effect()).collect();
+        steps.keys().filter(|&id| !steps[id].per_item && steps[id].action.is_effect()).collect();
     let first_rank = (schedule.team_size > 1).then(|| at.block.rank.equals(0));
     let first_part = (schedule.parts > 1 && !at.cx.chosen.has_finisher()).then(|| at.block.part.equals(0));
     if !effects.is_empty() {

@@ -43,7 +43,7 @@ impl<'a> Tile<'a> {
     pub fn load(at: Point<'_>, outer: Outer<'a>, values: &mut Values) -> Tile<'a> {
         let (b, steps, (packs, rounds, working)) = (at.cx.b, &at.cx.stage.steps, Default::default());
         let mut tile = Tile { outer, packs, rounds, working };
-        let loads = tile.declare_packs(at, (0..steps.len()).filter(|&id| !steps[id].action.is_effect()));
+        let loads = tile.declare_packs(at, steps.keys().filter(|&id| !steps[id].action.is_effect()));
         if !loads.is_empty() {
             at.vectors(at.tile.load_edge, |at| loads.iter().for_each(|packs| packs.transfer(at)));
             if at.tile.fences_loads {
@@ -59,7 +59,7 @@ impl<'a> Tile<'a> {
             values.put(id, Place::Items(states));
         }
         let axes = [Axis::Row, Axis::Vector, Axis::Element];
-        for (id, storage) in at.cx.chosen.storage.iter().enumerate() {
+        for (id, storage) in at.cx.chosen.storage.iter_enumerated() {
             let place = match storage {
                 Storage::Registers => Place::Registers(at.registers(("v", id), steps[id].dtype, &axes)),
                 Storage::Bits => Place::Flags(b.declare(("v", id), Type::Flags(at.schedule().items()), &[])),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use gpu_fuse_core::DType::{self, F64, U32, U64};
 use gpu_fuse_core::plan::{Access, Action, BufferId, Position, StepId};
+use gpu_fuse_core::{TiVec, ti_vec};
 
 use super::monoid::Operator;
 use super::point::{Axis, Point, Registers};
@@ -24,14 +25,14 @@ pub enum Place {
 }
 
 pub struct Values {
-    places: Vec<Option<Place>>,
+    places: TiVec<StepId, Option<Place>>,
     /// The block's histogram of each buffer that the stage adds to.
     histograms: BTreeMap<BufferId, Var>,
 }
 
 impl Values {
     pub fn new(steps: usize, histograms: BTreeMap<BufferId, Var>) -> Values {
-        Values { places: vec![None; steps], histograms }
+        Values { places: ti_vec![None; steps], histograms }
     }
 
     pub fn put(&mut self, id: StepId, place: Place) {

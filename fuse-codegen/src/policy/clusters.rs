@@ -51,11 +51,11 @@ fn steps_of_sweep(
     sweep: usize,
     totals: &mut BTreeMap<StepId, Access>,
     buffers: &mut TiVec<BufferId, Buffer>,
-) -> Vec<Step> {
+) -> TiVec<StepId, Step> {
     let (mut steps, is_last) = (stage.steps.clone(), sweep + 1 == stage.sweeps());
     totals.iter().for_each(|(&id, access)| steps[id].action = Action::Load(access.clone()));
-    let mut needed: Vec<_> = steps.iter().map(|step| is_last && step.action.is_effect()).collect();
-    for (id, step) in stage.steps.iter().enumerate().filter(|(_, step)| !is_last && step.sweep == sweep + 1) {
+    let mut needed: TiVec<StepId, _> = steps.iter().map(|step| is_last && step.action.is_effect()).collect();
+    for (id, step) in stage.steps.iter_enumerated().filter(|(_, step)| !is_last && step.sweep == sweep + 1) {
         if matches!(step.action, Action::Part(whole, _) if matches!(steps[whole].action, Action::Fold(..))) {
             let buffer = buffers.push_and_get_key(Buffer {
                 role: Role::Temporary,
@@ -70,16 +70,16 @@ fn steps_of_sweep(
             totals.insert(id, access);
         }
     }
-    for id in (0..steps.len()).rev() {
+    for id in steps.keys().rev() {
         steps[id].sweep = usize::from(steps[id].sweep > sweep);
         if needed[id] {
             steps[id].action.operands().into_iter().for_each(|operand| needed[operand] = true);
         }
     }
-    let mut order: Vec<StepId> = (0..steps.len()).filter(|&id| needed[id]).collect();
+    let mut order: Vec<StepId> = steps.keys().filter(|&id| needed[id]).collect();
     order.sort_by_key(|&id| (steps[id].sweep, steps[id].per_item, steps[id].action.is_effect()));
-    let new_ids: BTreeMap<_, _> = order.iter().copied().zip(0..).collect();
-    let mut steps: Vec<_> = order.into_iter().map(|id| steps[id].clone()).collect();
+    let new_ids: BTreeMap<_, _> = order.iter().copied().zip(steps.keys()).collect();
+    let mut steps: TiVec<StepId, _> = order.into_iter().map(|id| steps[id].clone()).collect();
     steps.iter_mut().for_each(|step| step.action.for_each_operand(|operand| *operand = new_ids[operand]));
     steps
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use gpu_fuse_core::plan::{Access, Action, Plan, Position, Stage, Step};
-use gpu_fuse_core::{ArraySpec, Op};
+use gpu_fuse_core::plan::{Access, Action, Plan, Position, Stage, Step, StepId};
+use gpu_fuse_core::{ArraySpec, Op, TiSlice, TiVec};
 
 use super::Tuning;
 use super::gpu::REGISTER_BYTES;
@@ -104,7 +104,7 @@ impl<'a> Demand<'a> {
             all_state_bytes: monoids().map(state_bytes).sum(),
             work: items()
                 .map(|action| instructions(tuning, &stage.steps, action))
-                .chain(combining.map(|action| instructions(tuning, &[], action)))
+                .chain(combining.map(|action| instructions(tuning, &TiVec::new(), action)))
                 .sum(),
             streams: items().filter_map(stream).collect(),
         }
@@ -285,7 +285,7 @@ pub fn access_width(plan: &Plan, access: &Access, dimension: usize, count: usize
 }
 
 /// Roughly, the instructions of `action`. If it is a step of a stage, `steps` are the others.
-fn instructions(tuning: &Tuning, steps: &[Step], action: &Action) -> usize {
+fn instructions(tuning: &Tuning, steps: &TiSlice<StepId, Step>, action: &Action) -> usize {
     let is_whole_constant =
         |step: &Step| step.dtype.is_integer() && matches!(step.action, Action::Constant(_));
     match action {
@@ -307,20 +307,20 @@ fn steps_for_each_item<'a>(plan: &'a Plan, stage: &Stage, action: &Action) -> Ve
             && operands.len() > 1
             && matches!(stage.steps[operands[part]].action, Action::Constant(_))
     };
-    let mut varies = Vec::with_capacity(monoid.steps.len());
+    let mut varies = TiVec::with_capacity(monoid.steps.len());
     let steps = monoid.steps.iter().map(|step| &step.0).filter(|action| {
-        varies.push(match action {
+        let id = varies.push_and_get_key(match action {
             Action::State { part, .. } => !is_count(*part),
             _ => action.operands().into_iter().any(|operand| varies[operand]),
         });
-        varies[varies.len() - 1]
+        varies[id]
     });
     steps.collect()
 }
 
 fn computes_addresses(stage: &Stage) -> bool {
     // For each step, whether it depends on a load or on the pass of a loop.
-    let mut from_data = Vec::with_capacity(stage.steps.len());
+    let mut from_data = TiVec::with_capacity(stage.steps.len());
     stage.steps.iter().any(|step| {
         let inherits = step.action.operands().into_iter().any(|operand| from_data[operand]);
         from_data.push(inherits || matches!(step.action, Action::Load(_) | Action::Counter { .. }));

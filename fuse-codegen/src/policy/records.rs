@@ -24,7 +24,7 @@ pub struct Record {
 pub fn find(plan: &Plan, stage: &Stage, vector: usize) -> Vec<Record> {
     let mut accesses = BTreeMap::new();
     for (id, step) in
-        stage.steps.iter().enumerate().filter(|(_, step)| step.per_item && !stage.axis.is_empty())
+        stage.steps.iter_enumerated().filter(|(_, step)| step.per_item && !stage.axis.is_empty())
     {
         if let Action::Load(access) | Action::Store { access, mask: None, .. } = &step.action
             && let Access { buffer, position } = access

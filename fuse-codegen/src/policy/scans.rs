@@ -93,7 +93,7 @@ fn can_compact(context: &Context<'_>, schedule: &Schedule) -> bool {
 
 /// The stage's store to positions that depend on data, if it has just one, and its values and positions fit 32 bits.
 fn compacting_store(demand: &Demand<'_>) -> Option<StepId> {
-    let steps = demand.stage.steps.iter().enumerate().filter(|(_, step)| step.per_item);
+    let steps = demand.stage.steps.iter_enumerated().filter(|(_, step)| step.per_item);
     let mut stores = steps.filter_map(|(id, step)| match &step.action {
         Action::Store { access, .. } => {
             access.position.dynamic.map(|_| (id, &demand.plan.buffers[access.buffer]))

@@ -71,10 +71,10 @@ impl Policy<'_> {
             loops: Loop::all(stage).into_iter().map(schedule_loop).collect(),
             histograms: self.histograms(plan, &schedule, exchange_bytes),
             prefetched: without_overlaps(self.tuning, spanning.collect()),
-            ordinary_divisions: (0..stage.steps.len())
-                .filter(|&id| is_ordinary_division(stage, id))
-                .collect(),
-            ordinary_reciprocals: (0..stage.steps.len())
+            ordinary_divisions: stage.steps.keys().filter(|&id| is_ordinary_division(stage, id)).collect(),
+            ordinary_reciprocals: stage
+                .steps
+                .keys()
                 .filter(|&id| !plan.fast_math && is_ordinary_reciprocal(stage, id))
                 .collect(),
             phases,
@@ -88,7 +88,7 @@ impl Policy<'_> {
         let tuning = &self.tuning.steps;
         let mut bundles = Vec::<Bundle<'a>>::new();
         let (scans, mut totals) = (stage.scans(), Vec::new());
-        for (id, step) in stage.steps.iter().enumerate() {
+        for (id, step) in stage.steps.iter_enumerated() {
             let (Some(monoid), phase) =
                 (step.action.monoid().map(|monoid| &plan.monoids[monoid]), phases.home[id])
             else {
@@ -180,7 +180,7 @@ fn levels(leaves: usize, step: usize) -> usize {
 /// The scan of the same items and monoid as `fold`.
 fn scan_of(stage: &Stage, fold: &Action) -> Option<StepId> {
     let Action::Fold(folded, items) = fold else { return None };
-    stage.steps.iter().position(|step| matches!(&step.action, Action::Scan { monoid, operands, .. } if (monoid, operands) == (folded, items)))
+    stage.steps.position(|step| matches!(&step.action, Action::Scan { monoid, operands, .. } if (monoid, operands) == (folded, items)))
 }
 
 /// Whether a step is like `pixel as f32 / 255.0`, and `fuse::divide_ordinary` gets it right for every byte.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpu_fuse_core::plan::{Access, Action, Stage, Step, StepId};
-use gpu_fuse_core::{ArraySpec, Op, Plan};
+use gpu_fuse_core::{ArraySpec, Op, Plan, TiSlice, TiVec};
 
 use super::Policy;
 use super::demand::{access_width, is_transposed};
@@ -33,7 +33,7 @@ impl Policy<'_> {
             }
             _ => Transfer::Element,
         };
-        let mut transfers: Vec<_> = stage.steps.iter().enumerate().map(transfer).collect();
+        let mut transfers: TiVec<StepId, _> = stage.steps.iter_enumerated().map(transfer).collect();
         if schedule.row_order == RowOrder::Strided && !matches!(schedule.loads, Loads::Staged { .. }) {
             share_records(plan, &schedule, ragged, &mut transfers);
         }
@@ -85,7 +85,7 @@ fn packing(plan: &Plan, schedule: &Schedule, ragged: bool, step: &Step, access: 
 }
 
 /// Serves the accesses to the fields of each record by one wide access, which the first field's step makes.
-fn share_records(plan: &Plan, schedule: &Schedule, ragged: bool, transfers: &mut [Transfer]) {
+fn share_records(plan: &Plan, schedule: &Schedule, ragged: bool, transfers: &mut TiSlice<StepId, Transfer>) {
     for Record { fields, backwards, width } in
         records::find(plan, &plan.stages[schedule.stage], schedule.vector)
     {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpu_fuse_core::plan::{Access, Action, BufferId, Stage, StepId};
-use gpu_fuse_core::{DType, Op};
+use gpu_fuse_core::{DType, Op, TiVec};
 
 use super::{Schedule, Scope};
 use crate::bundle::{Bundle, Kind};
@@ -69,7 +69,7 @@ pub struct StageSchedule<'a> {
     pub literal_len: bool,
     pub phases: Phases,
     /// One for each step.
-    pub storage: Vec<Storage>,
+    pub storage: TiVec<StepId, Storage>,
     pub bundles: Vec<Bundle<'a>>,
     /// The bytes of each half of the shared memory through which a team's warps exchange states.
     pub exchange_bytes: usize,
@@ -99,7 +99,7 @@ pub struct TileSchedule {
     /// Whether a row can end inside a vector.
     pub ragged: bool,
     /// One for each step.
-    pub transfers: Vec<Transfer>,
+    pub transfers: TiVec<StepId, Transfer>,
     pub load_edge: Edge,
     /// Whether the assembler must be stopped from putting some loads off until others have arrived.
     pub fences_loads: bool,

@@ -2,12 +2,11 @@
 
 mod print;
 
-pub use crate::id::{BufferId, MonoidId};
+use typed_index_collections::TiVec;
+
+pub use crate::id::{BufferId, MonoidId, StepId};
 use crate::scalar::Constant;
 use crate::{DType, Op};
-
-/// A position in [`Stage::steps`](crate::plan::Stage::steps) or [`Monoid::steps`].
-pub type StepId = usize;
 
 /// An associative way to combine two states, each a tuple of values.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -15,7 +14,7 @@ pub struct Monoid {
     /// What the docs and the generated code call it.
     pub name: &'static str,
     /// Straight-line code: constants, uniforms, [`Action::State`] and elementwise steps.
-    pub steps: Vec<(Action, DType)>,
+    pub steps: TiVec<StepId, (Action, DType)>,
     /// The step that holds each part of the identity. None depends on [`Action::State`].
     pub identity: Vec<StepId>,
     /// The step that holds each part of the combined state.
@@ -55,7 +54,7 @@ impl Monoid {
         states: [&[StepId]; 2],
         mut add: impl FnMut(Action, DType) -> StepId,
     ) -> Vec<StepId> {
-        let mut steps: Vec<StepId> = Vec::new();
+        let mut steps: TiVec<StepId, StepId> = TiVec::new();
         for (mut action, dtype) in self.steps.iter().cloned() {
             action.for_each_operand(|operand| *operand = steps[*operand]);
             steps.push(match action {

@@ -72,8 +72,7 @@ impl Display for Monoid {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}, identity ({}), combined ({})", self.name, list(&self.identity), list(&self.combined))?;
         self.steps
-            .iter()
-            .enumerate()
+            .iter_enumerated()
             .try_for_each(|(id, (action, dtype))| write!(f, "\n  v{id}: {dtype} = {action}"))
     }
 }

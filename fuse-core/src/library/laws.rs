@@ -6,7 +6,9 @@
 
 use std::ops::RangeInclusive;
 
-use crate::action::{Action, Monoid};
+use typed_index_collections::TiVec;
+
+use crate::action::{Action, Monoid, StepId};
 use crate::term::Combiner;
 use crate::{DType, Error, ErrorKind, Op, Result, Scalar};
 
@@ -118,7 +120,7 @@ impl Closure<'_> {
     }
 
     fn sample(&self, mut number: impl FnMut() -> i32, unit: f64) -> State {
-        let part = |&step: &usize| match (self.monoid.steps[step].1, number()) {
+        let part = |&step: &StepId| match (self.monoid.steps[step].1, number()) {
             (DType::Bool, number) => (number % 2 != 0).into(),
             (dtype, number) if dtype.is_float() => (f64::from(number) * unit).into(),
             (dtype, number) if dtype.integer_range().is_some_and(|(low, _)| low == 0) => number.abs().into(),
@@ -155,8 +157,8 @@ impl Closure<'_> {
     }
 
     /// The values of the steps `results`, with floats in `f64`. `None` if a step is a user's own function.
-    fn evaluate(&self, results: &[usize], states: [&State; 2], branches: &mut [u8]) -> Option<State> {
-        let mut values: Vec<Scalar> = Vec::with_capacity(self.monoid.steps.len());
+    fn evaluate(&self, results: &[StepId], states: [&State; 2], branches: &mut [u8]) -> Option<State> {
+        let mut values: TiVec<StepId, Scalar> = TiVec::with_capacity(self.monoid.steps.len());
         for ((action, dtype), branches) in self.monoid.steps.iter().zip(branches) {
             let mut went = |yes: bool, no: bool| *branches |= u8::from(yes) | u8::from(no) << 1;
             let value = match *action {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use typed_index_collections::TiVec;
+
 use super::index::{Affine, Index, Variable};
 use super::space::{Level, Space};
 use super::{Access, Action, BufferId, Position, StepId};
@@ -44,7 +46,7 @@ pub(super) struct Slot {
 
 pub(super) struct Drafts<'t> {
     pub stages: Vec<Draft>,
-    pub slots: Vec<Slot>,
+    pub slots: TiVec<StepId, Slot>,
     /// The node that new steps are put down to.
     pub origin: NodeId,
     pub scalars: &'t mut Scalars,
@@ -52,7 +54,7 @@ pub(super) struct Drafts<'t> {
 
 impl<'t> Drafts<'t> {
     pub fn new(scalars: &'t mut Scalars, origin: NodeId) -> Drafts<'t> {
-        Drafts { stages: Vec::new(), slots: Vec::new(), origin, scalars }
+        Drafts { stages: Vec::new(), slots: TiVec::new(), origin, scalars }
     }
 
     fn open(&mut self, space: Space, owner: Option<NodeId>) -> usize {
@@ -118,8 +120,7 @@ impl<'t> Drafts<'t> {
     }
 
     pub fn reserve(&mut self, dtype: DType, origin: NodeId) -> StepId {
-        self.slots.push(Slot { definition: None, dtype, origin });
-        self.slots.len() - 1
+        self.slots.push_and_get_key(Slot { definition: None, dtype, origin })
     }
 
     pub fn step(&mut self, action: Action, dtype: DType) -> StepId {

@@ -99,7 +99,7 @@ pub struct Stage {
     /// row-major order. None is 0 or 1; there may be none (one item).
     pub axis: Vec<usize>,
     /// The steps, operands first and in order of sweep.
-    pub steps: Vec<Step>,
+    pub steps: TiVec<StepId, Step>,
     /// How many consecutive rows each [`Action::Across`] combines; 1 if there is none.
     pub group: usize,
     /// Whether a fold runs over the last axis of its operand, so that its order is promised to
@@ -132,8 +132,8 @@ impl Stage {
     }
 
     /// For each step that depends on a loop's [`Action::Counter`], and so runs in each pass, the usual number of passes.
-    pub fn loop_counts(&self) -> Vec<Option<usize>> {
-        let mut counts = Vec::with_capacity(self.steps.len());
+    pub fn loop_counts(&self) -> TiVec<StepId, Option<usize>> {
+        let mut counts = TiVec::with_capacity(self.steps.len());
         for step in &self.steps {
             counts.push(match &step.action {
                 Action::Counter { usual, .. } => Some(*usual),

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use typed_index_collections::{TiSlice, TiVec};
 
 use super::draft::{Definition, Draft, Slot};
 use super::space::Level;
@@ -14,7 +15,7 @@ pub(super) struct Nest {
     /// How many of them are row dimensions.
     pub rows: usize,
     /// Operands first. For now `per_item` marks only the effects that were asked for at each item, and no step has a sweep.
-    pub steps: Vec<Step>,
+    pub steps: TiVec<StepId, Step>,
     /// Whether its points are independent. It then has no row dimensions.
     pub is_free: bool,
     /// The draft's own marks: see the fields of [`Stage`](super::Stage) and [`Draft`].
@@ -26,7 +27,7 @@ pub(super) struct Nest {
 }
 
 impl Nest {
-    pub fn of(draft: &Draft, slots: &[Slot]) -> Nest {
+    pub fn of(draft: &Draft, slots: &TiSlice<StepId, Slot>) -> Nest {
         let (mut steps, space) = (number(draft, slots), &draft.space);
         let has_folds = steps.iter().any(|step| step.action.monoid().is_some());
         let has = |level| draft.effects.iter().any(|effect| effect.1 == level);
@@ -85,7 +86,7 @@ impl Nest {
 }
 
 /// The steps that the draft's effects need, operands first and with equal ones shared.
-fn number(draft: &Draft, slots: &[Slot]) -> Vec<Step> {
+fn number(draft: &Draft, slots: &TiSlice<StepId, Slot>) -> TiVec<StepId, Step> {
     let definition =
         |slot: StepId| slots[slot].definition.as_ref().expect("every step that was asked for is defined");
     let mut steps = IndexMap::with_hasher(FxBuildHasher);
@@ -114,7 +115,7 @@ fn number(draft: &Draft, slots: &[Slot]) -> Vec<Step> {
                     // Two equal additions both count.
                     let unique = matches!(action, Action::Add { .. }).then_some(slot);
                     let entry = steps.entry((action, slots[slot].dtype, unique));
-                    let number = entry.index();
+                    let number = StepId::from(entry.index());
                     entry.or_insert((slots[slot].origin, slot == effect && level == Level::Item));
                     number
                 },

@@ -27,7 +27,7 @@ impl Display for Plan {
                 write!(f, ", after {:?}", stage.needs)?;
             }
             let mut heading = None;
-            for (id, step) in stage.steps.iter().enumerate() {
+            for (id, step) in stage.steps.iter_enumerated() {
                 if heading.replace((step.sweep, step.per_item)) != Some((step.sweep, step.per_item)) {
                     if step.per_item {
                         write!(f, "\n  sweep {}", step.sweep)?

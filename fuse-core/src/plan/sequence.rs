@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::draft::Drafts;
-use super::{BufferId, Stage};
+use super::{BufferId, Stage, StepId};
 
 /// Makes the stage that overwrites `buffer` wait for all that read it. Says whether that is
 /// possible, and whether that stage reads only the very elements that it stores.
@@ -11,7 +11,7 @@ pub(super) fn overwrite_last(buffer: BufferId, stages: &[Stage], drafts: &mut Dr
     let touching = stages
         .iter()
         .enumerate()
-        .flat_map(|(number, stage)| stage.steps.iter().enumerate().map(move |(id, step)| (number, id, step)));
+        .flat_map(|(number, stage)| stage.steps.iter_enumerated().map(move |(id, step)| (number, id, step)));
     let (stores, loads): (Vec<_>, Vec<_>) = touching
         .filter(|(.., step)| step.action.access().is_some_and(|access| access.buffer == buffer))
         .partition(|(.., step)| step.action.is_effect());
@@ -28,9 +28,9 @@ pub(super) fn overwrite_last(buffer: BufferId, stages: &[Stage], drafts: &mut Dr
     })
 }
 
-fn feeds_items(stage: &Stage, source: usize) -> bool {
+fn feeds_items(stage: &Stage, source: StepId) -> bool {
     let mut fed = BTreeSet::from([source]);
-    stage.steps.iter().enumerate().any(|(id, step)| {
+    stage.steps.iter_enumerated().any(|(id, step)| {
         step.action.operands().iter().any(|operand| fed.contains(operand)) && fed.insert(id) && step.per_item
     })
 }

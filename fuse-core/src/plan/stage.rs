@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use indexmap::IndexSet;
-use typed_index_collections::TiSlice;
+use typed_index_collections::{TiSlice, TiVec};
 
 use super::nest::Nest;
 use super::{Access, Action, Buffer, BufferId, Monoid, Position, Role, Stage, Step, StepId};
@@ -94,7 +94,7 @@ pub(super) fn lone_last_dimension(nest: &Nest) -> Option<usize> {
 }
 
 /// Puts the dimensions in the memory order of the access that matters most: a load under a fold, else a store.
-fn sort_by_stride(dimensions: &mut [usize], steps: &[Step], loads_first: bool) {
+fn sort_by_stride(dimensions: &mut [usize], steps: &TiSlice<StepId, Step>, loads_first: bool) {
     let spanning = steps.iter().filter_map(|step| Some((&step.action, &step.action.access()?.position)));
     let spanning =
         spanning.filter(|(_, position)| dimensions.iter().all(|&dimension| position.strides[dimension] != 0));
@@ -129,7 +129,7 @@ struct Run {
     fastest: usize,
 }
 
-fn merge(dimensions: &[usize], extents: &[usize], steps: &[Step]) -> Vec<Run> {
+fn merge(dimensions: &[usize], extents: &[usize], steps: &TiSlice<StepId, Step>) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     for &next in dimensions {
         let continues = |run: &Run, position: &Position| {
@@ -152,7 +152,7 @@ fn merge(dimensions: &[usize], extents: &[usize], steps: &[Step]) -> Vec<Run> {
 
 /// The run along which some load is dense although it strides along the last. Making it the
 /// fastest row dimension lets a back end work in tiles that suit both layouts.
-fn rival_dimension(runs: &[Run], steps: &[Step]) -> Option<usize> {
+fn rival_dimension(runs: &[Run], steps: &TiSlice<StepId, Step>) -> Option<usize> {
     let (last, others) = runs.split_last().filter(|(last, _)| last.extent >= SHORTEST_TILED)?;
     let strided = steps
         .iter()
@@ -167,7 +167,7 @@ fn rival_dimension(runs: &[Run], steps: &[Step]) -> Option<usize> {
 
 /// Whether some array is read both in one plane of the last two runs and in the next. Making the
 /// planes rows lets a back end take several at once.
-fn reads_neighbouring_planes(runs: &[Run], steps: &[Step]) -> bool {
+fn reads_neighbouring_planes(runs: &[Run], steps: &TiSlice<StepId, Step>) -> bool {
     let [.., planes, lines, last] = runs else { return false };
     let loads: Vec<_> = steps.iter().filter_map(|step| step.action.access()).collect();
     [planes, lines, last].iter().all(|run| run.extent >= SHORTEST_TILED)
@@ -176,11 +176,11 @@ fn reads_neighbouring_planes(runs: &[Run], steps: &[Step]) -> bool {
 }
 
 fn order_by_sweep(
-    mut steps: Vec<Step>,
+    mut steps: TiVec<StepId, Step>,
     row_dimensions: usize,
     buffers: &TiSlice<BufferId, Buffer>,
-) -> Vec<Step> {
-    for id in 0..steps.len() {
+) -> TiVec<StepId, Step> {
+    for id in steps.keys() {
         let action = &steps[id].action;
         let operands = action.operands();
         let sweep = operands.iter().map(|&operand| steps[operand].sweep).max().unwrap_or(0);
@@ -209,10 +209,10 @@ fn order_by_sweep(
             step.sweep = last_sweeps[usize::from(step.per_item)];
         }
     }
-    let mut order: Vec<StepId> = (0..steps.len()).collect();
+    let mut order: TiVec<StepId, StepId> = steps.keys().collect();
     order.sort_by_key(|&id| (steps[id].sweep, steps[id].per_item, steps[id].action.is_effect()));
-    let mut numbers = vec![0; steps.len()];
-    order.iter().enumerate().for_each(|(number, &id)| numbers[id] = number);
+    let mut numbers = order.clone();
+    order.iter_enumerated().for_each(|(number, &id)| numbers[id] = number);
     let renumbered = order.iter().map(|&id| {
         let mut step = steps[id].clone();
         step.action.for_each_operand(|operand| *operand = numbers[*operand]);

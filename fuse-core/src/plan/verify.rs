@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use typed_index_collections::ti_vec;
 
-use super::{Access, Action, BufferId, MonoidId, Plan, PlanOptions, Role, Stage, Step};
+use super::{Access, Action, BufferId, MonoidId, Plan, PlanOptions, Role, Stage, Step, StepId};
 use crate::term::ends;
 use crate::{DType, InputSpec};
 
@@ -21,7 +21,7 @@ impl Plan {
             if stage.needs.iter().any(|&need| need >= number) {
                 return Err(format!("stage {number} waits for a later one"));
             }
-            for (id, step) in stage.steps.iter().enumerate() {
+            for (id, step) in stage.steps.iter_enumerated() {
                 let is_written = |buffer: BufferId| {
                     matches!(self.buffers[buffer].role, Role::Input(_))
                         || if options.fuse {
@@ -75,12 +75,12 @@ impl Plan {
     }
 
     fn has_right_dtypes(&self, stage: &Stage, step: &Step) -> bool {
-        let dtype = |id: &usize| stage.steps[*id].dtype;
-        let is_state = |monoid: &MonoidId, parts: &[usize]| {
+        let dtype = |id: &StepId| stage.steps[*id].dtype;
+        let is_state = |monoid: &MonoidId, parts: &[StepId]| {
             self.monoids[*monoid].part_dtypes().eq(parts.iter().map(dtype))
         };
         let dynamic = step.action.position().and_then(|position| position.dynamic);
-        let is_mask = |mask: &Option<usize>| mask.iter().all(|mask| dtype(mask) == DType::Bool);
+        let is_mask = |mask: &Option<StepId>| mask.iter().all(|mask| dtype(mask) == DType::Bool);
         dynamic.iter().all(|dynamic| dtype(dynamic) == DType::I64)
             && match &step.action {
                 Action::Constant(constant) => constant.dtype == step.dtype,

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use typed_index_collections::TiVec;
+
 use super::{Expr, Lengths, Primitive, TermId, Terms, element_count};
-use crate::action::{Action, Monoid, MonoidId};
+use crate::action::{Action, Monoid, MonoidId, StepId};
 use crate::{DType, Op};
 
 /// How freely a back end may order a monoid's combinations. It may always regroup them.
@@ -97,7 +99,7 @@ impl<'t> Combiner<'t> {
     /// A monoid as terms again, for states that come in order.
     pub fn of(terms: &'t Terms, monoid: MonoidId) -> Combiner<'t> {
         let monoid = terms.monoids.borrow()[monoid.index()].clone();
-        let mut steps: Vec<Expr<'t>> = Vec::new();
+        let mut steps: TiVec<StepId, Expr<'t>> = TiVec::new();
         for (action, dtype) in &monoid.steps {
             let primitive = match *action {
                 Action::Constant(constant) => Primitive::Constant(constant),
@@ -112,7 +114,7 @@ impl<'t> Combiner<'t> {
             let operands: Vec<_> = action.operands().into_iter().map(|operand| steps[operand]).collect();
             steps.push(terms.push(primitive, &operands, *dtype, &[]));
         }
-        let named = |ids: &[usize]| ids.iter().map(|&id| steps[id]).collect::<Vec<_>>();
+        let named = |ids: &[StepId]| ids.iter().map(|&id| steps[id]).collect::<Vec<_>>();
         Combiner::new(monoid.name, &named(&monoid.identity), Order::Kept, |_, _| named(&monoid.in_order))
     }
 
@@ -276,7 +278,7 @@ impl<'t> Combiner<'t> {
 
     /// Steps are numbered by a walk from the results, so that they do not depend on what else was built.
     pub fn monoid(&self) -> Monoid {
-        let mut steps = Vec::new();
+        let mut steps = TiVec::new();
         let mut ids = BTreeMap::new();
         let mut pending: Vec<_> = [&self.in_order[..], &self.combined, &self.identity].concat();
         while let Some(&x) = pending.last() {
@@ -288,10 +290,7 @@ impl<'t> Combiner<'t> {
             pending.pop();
             let operands: Vec<_> = operands.iter().map(|operand| ids[&operand.id]).collect();
             ids.entry(x.id).or_insert_with(|| match x.primitive().action(&operands) {
-                Some(action) => {
-                    steps.push((action, x.dtype()));
-                    steps.len() - 1
-                }
+                Some(action) => steps.push_and_get_key((action, x.dtype())),
                 None => operands[0],
             });
         }

@@ -12,7 +12,7 @@ mod twins;
 use std::collections::HashMap;
 
 use gpu_fuse_core::plan::{Access, Action, BufferId, MonoidId, Role, Stage, StepId};
-use gpu_fuse_core::{DType, Op, Plan};
+use gpu_fuse_core::{DType, Op, Plan, TiVec, ti_vec};
 use pulp::Arch;
 
 use crate::kernel::movers::Movers;
@@ -51,13 +51,13 @@ struct Lowering<'a> {
     arch: Arch,
     routine: Routine,
     /// Where each step belongs.
-    lists: Vec<List>,
+    lists: TiVec<StepId, List>,
     /// The value of each step that has been emitted: one for each part, for a fold or scan.
-    values: Vec<Vec<Value>>,
+    values: TiVec<StepId, Vec<Value>>,
     /// Per-row steps, as they have been spread over a tile.
-    spread: Vec<Option<Value>>,
+    spread: TiVec<StepId, Option<Value>>,
     /// The buffer that holds a step's whole row, if one does.
-    kept: Vec<Option<BufferId>>,
+    kept: TiVec<StepId, Option<BufferId>>,
     /// Such buffers that no later sweep reads.
     spare_rows: Vec<BufferId>,
     /// The op that makes a value, and the dtype of its operands.
@@ -94,13 +94,13 @@ pub fn lower(plan: &Plan, stage: &Stage, arch: Arch) -> Routine {
         bytes: 0,
     };
     let count = stage.steps.len();
-    let (values, spread, kept) = (vec![Vec::new(); count], vec![None; count], vec![None; count]);
+    let (values, spread, kept) = (ti_vec![Vec::new(); count], ti_vec![None; count], ti_vec![None; count]);
     let mut lowering = Lowering {
         plan,
         stage,
         arch,
         routine,
-        lists: Vec::new(),
+        lists: TiVec::new(),
         values,
         spread,
         kept,
@@ -124,9 +124,9 @@ fn needed<'a>(
     actions: impl ExactSizeIterator<Item = &'a Action> + DoubleEndedIterator,
     wanted: impl Fn(StepId) -> bool,
     open: impl Fn(StepId) -> bool,
-) -> Vec<bool> {
-    let mut marked: Vec<bool> = (0..actions.len()).map(wanted).collect();
-    for (id, action) in actions.enumerate().rev() {
+) -> TiVec<StepId, bool> {
+    let mut marked: TiVec<StepId, bool> = (0..actions.len()).map(StepId::from).map(wanted).collect();
+    for (id, action) in marked.keys().zip(actions).rev() {
         if marked[id] && open(id) {
             action.operands().into_iter().for_each(|operand| marked[operand] = true);
         }
@@ -147,8 +147,8 @@ impl Lowering<'_> {
         let (stage, Routine { tiling, row_len, .. }) = (self.stage, &self.routine);
         let last = stage.sweeps();
         let tiles_repeat = tiling.layout == Layout::Along && tiling.items == *row_len;
-        let mut varies: Vec<Varies> = Vec::new();
-        let mut lists = Vec::new();
+        let mut varies: TiVec<StepId, Varies> = TiVec::new();
+        let mut lists = TiVec::new();
         for step in &stage.steps {
             let mut own = Varies { by_row: false, by_item: false };
             if let Some(position) = step.action.position() {
@@ -194,7 +194,7 @@ impl Lowering<'_> {
         for sweep in 0..self.stage.sweeps() {
             self.emit_list(List::PerRow(sweep));
             self.list = List::PerItem(sweep);
-            let here: Vec<bool> = self.lists.iter().map(|&list| list == self.list).collect();
+            let here: TiVec<StepId, bool> = self.lists.iter().map(|&list| list == self.list).collect();
             let ends_here =
                 |id: StepId| steps[id].action.is_effect() || matches!(steps[id].action, Action::Fold(..));
             self.emit_items(|id| here[id] && ends_here(id));
@@ -213,7 +213,7 @@ impl Lowering<'_> {
 
     fn emit_list(&mut self, list: List) {
         self.list = list;
-        for id in 0..self.lists.len() {
+        for id in self.lists.keys() {
             if self.lists[id] == list {
                 self.values[id] = self.step(id);
             }
@@ -228,7 +228,7 @@ impl Lowering<'_> {
         let marked = needed(self.stage.steps.iter().map(|step| &step.action), wanted, |id| {
             missing(self, id) && self.kept[id].is_none()
         });
-        for id in (0..marked.len()).filter(|&id| marked[id]) {
+        for id in marked.keys().filter(|&id| marked[id]) {
             if missing(self, id) {
                 self.values[id] = self.step(id);
             }
@@ -239,8 +239,8 @@ impl Lowering<'_> {
     fn keep_costly(&mut self, sweep: usize) {
         let steps = &self.stage.steps;
         let is_item = |id: StepId| matches!(self.lists[id], List::PerItem(_)) && self.kept[id].is_none();
-        let mut costs = vec![0; steps.len()];
-        for id in (0..steps.len()).filter(|&id| is_item(id) && !self.values[id].is_empty()) {
+        let mut costs = ti_vec![0; steps.len()];
+        for id in steps.keys().filter(|&id| is_item(id) && !self.values[id].is_empty()) {
             let own = match steps[id].action {
                 Action::Map(op, _) if !kernel::map::is_cheap(op) => COSTLY,
                 Action::Scan { .. } => COSTLY,
@@ -259,7 +259,7 @@ impl Lowering<'_> {
         let is_later = |id: StepId| matches!(self.lists[id], List::PerItem(later) if later > sweep);
         let needed =
             needed(steps.iter().map(|step| &step.action), is_later, |id| is_item(id) && !is_costly(id));
-        for id in (0..steps.len()).filter(|&id| needed[id] && is_costly(id)) {
+        for id in steps.keys().filter(|&id| needed[id] && is_costly(id)) {
             let buffer = self.spare_rows.pop().unwrap_or_else(|| {
                 let offset =
                     self.routine.reserve(self.routine.tiling.rows * self.routine.row_len * size_of::<u64>());
@@ -277,7 +277,7 @@ impl Lowering<'_> {
 
     fn forget_items(&mut self) {
         self.spread.fill(None);
-        for (id, step) in self.stage.steps.iter().enumerate() {
+        for (id, step) in self.stage.steps.iter_enumerated() {
             if matches!(self.lists[id], List::PerItem(_)) && !matches!(step.action, Action::Fold(..)) {
                 self.values[id].clear();
             }

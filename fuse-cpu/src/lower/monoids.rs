@@ -1,5 +1,6 @@
 //! The instructions of monoids, and the memory of folds and scans.
 
+use gpu_fuse_core::TiVec;
 use gpu_fuse_core::plan::{Action, LONGEST_TREE_ROW, MonoidId, StepId};
 
 use super::{List, Lowering, needed};
@@ -44,7 +45,7 @@ impl Lowering<'_> {
         }
         let (monoid, outer) = (&self.plan.monoids[id], self.list);
         let states = [self.parts(id), self.parts(id)];
-        let (mut values, mut varies): (Vec<Value>, Vec<bool>) = Default::default();
+        let (mut values, mut varies): (TiVec<StepId, Value>, TiVec<StepId, bool>) = Default::default();
         let is_result = |step: StepId| monoid.in_order.contains(&step) || monoid.identity.contains(&step);
         let needed = needed(monoid.steps.iter().map(|step| &step.0), is_result, |_| true);
         for ((action, dtype), needed) in monoid.steps.iter().zip(needed) {
@@ -52,7 +53,7 @@ impl Lowering<'_> {
             varies.push(
                 matches!(action, Action::State { .. }) || operands.iter().any(|&operand| varies[operand]),
             );
-            self.list = if varies[values.len()] { List::Monoid(id) } else { List::Setup };
+            self.list = if varies[values.next_key()] { List::Monoid(id) } else { List::Setup };
             let from = operands.first().map_or(*dtype, |&operand| monoid.steps[operand].1);
             let inputs: Vec<Value> = operands.iter().map(|&operand| values[operand]).collect();
             values.push(match *action {

@@ -15,12 +15,12 @@ mod range;
 mod steps;
 mod unroll;
 
-use typed_index_collections::TiSlice;
+use typed_index_collections::{TiSlice, TiVec, ti_vec};
 
 use self::steps::{Known, Steps};
 use super::index::{Affine, Variable};
 use super::nest::Nest;
-use super::{Action, Buffer, BufferId, LONGEST_TREE_ROW, Monoid, MonoidId, PlanOptions};
+use super::{Action, Buffer, BufferId, LONGEST_TREE_ROW, Monoid, MonoidId, PlanOptions, Step, StepId};
 use crate::target::MOST_FIELDS;
 use crate::term::Scalars;
 use crate::{Op, limits};
@@ -42,7 +42,7 @@ pub(super) struct Simplifier<'a> {
 #[derive(Clone)]
 struct Simplified {
     nest: Nest,
-    known: Vec<Known>,
+    known: TiVec<StepId, Known>,
 }
 
 impl<'a> Simplifier<'a> {
@@ -97,7 +97,7 @@ impl<'a> Simplifier<'a> {
     fn simplified(&mut self, mut nest: Nest, expands_divisions: bool) -> Simplified {
         let mut steps = Steps::new(&nest.extents, self.monoids, self.scalars);
         steps.expands_divisions = expands_divisions;
-        let mut copies = Vec::with_capacity(nest.steps.len());
+        let mut copies = TiVec::with_capacity(nest.steps.len());
         for step in &nest.steps {
             let mut action = step.action.clone();
             action.for_each_operand(|operand| *operand = copies[*operand]);
@@ -110,8 +110,8 @@ impl<'a> Simplifier<'a> {
 
     /// A dimension, and the extent of its faster part, such that some division on the way to a load comes out even.
     fn helpful_split(&self, Simplified { nest, known }: &Simplified) -> Option<(usize, usize)> {
-        let mut addresses = vec![false; nest.steps.len()];
-        for (id, action) in nest.steps.iter().map(|step| &step.action).enumerate().rev() {
+        let mut addresses = ti_vec![false; nest.steps.len()];
+        for (id, Step { action, .. }) in nest.steps.iter_enumerated().rev() {
             if addresses[id] || matches!(action, Action::Load(_)) {
                 action.operands().into_iter().for_each(|operand| addresses[operand] = true);
             }
@@ -158,15 +158,16 @@ fn has_integers(nest: &Nest) -> bool {
 impl Simplified {
     /// Roughly, the instructions for all its points. What is the same at every point is free.
     fn cost(&self, monoids: &TiSlice<MonoidId, Monoid>) -> usize {
-        let (nest, mut varies) = (&self.nest, Vec::with_capacity(self.nest.steps.len()));
+        let (nest, mut varies) = (&self.nest, TiVec::with_capacity(self.nest.steps.len()));
         let of_step = |action: &Action| {
             let moves =
                 action.position().is_some_and(|position| position.strides.iter().any(|&stride| stride != 0));
-            varies.push(moves || action.operands().into_iter().any(|operand| varies[operand]));
+            let id = varies
+                .push_and_get_key(moves || action.operands().into_iter().any(|operand| varies[operand]));
             let gathers = action.access().is_some_and(|access| access.position.dynamic.is_some());
             let combining = action.monoid().into_iter().flat_map(|monoid| &monoids[monoid].steps);
             let own = action.instructions() + combining.map(|step| step.0.instructions()).sum::<usize>();
-            if varies[varies.len() - 1] { own + if gathers { GATHER_INSTRUCTIONS } else { 0 } } else { 0 }
+            if varies[id] { own + if gathers { GATHER_INSTRUCTIONS } else { 0 } } else { 0 }
         };
         nest.points().saturating_mul(nest.actions().map(of_step).sum())
     }

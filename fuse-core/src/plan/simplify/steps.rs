@@ -6,7 +6,7 @@
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use typed_index_collections::TiSlice;
+use typed_index_collections::{TiSlice, TiVec, ti_vec};
 
 use super::range::Range;
 use crate::plan::index::{Affine, Variable};
@@ -37,7 +37,7 @@ pub(super) struct Steps<'a> {
     monoids: &'a TiSlice<MonoidId, Monoid>,
     scalars: &'a mut Scalars,
     list: IndexMap<Key, (NodeId, bool), FxBuildHasher>,
-    known: Vec<Known>,
+    known: TiVec<StepId, Known>,
     /// The node that new steps are put down to.
     pub origin: NodeId,
     /// Whether a division by a number from a shape becomes a multiplication, which hides it from later rules.
@@ -50,7 +50,7 @@ impl<'a> Steps<'a> {
         monoids: &'a TiSlice<MonoidId, Monoid>,
         scalars: &'a mut Scalars,
     ) -> Steps<'a> {
-        let (list, known, origin) = (IndexMap::default(), Vec::new(), NodeId::from(0));
+        let (list, known, origin) = (IndexMap::default(), TiVec::new(), NodeId::from(0));
         Steps { extents, monoids, scalars, list, known, origin, expands_divisions: false }
     }
 
@@ -58,24 +58,24 @@ impl<'a> Steps<'a> {
     pub fn copy(&mut self, step: &Step, action: Action) -> StepId {
         self.origin = step.origin;
         let id = self.push(action, step.dtype);
-        self.list[id].1 |= step.per_item && self.action(id).is_effect();
+        self.list[id.index()].1 |= step.per_item && self.action(id).is_effect();
         id
     }
 
     /// The steps that some effect needs, and what is known of each.
-    pub fn finish(self) -> (Vec<Step>, Vec<Known>) {
-        let mut needed = vec![false; self.list.len()];
-        for (id, (action, ..)) in self.list.keys().enumerate().rev() {
+    pub fn finish(self) -> (TiVec<StepId, Step>, TiVec<StepId, Known>) {
+        let mut needed = ti_vec![false; self.list.len()];
+        for (id, (action, ..)) in self.known.keys().zip(self.list.keys()).rev() {
             if needed[id] || action.is_effect() {
                 needed[id] = true;
                 action.operands().into_iter().for_each(|operand| needed[operand] = true);
             }
         }
-        let (mut numbers, mut steps, mut known) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut numbers, mut steps, mut known) = (TiVec::new(), TiVec::new(), TiVec::new());
         for ((((mut action, dtype, _), (origin, per_item)), own), needed) in
             self.list.into_iter().zip(self.known).zip(needed)
         {
-            numbers.push(steps.len());
+            numbers.push(steps.next_key());
             if needed {
                 action.for_each_operand(|operand| *operand = numbers[*operand]);
                 steps.push(Step { action, dtype, per_item, sweep: 0, origin });
@@ -86,11 +86,11 @@ impl<'a> Steps<'a> {
     }
 
     fn action(&self, id: StepId) -> &Action {
-        &self.list.get_index(id).expect("operands come first").0.0
+        &self.list.get_index(id.index()).expect("operands come first").0.0
     }
 
     fn dtype(&self, id: StepId) -> DType {
-        self.list.get_index(id).expect("operands come first").0.1
+        self.list.get_index(id.index()).expect("operands come first").0.1
     }
 
     fn range(&self, id: StepId) -> Option<Range> {
@@ -116,7 +116,7 @@ impl<'a> Steps<'a> {
         }
         let unique = matches!(action, Action::Add { .. }).then_some(self.list.len());
         let entry = self.list.entry((action, dtype, unique));
-        let id = entry.index();
+        let id = entry.index().into();
         entry.or_insert_with(|| {
             self.known.push(known);
             (self.origin, false)
@@ -382,7 +382,7 @@ impl<'a> Steps<'a> {
     fn insert(&mut self, action: Action) -> StepId {
         let (id, old) = self.list.insert_full((action, DType::U64, None), (self.origin, false));
         self.known.extend(old.is_none().then(|| Known { range: Range::of(DType::U64), affine: None }));
-        id
+        id.into()
     }
 
     /// A cast of a cast that changed no value is one cast, and a narrower index is an index.

@@ -1,5 +1,7 @@
 //! Writes a short dimension out, so that one point does the work of several.
 
+use typed_index_collections::TiVec;
+
 use super::steps::Steps;
 use super::{Simplified, Simplifier};
 use crate::plan::nest::Nest;
@@ -152,8 +154,8 @@ impl Simplifier<'_> {
     fn merged(&mut self, mut nest: Nest, copies: &[Nest]) -> Simplified {
         let mut steps = Steps::new(&nest.extents, self.monoids, self.scalars);
         // For each step, its value in each copy; for a fold, each part of its result.
-        let mut values: Vec<Vec<StepId>> = Vec::with_capacity(nest.steps.len());
-        for (id, step) in nest.steps.iter().enumerate() {
+        let mut values: TiVec<StepId, Vec<StepId>> = TiVec::with_capacity(nest.steps.len());
+        for (id, step) in nest.steps.iter_enumerated() {
             values.push(match step.action {
                 Action::Fold(monoid, ref operands) => {
                     let state = |copy: usize| operands.iter().map(|&operand| values[operand][copy]).collect();
