@@ -2,12 +2,17 @@
 //
 // A block publishes its state in a slot of global memory, as with CUB's tile status. A slot is a row of 64-bit words,
 // each with 32 bits of the state beside a stamp. A word with the right stamp is valid by itself, so no fence is needed.
-// A slot's words are `word_step` apart, so that neighbouring threads can read neighbouring words of several slots.
+// The slots of `word_step` parts may be interleaved word by word, so that neighbouring threads read neighbouring words.
 namespace fuse {
 
 template <class S> FUSE_DEVICE void publish(u64* slot, const S& state, u32 word_step, u32 stamp = 1) {
   const Words<S> bits(state);
   FUSE_EACH(w, Words<S>::COUNT) ptx::store_relaxed(slot + w * word_step, u64(stamp) << 32 | bits.words[w]);
+}
+
+// Where a part's slot starts. Without interleaving, it is `part_step` words after that of the one before.
+FUSE_DEVICE u64* slot_of(u64* slots, u32 part, u32 part_step, u32 word_step) {
+  return slots + (u64(part - part % word_step) * part_step + part % word_step);
 }
 
 // Reads a slot if it is `wanted`. False if some of its words are still to come.
@@ -23,7 +28,7 @@ template <class S> FUSE_DEVICE bool try_read(const u64* slot, Words<S>& bits, bo
 
 // For the block that started last: takes every part's state for each of `ROWS` rows, and empties the
 // slots. Every thread gets their fold, which up to one part a thread is a balanced tree.
-// The slots of a part are `part_step` words after those of the one before, and likewise for rows.
+// A row's slots are `row_step` words after those of the one before.
 template <int ROWS, int BATCH, bool IN_ORDER, class T, class M>
 FUSE_DEVICE void fold_parts(T& team, const M& m, typename M::State* states, u64* slots, u32 row_step, u32 part_step,
                             u32 word_step, u32 parts) {
@@ -37,7 +42,7 @@ FUSE_DEVICE void fold_parts(T& team, const M& m, typename M::State* states, u64*
     FUSE_EACH(k, BATCH) {
       const u32 part = IN_ORDER ? team.rank * each + done + k : (done + k) * SIZE + team.rank;
       wanted[k] = done + k < each && part < parts;
-      slot[k] = slots + u64(part) * part_step;
+      slot[k] = slot_of(slots, part, part_step, word_step);
     }
     Bits seen[BATCH][ROWS];
     do {

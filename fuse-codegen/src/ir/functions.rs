@@ -99,6 +99,7 @@ table! {
     TicketNumber Grid "$0.number" [Ticket] => Scalar(U32);
     TicketStamp Grid "$0.stamp" [Ticket] => Scalar(U32);
     Await Grid "fuse::await($0, $1, $2)" [Pointer(U32, true, _), int!(), int!()] => Void;
+    SlotOf Parts "fuse::slot_of($0, $1, $2, $3)" [slots @ Pointer(U64, true, _), int!(), int!(), int!()] => slots;
     Publish Parts "fuse::publish($0, $1, $2)" [Pointer(U64, true, _), State(_), int!()] => Void;
     CheckOut Persistent "$0.check_out()" [PersistentBlocks] => Void;
     Piece Persistent "$0.piece" [PersistentBlocks] => Scalar(U32);

@@ -137,11 +137,11 @@ fn held_rows(schedule: &Schedule) -> usize {
     schedule.row_blocks * schedule.block_rows()
 }
 
-/// `before`, plus the number of the current row among those.
-fn held_row(at: Point<'_>, before: impl Into<Expr>) -> Expr {
+/// The number of the current row among those.
+fn held_row(at: Point<'_>) -> Expr {
     let (block, schedule) = (at.block, at.schedule());
     let row_block = if at.cx.stage.rows.is_empty() { 0.into() } else { block.row_block.cast(U64) };
-    let first = before.into() + row_block * schedule.block_rows();
+    let first: Expr = row_block * schedule.block_rows();
     first + at.counter(Axis::Row) * schedule.teams() + block.team_index.clone()
 }
 
@@ -173,23 +173,21 @@ impl Accumulator<'_> {
     fn publish(&self, at: Point<'_>, batch: usize) -> Expr {
         let (cx, block, schedule, words) = (at.cx, at.block, at.schedule(), self.bundle.state().words);
         let rows = held_rows(schedule);
-        let slots =
-            cx.parameters.counters(cx.name(("slots", self.bundle.id())), U64, words * schedule.parts * rows);
-        let parts = cx.number("parts", schedule.parts);
-        // With one row, each word of the state has a plane, in which the parts lie side by side.
-        let in_planes = rows == 1 && cx.stage.rows.is_empty() && words > 1;
-        let (slot_words, word_step): (_, Expr) =
-            if in_planes { (1, parts.into()) } else { (words, 1.into()) };
-        let step: Expr =
-            if cx.stage.rows.is_empty() { rows.into() } else { cx.count("held_rows", rows).into() };
-        let own = slots + held_row(at, block.part.cast(U64) * step.clone()) * slot_words;
-        cx.b.when([block.rank.equals(0)], || {
-            cx.b.run(call!(Publish, own, self.states.at(at), word_step.clone()))
-        });
-        let first = slots + held_row(at.with(Axis::Row, Var::ZERO), 0) * slot_words;
+        // With one row, a warp gathers neighbouring parts.
+        let word_step = if rows == 1 && words > 1 { schedule.lanes() } else { 1 };
+        let len = words * schedule.parts.next_multiple_of(word_step) * rows;
+        let slots = cx.parameters.counters(cx.name(("slots", self.bundle.id())), U64, len);
+        let part_step: Expr = if cx.stage.rows.is_empty() {
+            (rows * words).into()
+        } else {
+            cx.count("part_words", rows * words).into()
+        };
+        let own = call!(SlotOf, slots + held_row(at) * words, block.part, part_step.clone(), word_step);
+        cx.b.when([block.rank.equals(0)], || cx.b.run(call!(Publish, own, self.states.at(at), word_step)));
+        let first = slots + held_row(at.with(Axis::Row, Var::ZERO)) * words;
         let (in_order, states) = (self.bundle.kind == Kind::OrderedFold, self.first_state(at));
         let (monoid, count, team) = (self.operator.var, schedule.rows, block.team);
-        let (row_step, part_step) = (schedule.teams() * slot_words, step * slot_words);
+        let (row_step, parts) = (schedule.teams() * words, cx.number("parts", schedule.parts));
         call!(
             FoldParts, count, batch, in_order, team, monoid, states, first, row_step, part_step, word_step,
             parts
@@ -218,7 +216,7 @@ impl Accumulator<'_> {
             std::iter::successors(Some(schedule.parts), |&nodes| (nodes > 1).then_some(nodes / radix + 1));
         let words = levels.sum::<usize>() * self.bundle.state().words;
         let slots = cx.parameters.status(cx.name(("slots", id)), words * held_rows(schedule));
-        let own = match held_row(at, 0) {
+        let own = match held_row(at) {
             Expr::Int(0) => slots.into(),
             row => slots + row.cast(U64) * cx.count(("row_words", id), words),
         };
