@@ -34,8 +34,8 @@ figures! {
         /// The words of other parts' states that a thread asks for at once. Each request is a trip to memory, and each
         /// word takes registers. Case: `stats n=268435456`.
         gathered_words: usize = 4,
-        /// The same where neighbouring threads read neighbouring words, and a thread has more than `gathered_words`
-        /// states. Cases: `sum_abs n=268435456`, `stats n=268435456`.
+        /// The same where states are one word, and a thread has more than `gathered_words` of them.
+        /// Case: `sum_abs n=268435456`.
         many_gathered_words: usize = 16,
         /// The fewest bins of a privatised histogram, so that short ones share a kernel.
         /// Case: `histogram n=134217728`.
