@@ -39,6 +39,8 @@ pub struct Demand<'a> {
     pub state_bytes: usize,
     /// Those that all the states take together.
     pub all_state_bytes: usize,
+    /// Those of them that belong to folds, which a row's last block gathers.
+    pub fold_state_bytes: usize,
     /// Roughly, the instructions for one item.
     pub work: usize,
     /// The accesses made for each item at positions that do not depend on data.
@@ -82,6 +84,7 @@ impl<'a> Demand<'a> {
         };
         let combining = actions().flat_map(|action| steps_for_each_item(plan, stage, action));
         let state_bytes = |monoid| StateSize::of([monoid]).register_bytes;
+        let folded = actions().filter(|action| matches!(action, Action::Fold(..))).filter_map(Action::monoid);
         Demand {
             tuning,
             plan,
@@ -102,6 +105,7 @@ impl<'a> Demand<'a> {
             loop_bytes: Loop::all(stage).values().map(|own| state_bytes(&plan.monoids[own.monoid])).sum(),
             state_bytes: monoids().map(state_bytes).max().unwrap_or(0),
             all_state_bytes: monoids().map(state_bytes).sum(),
+            fold_state_bytes: folded.map(|monoid| state_bytes(&plan.monoids[monoid])).sum(),
             work: items()
                 .map(|action| instructions(tuning, &stage.steps, action))
                 .chain(combining.map(|action| instructions(tuning, &TiVec::new(), action)))

@@ -86,7 +86,7 @@ fn sure_vectors(context: &Context<'_>, schedule: &Schedule) -> usize {
 /// Cuts a row into `parts`, and says how they meet.
 fn split(context: &Context<'_>, schedule: &mut Schedule, parts: usize) {
     let (demand, scans, grid) = (context.demand, &context.tuning.scans, &context.tuning.grid);
-    let words = (schedule.rows * demand.all_state_bytes).div_ceil(REGISTER_BYTES).max(1);
+    let words = (schedule.rows * demand.fold_state_bytes).div_ceil(REGISTER_BYTES).max(1);
     let many = words == 1 && parts > grid.gathered_words * schedule.team_size;
     let wanted = if many { grid.many_gathered_words } else { grid.gathered_words };
     let batch = if parts > schedule.team_size { floor_power(wanted / words) } else { 1 };
