@@ -48,9 +48,7 @@ impl Operator {
                 operands,
                 identity: body(|monoid| &monoid.identity),
                 combine: body(|monoid| &monoid.combined),
-                append: monoids()
-                    .any(|monoid| monoid.in_order != monoid.combined)
-                    .then(|| body(|monoid| &monoid.in_order)),
+                append: monoids().any(|monoid| monoid.appends()).then(|| body(|monoid| &monoid.in_order)),
             }
         });
         Operator {

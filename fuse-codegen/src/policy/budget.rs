@@ -87,7 +87,7 @@ impl Context<'_> {
     /// Whether `vector` items never cross from one run of the axis to the next, and each of `streams` can move them whole.
     pub fn moves_whole<'s>(&self, vector: usize, mut streams: impl Iterator<Item = &'s Stream<'s>>) -> bool {
         let (demand, axis) = (self.demand, &self.demand.stage.axis);
-        let last = (demand.stage.rows.len() + axis.len()).saturating_sub(1);
+        let last = demand.last_dimension();
         (axis.len() == 1 || axis.last().is_some_and(|run| run % vector == 0))
             && streams.all(|stream| stream.item_stride == 0 || demand.is_aligned(stream, last, vector))
     }
@@ -111,7 +111,7 @@ impl Context<'_> {
     /// Whether a warp would take several runs at once, one element at a time, so that each load touched many lines.
     fn loads_short_runs_singly(&self) -> bool {
         let (demand, vector) = (self.demand, self.widest_vector());
-        let last = (demand.stage.rows.len() + demand.stage.axis.len()).saturating_sub(1);
+        let last = demand.last_dimension();
         let is_single = |stream: &Stream<'_>| {
             stream.item_stride == 1
                 && !stream.stores

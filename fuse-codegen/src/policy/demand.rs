@@ -101,7 +101,7 @@ impl<'a> Demand<'a> {
                 .count(),
             exact: monoids().all(|monoid| monoid.exact),
             commutes: monoids().all(|monoid| monoid.commutes),
-            appends: monoids().any(|monoid| monoid.in_order != monoid.combined),
+            appends: monoids().any(|monoid| monoid.appends()),
             loop_bytes: Loop::all(stage).values().map(|own| state_bytes(&plan.monoids[own.monoid])).sum(),
             state_bytes: monoids().map(state_bytes).max().unwrap_or(0),
             all_state_bytes: monoids().map(state_bytes).sum(),
@@ -116,6 +116,11 @@ impl<'a> Demand<'a> {
 
     pub fn points(&self) -> usize {
         self.rows * self.len
+    }
+
+    /// The position of the axis's fastest dimension among all of the stage's.
+    pub fn last_dimension(&self) -> usize {
+        (self.stage.rows.len() + self.stage.axis.len()).saturating_sub(1)
     }
 
     /// Whether the axis has one dimension.

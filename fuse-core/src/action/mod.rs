@@ -31,6 +31,16 @@ pub struct Monoid {
 }
 
 impl Monoid {
+    /// Whether it has other steps for items that come in order.
+    pub fn appends(&self) -> bool {
+        self.in_order != self.combined
+    }
+
+    /// Whether it may take its items in any order, by the same steps.
+    pub fn takes_any_order(&self) -> bool {
+        self.commutes && !self.appends()
+    }
+
     /// Combines `states` in order as a balanced tree, with steps that `add` makes. No states give no steps.
     pub(crate) fn tree(
         &self,

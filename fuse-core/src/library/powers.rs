@@ -14,9 +14,13 @@ pub(super) fn as_product<'t>(x: Expr<'t>, exponent: Expr<'t>) -> Option<Expr<'t>
     let Scalar::Float(power) = constant.value() else { return None };
     let (whole, has_half, inverts) = (power.abs().floor(), power.fract() != 0.0, power < 0.0);
     // Each rounding adds at most one ULP, and that of a reciprocal counts for every factor.
-    let roundings = whole * if inverts { 2.0 } else { 1.0 } + if has_half { 1.0 } else { -1.0 };
-    let (roundings, bound) =
-        (roundings + f64::from(u8::from(inverts && whole == 0.0)), documented_ulps(x.dtype()));
+    let roundings = match (has_half, inverts) {
+        (false, false) => whole - 1.0,
+        (false, true) => 2.0 * whole - 1.0,
+        (true, false) => whole + 1.0,
+        (true, true) => (2.0 * whole + 1.0).max(2.0),
+    };
+    let bound = documented_ulps(x.dtype());
     if power == 0.0 || (2.0 * power).fract() != 0.0 || roundings > bound || exponent.rank() > 0 {
         return None;
     }

@@ -31,7 +31,7 @@ pub(super) fn rebuild(program: &Program, rule: impl for<'t> Fn(&Site<'t>) -> Opt
         };
         if let Some(monoid) = site.primitive.monoid_mut() {
             let own = &program.monoids[*monoid];
-            site.commutes = own.commutes && own.in_order == own.combined;
+            site.commutes = own.takes_any_order();
             *monoid = terms.monoid(own.clone());
         }
         let copy = rule(&site).unwrap_or_else(|| match site.primitive {

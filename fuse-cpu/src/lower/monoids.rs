@@ -27,7 +27,7 @@ impl Lowering<'_> {
         let order_matters =
             self.stage.fixed_order || routine.row_len <= LONGEST_TREE_ROW || self.stage.scans();
         let batch = match monoid {
-            _ if routine.tiling.items > 1 && !(monoid.commutes && monoid.in_order == monoid.combined) => 1,
+            _ if routine.tiling.items > 1 && !monoid.takes_any_order() => 1,
             _ if monoid.exact => usize::MAX,
             _ if order_matters => 1,
             _ => 16,

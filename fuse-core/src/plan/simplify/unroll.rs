@@ -88,10 +88,7 @@ impl Simplifier<'_> {
     /// Where a row is made of short records and its order is free, each record as one item.
     fn with_fields_folded(&mut self, Simplified { nest, .. }: &Simplified) -> Option<Simplified> {
         let is_plain = |action: &Action| match *action {
-            Action::Fold(monoid, _) => {
-                self.monoids[monoid].commutes
-                    && self.monoids[monoid].in_order == self.monoids[monoid].combined
-            }
+            Action::Fold(monoid, _) => self.monoids[monoid].takes_any_order(),
             Action::Scan { .. } | Action::Across { .. } | Action::Loop { .. } | Action::Add { .. } => false,
             _ => true,
         };
@@ -109,8 +106,7 @@ impl Simplifier<'_> {
         if fields > MOST_FIELDS || fields * nest.steps.len() > MOST_STEPS {
             return None;
         }
-        let copies: Vec<_> = (0..fields).map(|position| nest.reindexed(last, position, &[])).collect();
-        Some(self.merged(copies[0].clone(), &copies))
+        Some(self.written_out(nest, last))
     }
 
     fn with_a_dimension_unrolled(&mut self, whole: &Simplified) -> Option<Simplified> {
@@ -138,11 +134,16 @@ impl Simplifier<'_> {
                 _ => true,
             };
             let is_record = is_last && nest.actions().all(is_narrow);
-            let copies: Vec<_> =
-                (0..extent).map(|position| nest.reindexed(dimension, position, &[])).collect();
-            Some(self.merged(copies[0].clone(), &copies))
+            Some(self.written_out(nest, dimension))
                 .filter(|unrolled| is_record || self.gains(unrolled, whole))
         })
+    }
+
+    /// `nest` without `dimension`, and with the steps for each of its positions.
+    fn written_out(&mut self, nest: &Nest, dimension: usize) -> Simplified {
+        let copies: Vec<_> =
+            (0..nest.extents[dimension]).map(|position| nest.reindexed(dimension, position, &[])).collect();
+        self.merged(copies[0].clone(), &copies)
     }
 
     fn gains(&self, unrolled: &Simplified, whole: &Simplified) -> bool {
