@@ -24,6 +24,11 @@ macro_rules! int {
     };
 }
 
+/// For a row with over three integers. The compiler's time and memory grow fourfold with each `int!()` in a pattern.
+fn ints<const N: usize>(types: [Type; N]) -> bool {
+    types.iter().all(|kind| matches!(kind, int!()))
+}
+
 macro_rules! table {
     ($(#[$doc:meta])* $table:ident: $($name:ident $header:ident $spelling:literal $operands:pat $(if $guard:expr)? => $result:expr;)*) => {
         $(#[$doc])*
@@ -119,7 +124,7 @@ table! {
     Unrotate Team "$0.unrotate($1, $2)" [Team { .. }, state @ State(_), int!()] => state;
     ClusterFold Cluster "$0.fold($1, $2)" [Cluster { .. }, Monoid(m), State(s)] if s == m => State(m);
     FoldParts Parts "fuse::fold_parts<$0, $1, $2>($3, $4, $5, $6, $7, $8, $9, $10)"
-        [int!(), int!(), Scalar(Bool), Team { .. }, Monoid(m), States(s), Pointer(U64, true, _), int!(), int!(), int!(), int!()] if s == m => Void;
+        [a, b, Scalar(Bool), Team { .. }, Monoid(m), States(s), Pointer(U64, true, _), c, d, e, f] if s == m && ints([a, b, c, d, e, f]) => Void;
     Broadcast Grid "fuse::broadcast($0, $1)" [cell, value] if cell == value => value;
     FinishesLast Grid "fuse::finishes_last($0, $1, $2)" [Scalar(U32), Pointer(U32, true, _), int!()] => Scalar(Bool);
     Signal Grid "fuse::signal($0)" [Pointer(U32, true, _)] => Void;
