@@ -64,6 +64,12 @@ template <> FUSE_DEVICE f32 from_bits<f32>(u32 bits) { return __uint_as_float(bi
 template <> FUSE_DEVICE f64 from_bits<f64>(u64 bits) { return __longlong_as_double(bits); }
 template <> FUSE_DEVICE bool from_bits<bool>(u32 bits) { return u8(bits) != 0; }
 
+template <class T> FUSE_DEVICE T count_ones(T x) { return T(__popc(u32(to_bits(x))) + __popc(u32(u64(to_bits(x)) >> 32))); }
+template <class T> FUSE_DEVICE T leading_zeros(T x) {
+  const u32 low = u32(to_bits(x)), high = u32(u64(to_bits(x)) >> 32);
+  return T((high ? __clz(high) : 32 + __clz(low)) - (64 - 8 * int(sizeof(T))));
+}
+
 // NaN wins, and -0 is below +0, so the order of the operands never matters.
 template <class T> FUSE_DEVICE T maximum(T a, T b) { return a == b ? from_bits<T>(to_bits(a) & to_bits(b)) : a > b || a != a ? a : b; }
 template <class T> FUSE_DEVICE T minimum(T a, T b) { return a == b ? from_bits<T>(to_bits(a) | to_bits(b)) : a < b || a != a ? a : b; }

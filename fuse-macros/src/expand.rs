@@ -1,5 +1,6 @@
 //! The Rust that a program becomes: a static for its call site, and one call with its captures.
 
+use gpu_fuse_core::DType;
 use gpu_fuse_core::syntax::{self, Mistake, Parsed};
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{format_ident, quote, quote_spanned};
@@ -48,6 +49,7 @@ impl Invocation {
                     let borrowed = quote_spanned!(variable.span()=> &#variable);
                     arguments[input] = quote!(#library::macros::Readable::capture(#borrowed));
                 }
+                None if DType::named(&name.to_string()).is_some() => {}
                 None => unused.push(variable),
             }
         }

@@ -77,6 +77,7 @@ fn call(u: &mut Unstructured, names: &[&str], depth: usize) -> Result<String> {
         }
         "width" | "size" | "step" => Ok(format!("[{}]", joined(u, 2, number)?)),
         "mode" => Ok(format!("{:?}", u.choose(&["constant", "edge", "reflect", "wrap"])?)),
+        "dtype" => Ok(u.choose(&["f16", "f32", "i64"])?.to_string()),
         "shape" | "axes" => Ok(format!("[{}]", joined(u, 3, number)?)),
         "axis" if u.ratio(1, 5)? => Ok(format!("[{}]", joined(u, 2, number)?)),
         "arrays" | "items" => Ok(format!("[{}]", joined(u, 3, |u| expression(u, names, depth))?)),

@@ -172,6 +172,18 @@ fn casts_round_once_and_saturate() {
 }
 
 #[test]
+fn bits_are_reinterpreted() {
+    check_each(&[DType::F8E4M3, DType::BF16, DType::F32, DType::F64], |&dtype| {
+        let signed = format!("i{}", 8 * dtype.size());
+        let program = format!(
+            "let bits = from_bits(to_bits(x), {signed}); \
+             (bits, to_bits(x * 3), to_bits(bits), from_bits(bits + 1, {dtype}) * 2, from_bits(64, {dtype}))"
+        );
+        check(&case(program, &operands(dtype, 500)[..1]), |_, _| {})
+    });
+}
+
+#[test]
 fn random_numbers_depend_on_seed_and_position_alone() {
     assert_eq!(random::uniform(0, 0), f64::from(0x6627e8) * two_to(-24));
     let lines = [

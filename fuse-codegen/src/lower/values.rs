@@ -162,6 +162,8 @@ pub fn elementwise(action: &Action, dtype: DType, operand: impl Fn(StepId) -> (E
             Expr::Map(op, dtypes[0], values)
         }
         Action::Select(operands) => Expr::Select(Box::new(operands.map(|id| operand(id).0))),
+        // A narrow float is held as its bits.
+        Action::Bits(id) if dtype.size() < 4 => operand(id).0.cast(dtype),
         Action::Bits(id) if dtype.is_float() => call!(FromBits, dtype, operand(id).0),
         Action::Bits(id) => call!(ToBits, operand(id).0),
         Action::Cast(id) => match operand(id) {

@@ -106,7 +106,7 @@ pub enum Action {
     /// Rust's `as`, to the step's dtype; to `bool` it is `!= 0`. A float under 32 bits is made only
     /// from `f32` or `f64`, with one rounding to nearest even.
     Cast(StepId),
-    /// The same bits, as the step's dtype: between `f32` and `u32`, or `f64` and `u64`.
+    /// The same bits, as the step's dtype: between a float and the unsigned integer of its width.
     Bits(StepId),
     /// Combines the operands, a state for each item, over the whole row. They may be per-row values.
     Fold(MonoidId, Vec<StepId>),
@@ -301,6 +301,7 @@ impl Action {
             Action::Constant(_) | Action::Uniform(_) | Action::State { .. } | Action::Part(..) => 0,
             Action::Map(Op::Div | Op::Sqrt | Op::Rsqrt | Op::Exp | Op::Exp2, _) | Action::Add { .. } => 8,
             Action::Map(Op::Pow | Op::Rem | Op::Sin | Op::Cos | Op::Tan | Op::Erfc | Op::Atan2, _) => 80,
+            Action::Map(Op::Lgamma, _) => 80,
             Action::Map(Op::Fma | Op::Copysign, _) => 1,
             Action::Map(op, _) if op.row().cuda_integer.is_none() => 25,
             _ => 1,

@@ -1,7 +1,7 @@
 //! What the builder's methods accept: expressions, Rust numbers, and lists of either.
 
 use super::Expr;
-use crate::Scalar;
+use crate::{DType, Scalar};
 
 /// An [`Expr`], or a Rust number or `bool`, which becomes a literal.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +39,12 @@ pub enum Operands<'b> {
 impl From<&str> for Operands<'_> {
     fn from(text: &str) -> Self {
         Operands::Text(text.to_owned())
+    }
+}
+
+impl From<DType> for Operands<'_> {
+    fn from(dtype: DType) -> Self {
+        dtype.name().into()
     }
 }
 

@@ -163,8 +163,15 @@ impl Draft {
     pub fn call(&mut self, arguments: &[NodeId], options: &Options) -> Result<NodeId> {
         let function = options.function;
         check_arity(function, arguments.len())?;
-        for (parameter, &argument) in function.parameters().iter().zip(arguments) {
-            self.lists.check_argument(&self.graph, parameter, argument)?;
+        let arguments = &mut arguments.to_vec();
+        for (&parameter, argument) in function.parameters().iter().zip(arguments.iter_mut()) {
+            // Where a dtype is wanted, a free name such as `f32` is that dtype, and no input.
+            if let ("dtype", &Node::Input(input)) = (parameter, self.graph.node(*argument))
+                && let Some(dtype) = DType::named(&self.graph.inputs[input])
+            {
+                *argument = self.text(dtype.name())?;
+            }
+            self.lists.check_argument(&self.graph, parameter, *argument)?;
         }
         match (function, arguments.first().map(|&first| self.graph.node(first))) {
             (Function::Op(Op::Neg), Some(&Node::Literal(Scalar::Int(n)))) => self.literal(Scalar::Int(-n)),

@@ -6,7 +6,7 @@ use super::{Graph, Node, NodeId, Subscript};
 use crate::error::did_you_mean;
 use crate::library::padding::MODES;
 use crate::limits::MAX_RANK;
-use crate::{Error, ErrorKind, Function, Result};
+use crate::{DType, Error, ErrorKind, Function, Result};
 
 /// The parameters and options that may be lists.
 const LIST_PARAMETERS: &[&str] = &["shape", "arrays", "axis", "axes", "size", "step"];
@@ -86,6 +86,7 @@ impl Lists {
         let takes_list = LIST_PARAMETERS.contains(&parameter);
         match self.depth(id) {
             _ if parameter == "mode" => check_word(graph, id, parameter, &MODES.map(|(name, _)| name)),
+            _ if parameter == "dtype" => check_dtype(graph, id),
             1.. if NESTED_PARAMETERS.contains(&parameter) => Ok(()),
             1 if takes_list => Ok(()),
             2.. if takes_list => Err(Error::syntax("expected a list of values, found a list of lists")
@@ -113,6 +114,14 @@ impl Lists {
         };
         Err(Error::syntax(format!("expected a value, found {found}")).at(id).with_help(help))
     }
+}
+
+fn check_dtype(graph: &Graph, id: NodeId) -> Result<()> {
+    let checked = match graph.node(id) {
+        Node::Text(name) => name.parse::<DType>().map(drop),
+        _ => Err(Error::syntax("expected a dtype").with_help("name one, such as `f32`")),
+    };
+    checked.map_err(|error| error.at(id))
 }
 
 /// Checks that `id` is one of `words`. No other string can be an operand, so no other reaches generated code.

@@ -117,6 +117,15 @@ impl<'t> Argument<'t> {
         words.iter().find(|(word, _)| word == text).map(|&(_, meaning)| meaning)
     }
 
+    pub fn dtype(&self) -> Result<DType> {
+        let Value::Text(name) = &self.value else {
+            return Err(Error::new(ErrorKind::Type, "expected a dtype")
+                .at(self.node)
+                .with_help("name one, such as `f32`"));
+        };
+        name.parse()
+    }
+
     fn scalar(&self) -> Result<Scalar> {
         self.tensor()?.x.pin().unwrap_or_else(|| {
             Err(Error::new(

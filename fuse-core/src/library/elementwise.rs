@@ -18,6 +18,10 @@ pub(crate) fn primitive<'t>(op: Op, call: &Call<'t>) -> Result<Tensor<'t>> {
     }
     let mut operands = match (op, row.parameters.len()) {
         (Op::Shl | Op::Shr, _) => shift_operands(call)?.to_vec(),
+        // A scalar has no width until it has a dtype.
+        (Op::CountOnes | Op::LeadingZeros, _) => {
+            vec![call.array("x")?.expect("an integer", DType::is_integer)?]
+        }
         (_, 1) => call.met::<1>()?.to_vec(),
         (_, 2) => call.met::<2>()?.to_vec(),
         _ => call.met::<3>()?.to_vec(),

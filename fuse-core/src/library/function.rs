@@ -180,6 +180,12 @@ library! {
     "gelu" (x) Element elementwise::gelu;
     /// `log(1 + exp(x))`, with no overflow inside.
     "softplus" (x) Element elementwise::softplus;
+    /// The derivative of `lgamma`; NaN at a negative integer.
+    "digamma" (x) Element super::special::digamma;
+    /// The bits of `x`, as the unsigned integer of its width.
+    "to_bits" (x) Element super::bits::to_bits;
+    /// The number of `dtype` whose bits are those of the integer `x`, which must be as wide.
+    "from_bits" (x, dtype) Element super::bits::from_bits;
 
     /// The sum; 64-bit for integers and `bool`.
     "sum" (x; axis, keepdims, segments) Reduction reductions::sum;

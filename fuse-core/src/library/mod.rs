@@ -3,6 +3,7 @@
 //! Each takes a [`Call`], whose arguments have dtypes and shapes, and gives terms or an error.
 //! [`function`] has a row for each.
 
+mod bits;
 mod call;
 pub(crate) mod closures;
 mod comparisons;
@@ -26,6 +27,7 @@ mod segments;
 pub(crate) mod selection;
 mod softmax;
 mod sources;
+pub(crate) mod special;
 mod squares;
 mod value;
 pub(crate) mod views;

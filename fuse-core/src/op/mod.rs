@@ -174,6 +174,10 @@ ops! {
     Shl "<<" binary(a, b) int[a.wrapping_shl(b.as_()), "fuse::shl($a, $b)"];
     /// Shifts right by `b` modulo the width of `a`, keeping the sign.
     Shr ">>" binary(a, b) int[a.wrapping_shr(b.as_()), "fuse::shr($a, $b)"];
+    /// How many of an integer's bits are 1, in its own dtype.
+    CountOnes "count_ones" unary(x) int[T::count(x.count_ones()), "fuse::count_ones($x)"];
+    /// How many bits of an integer are 0 above its highest 1, in its own dtype.
+    LeadingZeros "leading_zeros" unary(x) int[T::count(x.leading_zeros()), "fuse::leading_zeros($x)"];
     /// The magnitude; the least signed integer stays as it is.
     Abs "abs" unary(x) float[x.abs(), "fabs($x)"] int[if x < T::zero() { x.wrapping_neg() } else { x }, "fuse::magnitude($x)"];
     /// The lesser of two values; NaN wins.
@@ -224,10 +228,20 @@ ops! {
     Cosh "cosh" unary(x) float[x.cosh(), "cosh($x)"];
     /// The hyperbolic tangent.
     Tanh "tanh" unary(x) float[x.tanh(), "tanh($x)"];
+    /// The inverse hyperbolic sine.
+    Asinh "asinh" unary(x) float[Real::inverse_sinh(x), "asinh($x)"];
+    /// The inverse hyperbolic cosine.
+    Acosh "acosh" unary(x) float[Real::inverse_cosh(x), "acosh($x)"];
+    /// The inverse hyperbolic tangent.
+    Atanh "atanh" unary(x) float[Real::inverse_tanh(x), "atanh($x)"];
     /// The error function.
     Erf "erf" unary(x) float[Real::erf(x), "erf($x)"];
     /// `1 - erf(x)`, accurate for large `x`.
     Erfc "erfc" unary(x) float[Real::erfc(x), "erfc($x)"];
+    /// The inverse of `erf`.
+    Erfinv "erfinv" unary(x) float[Real::erfinv(x), "erfinv($x)"];
+    /// The logarithm of the magnitude of the gamma function.
+    Lgamma "lgamma" unary(x) float[Real::lgamma(x), "lgamma($x)"];
     /// `sqrt(a * a + b * b)`, with no overflow inside.
     Hypot "hypot" binary(a, b) float[a.hypot(b), "hypot($a, $b)"];
     /// The magnitude of `a` with the sign of `b`.

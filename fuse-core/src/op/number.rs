@@ -8,6 +8,12 @@ use num_traits::{
 pub trait Integer:
     PrimInt + WrappingAdd + WrappingSub + WrappingMul + WrappingNeg + WrappingShl + WrappingShr + AsPrimitive<u32>
 {
+    /// A number of bits, which every integer type can hold.
+    #[inline(always)]
+    fn count(bits: u32) -> Self {
+        Self::from(bits & 0x7f).unwrap_or(Self::zero())
+    }
+
     /// Whether `self` is the -1 of a signed type.
     #[inline(always)]
     fn is_minus_one(self) -> bool {
@@ -56,6 +62,16 @@ pub trait Real: Float {
     fn erf(self) -> Self;
     /// One minus the error function, without cancellation.
     fn erfc(self) -> Self;
+    /// The inverse of the error function.
+    fn erfinv(self) -> Self;
+    /// The logarithm of the magnitude of the gamma function.
+    fn lgamma(self) -> Self;
+    /// `asinh`. This and the next two are more accurate than the standard library's.
+    fn inverse_sinh(self) -> Self;
+    /// `acosh`.
+    fn inverse_cosh(self) -> Self;
+    /// `atanh`.
+    fn inverse_tanh(self) -> Self;
     /// The nearest integer, with ties to even.
     fn round_even(self) -> Self;
     /// IEEE 754's `maximum`: NaN wins, and -0 is below +0, so the order of operands never matters.
@@ -69,6 +85,31 @@ pub trait Real: Float {
     fn lesser(self, other: Self) -> Self;
 }
 
+/// The inverse of the error function, in terms of the four functions that are given.
+///
+/// Winitzki's formula is right to three digits, and each step of Halley's method triples them.
+#[inline(always)]
+pub fn invert_erf<T: Real>(
+    x: T,
+    erf: impl Fn(T) -> T,
+    erfc: impl Fn(T) -> T,
+    exp: impl Fn(T) -> T,
+    log1p: impl Fn(T) -> T,
+) -> T {
+    let of = |value: f64| T::from(value).unwrap_or(T::nan());
+    let (size, inverse_slope) = (x.abs(), of(std::f64::consts::FRAC_2_SQRT_PI.recip()));
+    let log = log1p(-size * size);
+    let middle = of(4.330_747) + log * of(0.5);
+    let guess = ((middle * middle - log * of(6.802_721)).sqrt() - middle).sqrt();
+    let mut y = if size < of(0.1) { size * inverse_slope } else { guess };
+    for _ in 0..if size_of::<T>() == 4 { 2 } else { 3 } {
+        let excess = if size < of(0.5) { erf(y) - size } else { T::one() - size - erfc(y) };
+        let step = excess * inverse_slope * exp(y * y);
+        y = y - step / (T::one() + y * step);
+    }
+    if size == T::one() { T::infinity() } else { y }.copysign(x)
+}
+
 macro_rules! reals {
     ($($type:ty)*) => {$(
         impl Real for $type {
@@ -78,6 +119,26 @@ macro_rules! reals {
 
             fn erfc(self) -> $type {
                 libm::Libm::<$type>::erfc(self)
+            }
+
+            fn erfinv(self) -> $type {
+                invert_erf(f64::from(self), libm::erf, libm::erfc, libm::exp, libm::log1p) as $type
+            }
+
+            fn lgamma(self) -> $type {
+                libm::lgamma(self.into()) as $type
+            }
+
+            fn inverse_sinh(self) -> $type {
+                libm::asinh(self.into()) as $type
+            }
+
+            fn inverse_cosh(self) -> $type {
+                if self < 1.0 { <$type>::NAN } else { libm::acosh(self.into()) as $type }
+            }
+
+            fn inverse_tanh(self) -> $type {
+                libm::atanh(self.into()) as $type
             }
 
             #[inline(always)]

@@ -124,7 +124,9 @@ const FUNCTIONS: &[(&[&str], &str)] = &[
     (&["lerp"], "write `a + t * (b - a)`"),
     (&["cross"], "write `roll(a * roll(b, -1, axis = -1) - roll(a, -1, axis = -1) * b, -1, axis = -1)`"),
     (&["repeat", "tile"], "add an axis with `None`, then use `broadcast_to` and `reshape`"),
-    (&["popcount", "count_ones"], "sum the bits, as in `sum(x[..., None] >> arange(32) & 1, axis = -1)`"),
+    (&["popcount", "bitwise_count"], "use `count_ones`"),
+    (&["gammaln"], "use `lgamma`"),
+    (&["psi"], "use `digamma`"),
     (&["outer"], "write `a[.., None] * b`"),
     (&["linspace"], "write `start + step * arange(n)`"),
     (&["fmax", "fmin"], "use `maximum` or `minimum`, which pass NaN on"),
@@ -135,10 +137,6 @@ const FUNCTIONS: &[(&[&str], &str)] = &[
     (
         &["sort", "argsort", "topk", "median", "quantile", "percentile", "unique"],
         "there are no sorts, and no functions that need one",
-    ),
-    (
-        &["asinh", "acosh", "atanh", "arcsinh", "arccosh", "arctanh"],
-        "there are no inverse hyperbolic functions: write it with `log1p` and `sqrt`, or add a custom function",
     ),
 ];
 

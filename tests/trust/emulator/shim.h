@@ -33,6 +33,7 @@ template <class To, class From> inline To bits_as(From from) {
 UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
 UNARY(erf) UNARY(erfc) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint)
+UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(lgamma)
 BINARY(fmod) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(fmax) BINARY(fmin)
 // Unlike the host's, CUDA's gives 1 here for a signalling NaN too.
 inline float pow(float a, float b) { return a == 1 || b == 0 ? 1 : __builtin_powf(a, b); }
@@ -44,6 +45,17 @@ extern "C" float fmaf(float, float, float);
 inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
 // The C library's own cube root is less accurate than CUDA's.
 template <class T> inline T cbrt(T x) { return T(__builtin_cbrtl(x)); }
+// Newton's method from 0 rises to the root, since `erf` is concave there.
+template <class T> inline T erfinv(T x) {
+  const long double size = __builtin_fabsl(x);
+  if (!(size < 1)) return x * (size == 1 ? __builtin_inff() : __builtin_nanf(""));
+  long double y = 0, step;
+  do {
+    step = (size < 0.5 ? size - __builtin_erfl(y) : __builtin_erfcl(y) - (1 - size)) * 0.886226925452758013649L * __builtin_expl(y * y);
+    y += step;
+  } while (step > y * 1e-12);
+  return T(__builtin_copysignl(y, x));
+}
 template <class T> inline T rsqrt(T x) { return T(1 / __builtin_sqrtl(x)); }
 #define __logf logf
 #define __sinf sinf

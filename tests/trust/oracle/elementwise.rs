@@ -145,6 +145,7 @@ impl Oracle {
                 vec![operands[0].clone(), operands[1].cast(operands[0].dtype)]
             }
             "<<" | ">>" => all_are(DType::is_integer).and_then(|()| meet(operands))?,
+            "count_ones" | "leading_zeros" => vec![all_are(DType::is_integer).and(operands[0].strong())?],
             _ => meet(operands)?,
         };
         let logical =

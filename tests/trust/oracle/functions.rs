@@ -26,8 +26,13 @@ pub const ULP_BOUNDS: &[(&str, u8, u8)] = &[
     ("tan", 4, 3),
     ("sinh cosh", 3, 3),
     ("tanh", 3, 4),
+    ("asinh atanh", 3, 3),
+    ("acosh", 4, 3),
     ("erf", 2, 2),
     ("erfc", 5, 6),
+    ("erfinv", 4, 5),
+    ("lgamma", 6, 5),
+    ("digamma", 8, 8),
     ("hypot", 3, 2),
     ("pow", 4, 2),
     ("sigmoid softplus logaddexp", 4, 4),
@@ -66,6 +71,16 @@ pub fn reference(name: &str) -> Option<Real> {
         "tanh" => |x| f_tanh(x[0]),
         "erf" => |x| f_erf(x[0]),
         "erfc" => |x| f_erfc(x[0]),
+        "asinh" => |x| f_asinh(x[0]),
+        "acosh" => |x| f_acosh(x[0]),
+        "atanh" => |x| f_atanh(x[0]),
+        "erfinv" => |x| f_erfinv(x[0]),
+        "lgamma" => |x| f_lgamma(x[0]),
+        "digamma" => |x| match x[0] {
+            0.0 => -1.0 / x[0],
+            pole if pole < 0.0 && pole.floor() == pole => f64::NAN,
+            x => f_digamma(x),
+        },
         "hypot" => |x| f_hypot(x[0], x[1]),
         "pow" => |x| f_pow(x[0], x[1]),
         "sigmoid" => |x| f_logistic(x[0]),
@@ -85,7 +100,7 @@ pub fn reference(name: &str) -> Option<Real> {
     })
 }
 
-/// The size of the unit in which the error of `name` at `x` is counted: one ULP, but for three
+/// The size of the unit in which the error of `name` at `x` is counted: one ULP, but for the
 /// functions whose notes in docs/promises.md say why not.
 pub fn error_unit(name: &str) -> fn(Format, &[f64], f64) -> f64 {
     match name {
@@ -95,8 +110,15 @@ pub fn error_unit(name: &str) -> fn(Format, &[f64], f64) -> f64 {
             let negative = x[0].clamp(-40.0, 0.0);
             (format.ulp(value) * (1.0 + negative * negative / 4.0)).max(format.ulp(0.0) * -negative)
         },
+        "lgamma" => |format, x, value| reflected_unit(format, x[0], value, pxfm::f_lgamma),
+        "digamma" => |format, x, value| reflected_unit(format, x[0], value, pxfm::f_digamma),
         _ => |format, _, value| format.ulp(value),
     }
+}
+
+/// At a negative `x`, the function `f` is a difference from its value at `1 - x`, which may cancel.
+fn reflected_unit(format: Format, x: f64, value: f64, f: fn(f64) -> f64) -> f64 {
+    format.ulp(if x < 0.0 { value.abs().max(f(1.0 - x)).max(1.0) } else { value })
 }
 
 /// IEEE 754's `maximum`.
@@ -193,7 +215,7 @@ pub fn on_floats(name: &str, dtype: DType) -> Option<Meaning> {
     let vague = |cell: &Cell| matches!(cell, Between(..));
     // Sampling the ends of an interval is right only for a monotone function. These are the others.
     let exception: fn(&[Cell], &AtPoint, DType) -> Option<Cell> = match name {
-        "%" | "remainder" | "floor_divide" => |_, _, _| Some(Unknown),
+        "%" | "remainder" | "floor_divide" | "lgamma" | "digamma" => |_, _, _| Some(Unknown),
         "pow" => |x, _, _| (matches!(x[1], Between(..)) && x[0].ends()?.0 <= 0.0).then_some(Unknown),
         "==" | "!=" => {
             |x, _, _| x[0].ends().zip(x[1].ends()).filter(|(a, b)| a.0 <= b.1 && b.0 <= a.1).map(|_| Unknown)
@@ -243,6 +265,8 @@ pub fn on_integers(name: &str, dtype: Option<DType>) -> Option<Meaning> {
         "abs" => |x| Some(x[0].abs()),
         "sign" => |x| Some(x[0].signum()),
         "!" => |x| Some(!x[0]),
+        "count_ones" => |x| Some((0..x[3]).filter(|bit| x[0] >> bit & 1 == 1).count() as i128),
+        "leading_zeros" => |x| Some((0..x[3]).rev().take_while(|bit| x[0] >> bit & 1 == 0).count() as i128),
         "&" => |x| Some(x[0] & x[1]),
         "|" => |x| Some(x[0] | x[1]),
         "^" => |x| Some(x[0] ^ x[1]),

@@ -4,6 +4,7 @@
 //! node becomes a dense array of [`Cell`]s. A cell is one exact value wherever the manual promises
 //! one, and otherwise an interval that follows from the manual's error bounds.
 
+mod bits;
 pub mod cell;
 mod closures;
 mod comparisons;
@@ -330,6 +331,8 @@ fn library(call: &Call) -> Answer<Value> {
         "transpose" | "reshape" | "broadcast_to" | "flip" | "roll" | "take" | "take_along_axis" => {
             views::view(call)
         }
+        "to_bits" => bits::to_bits(call),
+        "from_bits" => bits::from_bits(call),
         "concatenate" => views::concatenate(call),
         "stack" => views::stack(call.item("arrays").items(), |rank| call.axis(rank)),
         "array" => views::array(call.item("items")),

@@ -114,7 +114,12 @@ fn arithmetic(author: &mut Author, x: &Named) -> Option<String> {
 }
 
 fn cast(author: &mut Author, x: &Named) -> Option<String> {
-    Some(format!("{x} as {}", author.pick(DType::ALL)))
+    let dtype = author.pick(DType::ALL);
+    Some(match author.rng.usize(..6) {
+        0 if dtype.size() == x.value.dtype.size() => format!("from_bits(to_bits({x}) ^ 5, {dtype})"),
+        1 => format!("to_bits({x})"),
+        _ => format!("{x} as {dtype}"),
+    })
 }
 
 fn choice(author: &mut Author, x: &Named) -> Option<String> {

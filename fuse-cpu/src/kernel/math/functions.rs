@@ -3,6 +3,8 @@
 //! Each reduces its argument to a small range and sums a Taylor series there. The trigonometric and
 //! hyperbolic ones, `pow` and `hypot` give NaN for the rare arguments that they cannot do.
 
+use gpu_fuse_core::number::invert_erf;
+
 use super::precision::Precision;
 
 /// The coefficients of a series: `$term` for each `$k` from 0, as many as `f32` or `f64` needs.
@@ -162,6 +164,23 @@ pub fn log1p<T: Precision>(x: T) -> T {
     log_plus(sum, (x - (sum - T::one())) / sum).copysign(x)
 }
 
+#[inline(always)]
+pub fn asinh<T: Precision>(x: T) -> T {
+    log1p(x.abs() + x * x / (T::one() + x.mul_add(x, T::one()).sqrt())).copysign(x)
+}
+
+#[inline(always)]
+pub fn acosh<T: Precision>(x: T) -> T {
+    let excess = x - T::one();
+    let square = excess.mul_add(excess, excess + excess);
+    pick((excess >= T::zero()) & (square < T::infinity()), log1p(excess + square.sqrt()), T::nan())
+}
+
+#[inline(always)]
+pub fn atanh<T: Precision>(x: T) -> T {
+    (log1p((x.abs() + x.abs()) / (T::one() - x.abs())) * T::of(0.5)).copysign(x)
+}
+
 /// A sum, and what rounding took from it. `large` is zero or the larger.
 #[inline(always)]
 fn exact_sum<T: Precision>(large: T, small: T) -> (T, T) {
@@ -300,4 +319,9 @@ pub fn erf<T: Precision>(x: T) -> T {
     });
     let near_zero = polynomial(x * x, terms).mul_add(x, x);
     pick(x.abs() < T::one(), near_zero, (T::one() - erfc_of_magnitude(x)).copysign(x))
+}
+
+#[inline(always)]
+pub fn erfinv<T: Precision>(x: T) -> T {
+    invert_erf(x, erf, erfc_of_magnitude, exp, log1p)
 }

@@ -13,7 +13,7 @@ use gpu_fuse_core::DType;
 fn bound(op: Op) -> f64 {
     match op {
         Op::Erfc => 7.0,
-        Op::Tan | Op::Tanh | Op::Sinh | Op::Asin | Op::Acos | Op::Expm1 => 5.0,
+        Op::Tan | Op::Tanh | Op::Sinh | Op::Asin | Op::Acos | Op::Expm1 | Op::Erfinv => 5.0,
         _ => 3.0,
     }
 }
