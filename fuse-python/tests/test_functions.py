@@ -42,6 +42,7 @@ SCANS = {"cumsum": np.add, "cumprod": np.multiply, "cummin": np.minimum, "cummax
 CASES = {
     "clamp(x, -0.5, 0.5)": np.clip(x, -0.5, 0.5),
     "fma(x, y, p)": x * y + p,
+    "matmul(x, transpose(y))": x @ y.T,
     "rsqrt(p)": p**-0.5,
     "erf(x)": erf(x),
     "erfc(x)": erfc(x),

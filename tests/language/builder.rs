@@ -35,7 +35,7 @@ const ALIKE: &[Case] = &alike! { x y z:
     x.all(), x.count_nonzero(), x.logsumexp(), x.softmax(), x.log_softmax(), x.layer_norm(), x.rms_norm(),
     x.cumsum(), x.cumprod(), x.cummin(), x.cummax(), x.size(), x.transpose(), x.flip(), x.reshape([2, -1]),
     x.broadcast_to([y, z]), x.roll(1), x.take(y), x.take_along_axis(y), x.filter(y), x.flatnonzero(),
-    x.pad(1), x.pad([[1, 2], [0, 3]]), x.windows([y, z]), x.reshape(y.shape()),
+    x.matmul(y), x.pad(1), x.pad([[1, 2], [0, 3]]), x.windows([y, z]), x.reshape(y.shape()),
     x.map(|v| v * y), x.reduce(0, |a, b| a - b), x.scan(y, |a, b| a * z + b),
 };
 

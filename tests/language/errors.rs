@@ -48,7 +48,7 @@ const MISTAKES: &[(&str, &str, &str)] = &[
     ("x * n // (n + 1) as f32  # scaled", "//", "`floor_divide(a, b)`"),
     ("x // size(x, axis = 0) // rows", "//", "`floor_divide(a, b)`"),
     ("x //= 0x10;", "//", "`floor_divide(a, b)`"),
-    ("a @ b", "@", "no matrix product"),
+    ("a @ b", "@", "matmul(a, b)"),
     ("a and b", "and", "write `&&`"),
     ("~x", "~", "write `!`"),
     ("sum(&x)", "&", "bare name"),

@@ -55,12 +55,12 @@ impl<'b> Expr<'b> {
     }
 }
 
-/// Reductions, row functions and scans.
+/// Reductions, row functions, scans and products.
 impl<'b> Expr<'b> {
     methods! {
         sum prod min max mean var std norm argmin argmax any all count_nonzero logsumexp
         softmax log_softmax layer_norm rms_norm
-        cumsum cumprod cummin cummax
+        cumsum cumprod cummin cummax matmul(b: Operand)
     }
 }
 

@@ -49,6 +49,10 @@ pub(crate) fn spread<'t>(
         Node::Slice(subscripts) => keeps_rows(subscripts, arguments)?,
         Node::Call(function) if function.reach() == Reach::Shape => true,
         Node::Call(function) if function.reach() == Reach::Anywhere => false,
+        Node::Call(function) if function.reach() == Reach::Product => {
+            let [a, b] = [arguments[0].tensor()?.x.rank(), arguments[1].tensor()?.x.rank()];
+            split_only(0) && a >= 2 && b <= 2 || a.min(b) > 2 && rows_line_up(arguments, spreads)
+        }
         Node::Call(function) if function.reach() != Reach::Element => {
             let call = Call { terms, function: *function, arguments: arguments.to_vec(), exchange: None };
             let (items, reach) = (arguments[0].items(), function.reach());

@@ -2,8 +2,8 @@
 
 use super::{Call, Tensor, Value};
 use super::{
-    elementwise, grouping, joins, norms, padding, random, reductions, scans, selection, softmax, sources,
-    views, windows,
+    elementwise, grouping, joins, norms, padding, products, random, reductions, scans, selection, softmax,
+    sources, views, windows,
 };
 use crate::op::custom::{self, Custom};
 use crate::{Op, Result};
@@ -41,6 +41,8 @@ pub(crate) enum Reach {
     NewAxis,
     /// Those along the axes that a window slides on.
     Window,
+    /// Its own row of the first argument, and its own column of the second.
+    Product,
     /// Any of them.
     Anywhere,
 }
@@ -226,6 +228,9 @@ library! {
     "layer_norm" (x; axis, eps, segments) Row norms::layer_norm;
     /// `x / sqrt(mean(x * x) + eps)` along `axis` (default -1); `eps` defaults to 1e-5.
     "rms_norm" (x; axis, eps, segments) Row norms::rms_norm;
+
+    /// The matrix product over the last two axes. The others broadcast, and a vector is a row of `a` or a column of `b`.
+    "matmul" (a, b) Product products::matmul;
 
     /// The axes in the order `axes`, or reversed.
     "transpose" (x; axes) Anywhere views::transpose;

@@ -19,6 +19,7 @@ mod monoids;
 mod norms;
 pub(crate) mod padding;
 mod powers;
+pub(crate) mod products;
 mod random;
 mod reductions;
 pub(crate) mod rows;

@@ -5,6 +5,7 @@
 
 mod fields;
 mod folds;
+mod products;
 mod rebuild;
 mod segments;
 
@@ -18,6 +19,9 @@ use crate::term::{Expr, Primitive, Program, RowFunction};
 /// Every pass, in order. One that has nothing to do costs no copy.
 pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Program> {
     let mut program = Cow::Borrowed(program);
+    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Product(_))) {
+        program = Cow::Owned(rebuild(&program, products::choose_form));
+    }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Rows { .. })) {
         program = Cow::Owned(rebuild(&program, |site| expand_rows(site, options)));
     }

@@ -105,6 +105,11 @@ impl Terms {
                 Some(combiner().fold(&[worst(&faults)?.broadcast(&term.shape)], axes)[0])
             }
             Primitive::Fold { axes, .. } => Some(combiner().fold(&[worst(&faults)?], axes)[0]),
+            Primitive::Product(_) => {
+                let along = |fault: Expr<'t>, axis| combiner().fold(&[fault.unrepeated(axis)], &[axis])[0];
+                let inner = [term.shape.len() - 1, term.shape.len() - 2];
+                worst(&[0, 1].map(|side| faults[side].map(|fault| along(fault, inner[side]))))
+            }
             Primitive::Across { row_axes, group, .. } => {
                 Some(combiner().across(&[worst(&faults)?], *row_axes, *group)[0])
             }

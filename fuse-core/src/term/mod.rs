@@ -7,6 +7,7 @@ mod combine;
 mod expr;
 mod fault;
 mod print;
+mod product;
 mod program;
 mod scalars;
 mod verify;
@@ -19,6 +20,7 @@ use rustc_hash::FxBuildHasher;
 
 pub(crate) use self::combine::{Combiner, Order};
 pub(crate) use self::expr::{Expr, broadcast_shapes};
+pub use self::product::Weights;
 pub(crate) use self::program::{Program, Results, Returned};
 pub(crate) use self::scalars::Scalars;
 pub(crate) use self::view::{AxisMap, ends};
@@ -84,6 +86,8 @@ pub(crate) enum Primitive {
         row_axes: usize,
         group: usize,
     },
+    /// Matrices times matrices: see [`Expr::matmul`].
+    Product(Weights),
     /// One part of the state of a fold, a scan or an `Across`.
     Part(usize),
     /// A one-dimensional array made from operands in threes: in-range index, value, mask.

@@ -59,6 +59,7 @@ impl Display for Primitive {
                 write!(f, "fold m{monoid} of up to {} along {axis} ", lengths.longest)
             }
             Primitive::Across { monoid, group, .. } => write!(f, "across m{monoid} in groups of {group} "),
+            Primitive::Product(weights) => write!(f, "product {weights:?} "),
             Primitive::Part(part) => write!(f, "part {part} "),
             Primitive::Scatter(how) => write!(f, "scatter {how:?} "),
             Primitive::Rows { function, axes } => write!(f, "{function:?} along {axes:?} "),

@@ -43,6 +43,7 @@ impl Program {
             (Primitive::Select, &[DType::Bool, yes, no]) => yes == term.dtype && no == term.dtype,
             (Primitive::Choice(_), [DType::Bool, _, _]) | (Primitive::Cast, [_]) => true,
             (Primitive::Join(_), [_, _, ..]) => dtypes.iter().all(|&dtype| dtype == term.dtype),
+            (Primitive::Product(_), [a, b]) => a.wide() == term.dtype && b.wide() == term.dtype,
             (Primitive::Bits, [from]) => from.size() == term.dtype.size(),
             (Primitive::View(_) | Primitive::Reshape, &[from])
             | (Primitive::Guard, &[from, DType::U32])
@@ -102,6 +103,10 @@ impl Program {
                 let others = |shape: &[usize]| [&shape[..*axis], &shape[axis + 1..]].concat();
                 shapes.iter().all(|shape| element_count(shape) > 0 && others(shape) == others(&term.shape))
                     && shapes.iter().map(|shape| shape[*axis]).sum::<usize>() == term.shape[*axis]
+            }
+            Primitive::Product(_) => {
+                let ([batch @ .., m, n], Some(k)) = (&term.shape[..], shapes[0].last()) else { return false };
+                *shapes[0] == [batch, &[*m, *k]].concat() && *shapes[1] == [batch, &[*k, *n]].concat()
             }
             Primitive::Reshape => element_count(shapes[0]) == term.len(),
             Primitive::Gather(axis) => {

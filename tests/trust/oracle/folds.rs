@@ -35,6 +35,12 @@ pub fn of(name: &str, dtype: DType) -> Box<dyn Fold> {
     Box::new(AnyOrder { meaning: meaning.unwrap(), identity, state: identity })
 }
 
+/// The sum in a matrix product. It may be one chain, of additions that round towards zero as tensor cores do.
+pub fn of_products(dtype: DType) -> Box<dyn Fold> {
+    let error = |count, dtype| (count + 1) as f64 * Format::of(dtype).epsilon();
+    if dtype.is_float() { Box::new(Sum { error, ..Sum::new(dtype) }) } else { of("+", dtype) }
+}
+
 /// A fold whose result is the same in any order.
 struct AnyOrder {
     meaning: Meaning,
@@ -77,6 +83,8 @@ fn odd_part(x: f64) -> (i32, u64) {
 
 struct Sum {
     dtype: DType,
+    /// As [`sum_error`].
+    error: fn(usize, DType) -> f64,
     count: usize,
     /// The sum of the finite terms, and what its additions lost.
     sum: f64,
@@ -93,13 +101,24 @@ struct Sum {
 impl Sum {
     fn new(dtype: DType) -> Sum {
         let (sum, lost, magnitude, radius, infinite) = (-0.0, 0.0, 0.0, 0.0, 0.0);
-        Sum { dtype, count: 0, sum, lost, magnitude, radius, grain: 1023, infinite, spoiled: None }
+        Sum {
+            dtype,
+            error: sum_error,
+            count: 0,
+            sum,
+            lost,
+            magnitude,
+            radius,
+            grain: 1023,
+            infinite,
+            spoiled: None,
+        }
     }
 }
 
 impl Fold for Sum {
     fn clear(&mut self) {
-        *self = Sum::new(self.dtype);
+        *self = Sum { error: self.error, ..Sum::new(self.dtype) };
     }
 
     fn push(&mut self, cell: Cell) {
@@ -135,7 +154,7 @@ impl Fold for Sum {
             _ if exact && self.sum == 0.0 => Between(0.0, 0.0),
             _ if exact => Float(self.sum),
             _ => {
-                let error = self.radius + sum_error(self.count, self.dtype) * self.magnitude;
+                let error = self.radius + (self.error)(self.count, self.dtype) * self.magnitude;
                 Cell::near(self.sum + self.lost, error, self.dtype)
             }
         }

@@ -12,6 +12,7 @@ mod elementwise;
 mod folds;
 pub mod functions;
 mod grouping;
+mod products;
 pub mod random;
 mod reductions;
 mod statistics;
@@ -301,6 +302,10 @@ impl Oracle {
                 tolerate_faults();
                 if function.parameters().contains(&"combine") {
                     return closures::fold(&call, graph, graph.operands(id)[2], values).map(Item::List);
+                }
+                if call.name == "matmul" {
+                    let of_softmax = products::is_softmax(graph, graph.operands(id)[0]);
+                    return products::matmul(&call, of_softmax).map(Item::One);
                 }
                 if call.name == "shape" {
                     let x = call.item("x").one()?;

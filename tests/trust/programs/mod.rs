@@ -1,6 +1,7 @@
 //! Random programs agree with the oracle on every back end. A failure shrinks to one line.
 
 mod author;
+mod products;
 mod sketch;
 mod steps;
 mod windows;
@@ -157,6 +158,11 @@ fn axes() {
 #[test]
 fn windows() {
     check_family("windows", steps::WINDOWS);
+}
+
+#[test]
+fn products() {
+    check_family("products", steps::PRODUCTS);
 }
 
 #[test]

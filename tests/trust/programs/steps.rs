@@ -27,6 +27,7 @@ pub const AXES: &[(usize, Step)] = &[
     (3, gather),
     (3, with_itself),
     (2, pairs),
+    (1, super::products::matmul),
     (2, rows_and_columns),
     (1, source),
     (2, assignment),
@@ -69,6 +70,20 @@ pub const WINDOWS: &[(usize, Step)] = &[
     (7, windows::windows),
     (4, windows::stack),
     (2, windows::shape),
+];
+pub const PRODUCTS: &[(usize, Step)] = &[
+    (2, function),
+    (4, arithmetic),
+    (2, cast),
+    (1, choice),
+    (2, reduction),
+    (1, row_function),
+    (2, slice),
+    (2, view),
+    (1, gather),
+    (1, with_itself),
+    (1, assignment),
+    (12, super::products::matmul),
 ];
 pub const FAMILIES: [&[(usize, Step)]; 4] = [FLAT, AXES, SCANS, WINDOWS];
 
