@@ -56,7 +56,7 @@ fn lengths(random: usize) -> Vec<usize> {
 
 /// The most kernels that all the lengths of a program may take.
 const MOST_KERNELS: [(&str, usize); 4] =
-    [("a * x + y", 12), ("sum(abs(x))", 70), ("cumsum(x)", 80), ("softmax(x)", 140)];
+    [("a * x + y", 12), ("sum(abs(x))", 32), ("cumsum(x)", 80), ("softmax(x)", 48)];
 
 #[test]
 fn the_manual_states_the_counts_of_kernels() {
@@ -72,6 +72,17 @@ fn lengths_share_a_few_kernels() {
         let source = |length| generate(&program, &[length], 0.5.into()).kernels.remove(0).source;
         let count = lengths(1000).into_iter().map(source).collect::<BTreeSet<_>>().len();
         if count <= *most { Ok(()) } else { Err(format!("{text} has {count} kernels, not {most}")) }
+    });
+}
+
+#[test]
+fn a_batch_of_rows_of_any_width_takes_a_few_kernels() {
+    let program = Program::parse("softmax(x)").unwrap();
+    let widths = || lengths(1000).into_iter().filter(|&width| width <= 8192).chain(1..64);
+    check_each(&[4, 256], |&rows| {
+        let source = |width| generate(&program, &[rows, width], 0.5.into()).kernels.remove(0).source;
+        let count = widths().map(source).collect::<BTreeSet<_>>().len();
+        if count <= 24 { Ok(()) } else { Err(format!("{rows} rows take {count} kernels")) }
     });
 }
 

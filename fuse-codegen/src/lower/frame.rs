@@ -77,7 +77,9 @@ impl Block {
             let (whole, round) = (whole_parts(cx), schedule.round());
             self.begin = cx.bind("begin", part * round + lesser(part, whole) * (schedule.span - round));
         } else if parts > 1 {
-            let span: Expr = if schedule.span == schedule.tile() {
+            let span: Expr = if schedule.span == schedule.tile()
+                && (schedule.sure_vectors == schedule.unroll || schedule.split != Split::Cluster)
+            {
                 schedule.span.into()
             } else {
                 cx.number("span", schedule.span).into()

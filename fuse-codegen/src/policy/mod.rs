@@ -5,6 +5,7 @@
 //! come from the row's length and the program alone. All else may follow the batch and the layout.
 
 mod budget;
+mod classes;
 mod clusters;
 mod columns;
 mod demand;
@@ -226,6 +227,7 @@ fn choose(context: &Context<'_>, stage: usize) -> Schedule {
         row_blocks: 1,
         chains: 1,
         sure_vectors: 0,
+        ragged: false,
         prefetch: if demand.across { tuning.rows.group_prefetch_rows } else { 0 },
         positions: if demand.needs_wide_positions() { DType::I64 } else { DType::I32 },
         row_order: RowOrder::Strided,
@@ -261,6 +263,8 @@ fn choose(context: &Context<'_>, stage: usize) -> Schedule {
         schedule.unroll = schedule.unroll.min((tuning.maps.items_beside_segments / schedule.vector).max(1));
     }
     context.fit_exchange(&mut schedule);
+    let sure_vectors = classes::round_tile(context, &mut schedule);
     tiles::lay_out(context, &mut schedule);
+    classes::test_bounds(context, &mut schedule, sure_vectors);
     schedule
 }

@@ -25,7 +25,9 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let (whole_rows, unroll) =
         (span == demand.len, unroll(context, vector, span.div_ceil(team_size * vector)));
     let wanted_threads = match held {
-        _ if context.is_small() => tuning.rows.small_stage_threads,
+        _ if context.is_small() || whole_rows && context.has_few_teams(team_size) => {
+            tuning.rows.small_stage_threads
+        }
         true if span < demand.len => team_size,
         true if team_size > WARP => tuning.rows.holding_threads,
         _ => tuning.block_threads,
@@ -127,6 +129,9 @@ fn order_for_batch(context: &Context<'_>) -> Order {
         let vector = len.div_ceil(WARP).next_power_of_two().clamp(rows.short_vector, LONGEST_TREE_ROW);
         let vector = halves(vector, 1).find(|&vector| context.moves_whole(vector, [].iter())).unwrap_or(1);
         return Order { vector, team_size: len.div_ceil(vector).next_power_of_two(), span: len };
+    }
+    if let Some(order) = context.order_for_trees() {
+        return order;
     }
     let held = is_held(demand) || context.was_held && demand.stage.fixed_order;
     let usual @ Order { vector, team_size, span } = order(context, held);

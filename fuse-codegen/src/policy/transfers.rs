@@ -15,8 +15,7 @@ use crate::{Home, Loads, RowOrder, Schedule, Stores, Walk};
 impl Policy<'_> {
     pub(super) fn schedule_tile(self, plan: &Plan, schedule: Schedule) -> TileSchedule {
         let (stage, Schedule { unroll, sure_vectors, .. }) = (&plan.stages[schedule.stage], schedule);
-        let ragged =
-            !schedule.run_len(stage).is_multiple_of(schedule.vector) && schedule.walk != Walk::WithTail;
+        let ragged = schedule.ragged && schedule.walk != Walk::WithTail;
         let transfer = |(id, step): (StepId, &Step)| match (&step.action, schedule.loads) {
             _ if !step.per_item => Transfer::Element,
             (Action::Load(access), Loads::Staged { rows }) if is_transposed(stage, access) => {

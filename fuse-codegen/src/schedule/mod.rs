@@ -46,6 +46,8 @@ pub struct Schedule {
     pub chains: usize,
     /// How many of a tile's first vectors every thread is sure to have, so that they need no bounds test.
     pub sure_vectors: usize,
+    /// Whether a row may end inside a vector.
+    pub ragged: bool,
     /// How far ahead a team asks the cache for data: in rows if it takes several in turn, else in tiles.
     pub prefetch: usize,
     /// The type of positions: `i32` or `i64`.

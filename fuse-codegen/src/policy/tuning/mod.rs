@@ -19,6 +19,7 @@ macro_rules! figures {
     };
 }
 
+mod classes;
 mod columns;
 mod grid;
 mod maps;
@@ -99,6 +100,7 @@ figures! {
 
         rows: rows::Rows = rows::Rows::H100,
         scans: rows::Scans = rows::Scans::H100,
+        classes: classes::Classes = classes::Classes::H100,
         columns: columns::Columns = columns::Columns::H100,
         strips: columns::Strips = columns::Strips::H100,
         maps: maps::Maps = maps::Maps::H100,
