@@ -49,7 +49,10 @@ impl Phases {
             steps[id].per_item
                 && counts[id].is_none()
                 && !is_preloaded(&steps[id].action)
-                && matches!(steps[id].action, Action::Load(_) | Action::Scan { .. } | Action::Loop { .. })
+                && matches!(
+                    steps[id].action,
+                    Action::Load(_) | Action::Scan { .. } | Action::Sorting(..) | Action::Loop { .. }
+                )
         };
         // Such a step runs as soon as it can, and its phase exists for its sake.
         let is_pinned = |id: StepId| {
@@ -102,7 +105,7 @@ impl Phases {
                 evaluated.extend(&used);
             } else {
                 phases.kept[id] = steps[id].per_item
-                    && steps[id].action.monoid().is_none()
+                    && !steps[id].action.joins_points()
                     && !loops.contains_key(&id)
                     && used.last().is_some_and(|&last| last > phases.home[id]);
             }

@@ -27,6 +27,9 @@ pub const MAX_SOURCE_BYTES: usize = 1 << 20;
 /// The longest name or number, in bytes.
 pub const MAX_TOKEN_BYTES: usize = 400;
 
+/// The longest row that can be sorted, and the greatest `k` of `topk`.
+pub const MAX_SORTED_ROW: usize = 4_000_000_000;
+
 /// The most elements that an array may have, stored or not.
 pub const MAX_ELEMENTS: u64 = 1 << 44;
 

@@ -4,6 +4,8 @@
 pub const LONGEST_BLOCK_ROW: usize = 1 << 14;
 /// No back end holds a longer row on chip. On a GPU, that takes a cluster of blocks.
 pub const LONGEST_HELD_ROW: usize = 8 * LONGEST_BLOCK_ROW;
+/// The longest row that one block of a GPU sorts.
+pub(crate) const LONGEST_SORTED_ROW: usize = 1 << 13;
 /// Neighbouring columns must be held together, so only short ones stay on chip.
 pub(crate) const LONGEST_HELD_COLUMN: usize = 1024;
 /// Every back end folds a row of at most this many items as one balanced tree. So the planner may unroll such

@@ -12,6 +12,7 @@ mod machine;
 mod pool;
 mod process;
 mod routine;
+mod sorting;
 mod team;
 mod temporary;
 mod tiling;
@@ -21,7 +22,7 @@ use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
 use gpu_fuse_core::plan::{Buffer, BufferId, LONGEST_HELD_ROW, PlanOptions, Role};
-use gpu_fuse_core::{Error, ErrorKind, Plan, Result, ti_vec};
+use gpu_fuse_core::{Error, Plan, Result, ti_vec};
 use pulp::Arch;
 
 pub use crate::interrupt::interruptible;
@@ -30,6 +31,7 @@ use crate::machine::Arguments;
 pub use crate::pool::parallel_for;
 pub use crate::process::{PerProcess, generation};
 use crate::routine::Routine;
+use crate::sorting::Sorter;
 use crate::temporary::Temporary;
 
 /// How this back end wants a fused plan.
@@ -45,6 +47,9 @@ pub const PLAN_OPTIONS: PlanOptions = PlanOptions {
 #[derive(Debug)]
 pub struct Executable {
     routines: Vec<Routine>,
+    /// For each routine, the sortings that precede it, and how many buffers there are with theirs.
+    sorters: Vec<Vec<Sorter>>,
+    buffers: usize,
     /// For each routine, the temporaries that it is the first to use.
     temporaries: Vec<Vec<Lifetime>>,
     faults: Vec<Error>,
@@ -84,8 +89,8 @@ impl Executable {
                 temporaries[first_stage].push(Lifetime { id, buffer: buffer.clone(), last_stage });
             }
         }
-        let routines = plan.stages.iter().map(|stage| lower::lower(plan, stage, arch)).collect();
-        Executable { routines, temporaries, faults: plan.faults.clone(), threads: None }
+        let (routines, sorters, buffers) = sorting::lower(plan, arch);
+        Executable { routines, sorters, buffers, temporaries, faults: plan.faults.clone(), threads: None }
     }
 
     /// Sets the most threads that a stage is shared among. The default is one for each core, or
@@ -107,19 +112,21 @@ impl Executable {
     /// that the plan writes. `uniforms` has the results of [`Plan::host`].
     pub unsafe fn run(&self, buffers: &[*mut u8], uniforms: &[u64]) -> Result<()> {
         let mut buffers = Cow::Borrowed(buffers);
+        if buffers.len() < self.buffers {
+            buffers.to_mut().resize(self.buffers, std::ptr::null_mut());
+        }
         let mut live = Vec::new();
         for (number, (routine, fresh)) in self.routines.iter().zip(&self.temporaries).enumerate() {
             for lifetime in fresh {
                 let (_, memory) = live.push_mut((lifetime.last_stage, Temporary::new(&lifetime.buffer)?));
                 buffers.to_mut()[lifetime.id.index()] = memory.address();
             }
+            // SAFETY: as for the routine, which reads what these leave in their temporaries.
+            let sort = |sorter: &Sorter| unsafe { sorter.run(buffers.to_mut(), uniforms, self.threads) };
+            let _sorted = self.sorters[number].iter().map(sort).collect::<Result<Vec<_>>>()?;
             // SAFETY: the caller vouches for its buffers, and this stage's temporaries are live.
             let fault =
-                unsafe { team::run(routine, Arguments { buffers: &buffers, uniforms }, self.threads) };
-            let fault = fault.map_err(|team::Interrupted| {
-                Error::new(ErrorKind::Interrupted, "a call was interrupted before it had written its results")
-                    .with_help("the arrays that it assigns hold unspecified values; assign them again")
-            })?;
+                unsafe { team::run(routine, Arguments { buffers: &buffers, uniforms }, self.threads) }?;
             if fault > 0 {
                 return Err(self.faults[fault as usize - 1].clone());
             }

@@ -10,6 +10,8 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
+use gpu_fuse_core::{Error, ErrorKind};
+
 use crate::machine::{Arguments, Machine};
 use crate::routine::{AccumulatorId, Instruction, Routine, Work};
 use crate::walk::{Span, Tile};
@@ -24,6 +26,13 @@ const TILES_PER_POLL: usize = 32;
 
 /// The caller stopped the run, and some of its tasks were not done.
 pub struct Interrupted;
+
+impl From<Interrupted> for Error {
+    fn from(Interrupted: Interrupted) -> Error {
+        Error::new(ErrorKind::Interrupted, "a call was interrupted before it had written its results")
+            .with_help("the arrays that it assigns hold unspecified values; assign them again")
+    }
+}
 
 struct Team<'a> {
     routine: &'a Routine,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use gpu_fuse_core::error::counted;
-use gpu_fuse_core::plan::{Action, BufferId, Role, Stage, Step};
+use gpu_fuse_core::plan::{Action, BufferId, Role, Sorting, Stage, Step};
 
 use super::{Cost, Explanation, Home, RowOrder, Schedule, Scope, schedules};
 
@@ -153,6 +153,9 @@ impl Explanation {
                     self.buffer_name(*buffers.first()?)
                 ),
             ),
+            Action::Sorting(Sorting::Sort, _) => ("sort", origin()),
+            Action::Sorting(Sorting::Select, _) => ("select", origin()),
+            Action::Sorting(Sorting::Partition, _) => ("sort", format!("{}, by one digit", origin())),
             Action::Scan { .. } => ("scan", origin()),
             Action::Store { access, .. } => {
                 ("write", format!("{}: {}", self.buffer_name(access.buffer), origin()))

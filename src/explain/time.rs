@@ -114,6 +114,7 @@ fn instructions(plan: &Plan, stage: &Stage, step: &Step) -> usize {
         Action::Scan { monoid, operands, .. } => {
             2 * combination(*monoid) + SCAN_INSTRUCTIONS * operands.len()
         }
+        Action::Sorting(sorting, operands) => sorting.instructions(stage.row_len(), operands.len()),
         Action::Loop { monoid, count, .. } => count * combination(*monoid),
         action if let Some(monoid) = action.monoid() => combination(monoid),
         action

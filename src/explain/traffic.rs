@@ -345,8 +345,8 @@ fn varying_dimensions(stage: &Stage) -> TiVec<StepId, BTreeSet<usize>> {
         let mut dimensions: BTreeSet<_> = (0..strides.len()).filter(|&d| strides[d] != 0).collect();
         dimensions.extend(step.action.operands().into_iter().flat_map(|operand| &varying[operand]));
         match step.action {
-            Action::Fold(..) => dimensions.retain(|dimension| !along_row.contains(dimension)),
-            Action::Scan { .. } => dimensions.extend(along_row.clone()),
+            ref action if action.reduces() => dimensions.retain(|dimension| !along_row.contains(dimension)),
+            Action::Scan { .. } | Action::Sorting(..) => dimensions.extend(along_row.clone()),
             Action::Counter { .. } => _ = dimensions.insert(along_row.end),
             Action::Loop { .. } => _ = dimensions.remove(&along_row.end),
             _ => {}
@@ -360,7 +360,7 @@ fn varying_dimensions(stage: &Stage) -> TiVec<StepId, BTreeSet<usize>> {
 fn sweeps_that_need(stage: &Stage) -> TiVec<StepId, BTreeSet<usize>> {
     let mut needed = ti_vec![BTreeSet::new(); stage.steps.len()];
     for (id, step) in stage.steps.iter_enumerated().rev().filter(|(_, step)| step.per_item) {
-        if step.action.is_effect() || matches!(step.action, Action::Fold(..)) {
+        if step.action.is_effect() || step.action.reduces() {
             needed[id].insert(step.sweep);
         }
         let sweeps = needed[id].clone();

@@ -36,6 +36,7 @@ const ALIKE: &[Case] = &alike! { x y z:
     x.cumsum(), x.cumprod(), x.cummin(), x.cummax(), x.size(), x.transpose(), x.flip(), x.reshape([2, -1]),
     x.broadcast_to([y, z]), x.roll(1), x.take(y), x.take_along_axis(y), x.filter(y), x.flatnonzero(),
     x.matmul(y), x.pad(1), x.pad([[1, 2], [0, 3]]), x.windows([y, z]), x.reshape(y.shape()),
+    x.fmin(y), x.fmax(y), x.argsort(), x.median(), x.quantile(y),
     x.map(|v| v * y), x.reduce(0, |a, b| a - b), x.scan(y, |a, b| a * z + b),
 };
 
@@ -64,6 +65,9 @@ const UNLIKE: &[Case] = &[
         x.var().ddof(1).axis([0, 1]).keepdims(true)
     }),
     ("sum(x, segments = y)", |x, y, _| x.sum().segments(y)),
+    ("sort(x, descending = true)", |x, _, _| x.sort().descending(true)),
+    ("let (_, i) = topk(x, y, largest = false); i", |x, y, _| x.topk(y).largest(false).unpack::<2>()[1]),
+    ("searchsorted(x, y, right = true)", |x, y, _| x.searchsorted(y).right(true)),
     ("rms_norm(x, eps = y)", |x, y, _| x.rms_norm().eps(y)),
     ("transpose(x, axes = [1, 0])", |x, _, _| x.transpose().axes([1, 0])),
     ("cumsum(x, exclusive = true, reverse = y)", |x, y, _| x.cumsum().exclusive(true).reverse(y)),

@@ -12,7 +12,7 @@ const MISTAKES: &[(&str, &str, &str)] = &[
     ("let f = |v| nonesuch(v); x", "nonesuch", "Rust functions cannot be called here"),
     ("where(c, a, b)", "where", "if c { a } else { b }"),
     ("x.clip(0, 1)", "clip", "use `clamp`"),
-    ("median(x)", "median", "no sorts"),
+    ("percentile(x, 5)", "percentile", "quantile(x, p / 100.0)"),
     ("nanmean(x)", "nanmean", "filter(x, !isnan(x))"),
     ("arcsinh(x)", "arcsinh", "`asinh`"),
     ("from_bits(x, 3)", "3", "such as `f32`"),

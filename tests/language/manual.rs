@@ -53,6 +53,7 @@ fn the_limits_are_those_enforced() {
         limits::MAX_INPUTS,
         limits::MAX_RANK,
         limits::MAX_ELEMENTS.ilog2() as usize,
+        limits::MAX_SORTED_ROW,
         limits::MAX_OPERATIONS,
         limits::MAX_NESTING,
         limits::MAX_EXPANSION,

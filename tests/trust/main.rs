@@ -15,6 +15,7 @@ mod huge;
 mod large;
 mod nvrtc;
 mod oracle;
+mod order;
 mod pairs;
 mod partitions;
 mod programs;

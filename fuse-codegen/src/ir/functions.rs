@@ -8,7 +8,7 @@ use super::Type::{self, *};
 /// The `.cuh` files, each after those that it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[rustfmt::skip]
-pub enum Header { Ptx, Math, Pack, Loop, Team, Grid, Parts, Persistent, Cluster, Histogram, Compact }
+pub enum Header { Ptx, Math, Pack, Loop, Team, Grid, Parts, Persistent, Cluster, Histogram, Compact, Sort, Select, Partition }
 
 pub struct Row {
     pub header: Header,
@@ -130,6 +130,14 @@ table! {
     Signal Grid "fuse::signal($0)" [Pointer(U32, true, _)] => Void;
     ClearBins Histogram "$0.clear()" [Histogram { .. }] => Void;
     FlushBins Histogram "$0.flush($1)" [Histogram { .. }, Pointer(I64, true, _)] => Void;
+    SortKeys Sort "fuse::sort($0, $1)" [Workspace { .. }, Pointer(U32 | U64, ..)] => Void;
+    SortPairs Sort "fuse::sort($0, $1, $2)" [Workspace { .. }, Pointer(U32 | U64, ..), Pointer(U32 | U64, ..)] => Void;
+    SelectKey Select "fuse::select($0, $1, $2, $3)" [Workspace { .. }, Pointer(key, ..), Scalar(U32), int!()] => Scalar(key);
+    RankDigits Partition "fuse::rank_digits($0, $1, $2, $3, $4, $5)"
+        [Workspace { .. }, Pointer(U32, ..), Pointer(U32, ..), Pointer(U64, true, _), a, b] if ints([a, b]) => Void;
+    Reorder Partition "fuse::reorder($0, $1, $2)" [Workspace { .. }, Pointer(U32, ..), Pointer(..)] => Void;
+    CountEarlier Partition "fuse::count_earlier($0, $1, $2, $3, $4, $5)"
+        [Workspace { .. }, Pointer(U32, ..), Pointer(U32, ..), Pointer(U64, true, _), a, b] if ints([a, b]) => Void;
     StoreCompacted Compact "$0.store($1, $2)"
         [WarpCompactor { dtype, .. }, Pointer(to, true, _), IndexedItems(x, _)] if [to, x] == [dtype; 2] => Void;
 }

@@ -130,6 +130,11 @@ pub enum Type {
         hashed: bool,
         copies: usize,
     },
+    /// `tile` has the threads of a block and of a team, and a thread's vectors and their items.
+    Workspace {
+        tile: [usize; 4],
+        words: usize,
+    },
     IndexedItems(DType, usize),
     WarpCompactor {
         dtype: DType,

@@ -227,6 +227,7 @@ impl Verifier<'_> {
         require(indices.iter().zip(&variable.bounds).all(is_within), "out of bounds", variable)?;
         Ok(match (variable.bounds.len().checked_sub(indices.len()), variable.ty) {
             (Some(0), ty) => Some(ty),
+            (Some(1), Type::Scalar(dtype)) => Some(Type::Pointer(dtype, true, false)),
             (Some(1), Type::State(monoid)) => Some(Type::States(monoid)),
             _ => None,
         })

@@ -6,8 +6,8 @@ use super::address::Context;
 use super::packs;
 use super::point::{Axis, Point, Registers};
 use crate::ir::{Expr, Intrinsic, Type, Var, call, lesser, select};
-use crate::schedule::{BlockOrder, run_dimension};
-use crate::{Cover, Patch, RowOrder, Schedule, Split, Walk};
+use crate::schedule::{BlockOrder, WARP, run_dimension};
+use crate::{Cover, Patch, RowOrder, Schedule, Split, Stores, Walk};
 
 /// A thread's place in its block, and the block's in the stage. What does not exist is [`Var::ZERO`].
 pub struct Block {
@@ -100,6 +100,10 @@ pub fn whole_parts(cx: &Context<'_>) -> Var {
 pub fn in_tile(at: Point<'_>, start: Var, build: impl FnOnce(Point<'_>)) {
     let (cx, &Schedule { team_size, unroll, vector, .. }, stage) = (at.cx, at.schedule(), at.cx.stage);
     let rank = if team_size > 1 { at.block.rank } else { Var::ZERO };
+    if at.schedule().stores == Stores::Partitioned {
+        let first = start + rank / WARP * (WARP * unroll) + rank % WARP;
+        return build(Point { first: cx.bind("first", first), ..at });
+    }
     let Cover::Padded { run: padded, runs: together, patch } = at.schedule().cover else {
         return build(Point { first: cx.bind("first", start + rank * vector), ..at });
     };

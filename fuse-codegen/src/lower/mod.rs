@@ -14,6 +14,7 @@ mod packs;
 mod parameters;
 mod point;
 mod shared;
+mod sortings;
 mod stage;
 mod tile;
 mod values;

@@ -6,7 +6,7 @@ use gpu_fuse_core::plan::{Access, Action, StepId};
 use super::address::Context;
 use super::point::{Axis, Point};
 use super::values::{Place, Values};
-use super::{frame, packs};
+use super::{frame, packs, sortings};
 use crate::ir::Collective::StoreCompacted;
 use crate::ir::Intrinsic::*;
 use crate::ir::{Expr, Stmt, Type, Var, call, lesser, select};
@@ -18,6 +18,7 @@ pub struct Shared<'a> {
     spills: Vec<(StepId, Var)>,
     staged: Vec<Staged<'a>>,
     pub compactor: Option<Compactor<'a>>,
+    pub workspace: Option<Var>,
 }
 
 /// A load that runs across the block's rows. Threads fetch it that way, and transpose it in `tile`.
@@ -41,6 +42,7 @@ pub struct Compactor<'a> {
 impl<'a> Shared<'a> {
     pub fn declare(cx: &Context<'a>) -> Self {
         let (steps, schedule, mut shared) = (&cx.stage.steps, cx.schedule, Shared::default());
+        shared.workspace = sortings::declare_workspace(cx);
         for id in steps.keys().filter(|&id| cx.chosen.storage[id] == Storage::Shared) {
             let pack = packs::aligned(steps[id].dtype, schedule.vector);
             shared.spills.push((id, cx.shared(("spilled", id), pack, &[schedule.unroll, schedule.threads])));

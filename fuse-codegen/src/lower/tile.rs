@@ -10,6 +10,7 @@ use super::monoid::Operator;
 use super::packs::{self, Packs};
 use super::point::{Axis, Point, Registers};
 use super::shared::Shared;
+use super::sortings::Sorter;
 use super::values::{Place, Values};
 use crate::Loads;
 use crate::bundle::Kind;
@@ -97,11 +98,12 @@ impl<'a> Tile<'a> {
             let clear = |at: Point<'_>| b.run(self.round(at, bundle.id()).set(operator.identity()));
             at.each(Axis::Row, |at| at.unrolled(Axis::Vector, clear));
         }
+        let sorters = Sorter::declare_all(at, phase);
         at.vectors(Edge::Tested, |at| {
             let (spills, steps) = (outer.shared.reload(at, phase, values), &cx.chosen.phases.steps[phase]);
             let effects = steps.iter().copied().filter(|&id| cx.stage.steps[id].action.is_effect());
             let stores = self.declare_packs(at, effects);
-            at.each(Axis::Row, |at| self.vector(at, phase, values));
+            at.each(Axis::Row, |at| self.vector(at, phase, &sorters, values));
             stores.iter().for_each(|packs| packs.transfer(at));
             b.run_all(&spills);
         });
@@ -110,6 +112,9 @@ impl<'a> Tile<'a> {
             packs::prefetch_ahead(at);
         }
         in_rounds().for_each(|own| own.scan(at, self.rounds[&own.bundle.id()], outer.ticket));
+        if let Some(workspace) = outer.shared.workspace {
+            sorters.iter().for_each(|sorter| sorter.run(at, workspace, outer.ticket, values));
+        }
         for chosen in cx.chosen.loops.iter().filter(|chosen| chosen.bundle.phase == phase) {
             let id = chosen.bundle.id();
             loops::run(at, chosen, outer.loops[&id], self.working[&id], values);
@@ -122,7 +127,7 @@ impl<'a> Tile<'a> {
     }
 
     /// The steps of `phase` for the current vector of the current row, and what it gives each accumulator.
-    fn vector(&mut self, at: Point<'_>, phase: usize, values: &mut Values) {
+    fn vector(&mut self, at: Point<'_>, phase: usize, sorters: &[Sorter<'_>], values: &mut Values) {
         let (cx, b, len) = (at.cx, at.cx.b, at.schedule().vector);
         let (steps, mut fed) = (&cx.chosen.phases.steps[phase], Vec::new());
         for own in self.outer.rows.iter().filter(|own| own.bundle.phase == phase) {
@@ -140,6 +145,7 @@ impl<'a> Tile<'a> {
         self.working.extend(compactor.map(|compactor| (compactor.id, compactor.declare_items(at))));
         at.each(Axis::Element, |at| {
             steps.iter().for_each(|&id| self.step(at, id, phase, values));
+            sorters.iter().for_each(|sorter| sorter.collect(at, values));
             for &(own, items) in &fed {
                 let mut state = values.state(at, own.operator, &own.bundle.operands(cx.stage));
                 if let Some(exists) = at.item_guard() {
@@ -166,7 +172,7 @@ impl<'a> Tile<'a> {
             *all.find(|own| own.bundle.id() == id).expect("it has a bundle to itself")
         };
         match &cx.stage.steps[id].action {
-            Action::Fold(..) => {}
+            Action::Fold(..) | Action::Sorting(..) => {}
             Action::Scan { .. } if cx.chosen.phases.home[id] == phase => {}
             Action::Scan { operands, exclusive, .. } => {
                 let (operator, running) = (accumulator().operator, self.working[&id]);

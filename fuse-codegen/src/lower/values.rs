@@ -24,19 +24,36 @@ pub enum Place {
     Items(Var),
 }
 
+impl Place {
+    fn at(self, at: Point<'_>) -> Expr {
+        match self {
+            Place::Registers(registers) | Place::State(registers, _) => registers.at(at),
+            Place::Pack(pack) => call!(Get, pack, at.counter(Axis::Element)),
+            Place::Flags(flags) => call!(GetFlag, flags, at.item_number()),
+            Place::Items(items) => items.at(at.item_number()),
+        }
+    }
+}
+
 pub struct Values {
     places: TiVec<StepId, Option<Place>>,
+    /// Where each part of a sorting is.
+    parts: BTreeMap<StepId, Vec<Place>>,
     /// The block's histogram of each buffer that the stage adds to.
     histograms: BTreeMap<BufferId, Var>,
 }
 
 impl Values {
     pub fn new(steps: usize, histograms: BTreeMap<BufferId, Var>) -> Values {
-        Values { places: ti_vec![None; steps], histograms }
+        Values { places: ti_vec![None; steps], parts: BTreeMap::new(), histograms }
     }
 
     pub fn put(&mut self, id: StepId, place: Place) {
         self.places[id] = Some(place);
+    }
+
+    pub fn put_parts(&mut self, id: StepId, parts: Vec<Place>) {
+        self.parts.insert(id, parts);
     }
 
     fn place(&self, id: StepId) -> Place {
@@ -47,12 +64,7 @@ impl Values {
         match at.cx.stage.steps[id].action {
             Action::Constant(constant) => Expr::Constant(constant),
             Action::Uniform(uniform) => at.cx.parameters.uniform(uniform).into(),
-            _ => match self.place(id) {
-                Place::Registers(registers) | Place::State(registers, _) => registers.at(at),
-                Place::Pack(pack) => call!(Get, pack, at.counter(Axis::Element)),
-                Place::Flags(flags) => call!(GetFlag, flags, at.item_number()),
-                Place::Items(items) => items.at(at.item_number()),
-            },
+            _ => self.place(id).at(at),
         }
     }
 
@@ -105,6 +117,7 @@ impl Values {
                 (at.item & -(vector as i64) | at.counter(Axis::Element)).cast(dtype)
             }
             Action::Index(position) => self.position(at, None, position).cast(dtype),
+            Action::Part(whole, part) if let Some(parts) = self.parts.get(whole) => parts[*part].at(at),
             &Action::Part(whole, part) => match self.place(whole) {
                 Place::State(_, member) => operand(whole).field((member, part)),
                 _ => operand(whole).field((whole, part)),

@@ -18,6 +18,7 @@ mod patches;
 mod records;
 mod rows;
 mod scans;
+mod sortings;
 mod steps;
 mod subroutines;
 mod tiles;
@@ -93,7 +94,9 @@ impl Policy<'_> {
                 && Some(demand.points()) == most_points
                 && overloads(self.tuning, &demand, schedule.span);
             !(holds_up || schedule.scope() == Scope::Cluster && takes_tickets)
-                && budget::exchange_bytes(&demand, schedule) <= self.tuning.max_exchange_bytes
+                && budget::exchange_bytes(&demand, schedule)
+                    + sortings::workspace_bytes(demand.stage, schedule) / 2
+                    <= self.tuning.max_exchange_bytes
         })
     }
 
@@ -238,6 +241,9 @@ fn choose(context: &Context<'_>, stage: usize) -> Schedule {
         loads: Loads::Direct,
         stores: Stores::Direct,
     };
+    if demand.stage.sortings().next().is_some() {
+        return sortings::schedule(context, base);
+    }
     let (combines, streams) = (demand.folds || demand.scans || demand.across, base.home != Home::Row);
     let promised = demand.stage.fixed_order && demand.folds && !demand.exact;
     let columns_fit =

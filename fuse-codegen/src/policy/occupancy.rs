@@ -8,7 +8,7 @@ use gpu_fuse_core::{Op, Plan};
 
 use super::demand::Demand;
 use super::gpu::{REGISTER_BYTES, REGISTER_GRANULE};
-use super::{Policy, scans};
+use super::{Policy, scans, sortings};
 use crate::phases::Phases;
 use crate::{Home, Loads, Schedule, Scope, schedule};
 
@@ -24,6 +24,9 @@ impl Policy<'_> {
         let (tuning, occupancy) = (self.tuning, &self.tuning.occupancy);
         let stages = || schedules.iter().map(|schedule| &plan.stages[schedule.stage]);
         let any = |test: fn(&Step) -> bool| stages().flat_map(|stage| &stage.steps).any(test);
+        if any(|step| matches!(step.action, Action::Sorting(..))) {
+            return Some(sortings::resident_blocks(self, schedules));
+        }
         if any(|step| matches!(step.action, Action::Loop { passes: Some(_), .. }))
             && schedule::blocks(schedules) > occupancy.small_grid_blocks
         {

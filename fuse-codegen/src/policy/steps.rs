@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::budget::floor_power;
 use super::demand::{Demand, without_overlaps};
-use super::{Policy, transfers};
+use super::{Policy, sortings, transfers};
 use crate::bundle::{Bundle, Kind};
 use crate::loops::Loop;
 use crate::phases::{Phases, is_preloaded};
@@ -80,6 +80,7 @@ impl Policy<'_> {
             phases,
             bundles,
             exchange_bytes,
+            workspace_words: sortings::workspace_words(stage, &schedule),
         }
     }
 
@@ -148,7 +149,10 @@ impl Policy<'_> {
                 *wide.entry(access.buffer).or_default() |= !adds_one || u32::try_from(points).is_err();
             }
         }
-        let budget = self.shared_bytes().saturating_sub(2 * exchange_bytes) / wide.len().max(1);
+        let budget = self
+            .shared_bytes()
+            .saturating_sub(2 * exchange_bytes + sortings::workspace_bytes(stage, schedule))
+            / wide.len().max(1);
         let word = size_of::<u32>();
         let histogram = |(buffer, wide): (BufferId, bool)| {
             let (len, bin_bytes) = (plan.buffers[buffer].len, if wide { size_of::<u64>() } else { word });

@@ -28,6 +28,9 @@ fn text(header: Header) -> &'static str {
         Header::Persistent => include_str!("../../cuda/persistent.cuh"),
         Header::Cluster => include_str!("../../cuda/cluster.cuh"),
         Header::Histogram => include_str!("../../cuda/histogram.cuh"),
+        Header::Sort => include_str!("../../cuda/sort.cuh"),
+        Header::Select => include_str!("../../cuda/select.cuh"),
+        Header::Partition => include_str!("../../cuda/partition.cuh"),
         Header::Compact => include_str!("../../cuda/compact.cuh"),
     }
 }
@@ -46,6 +49,9 @@ pub(crate) fn kernel(
     printer.definitions(&name, &schedule).expect("a string takes any text");
     let mut headers = printer.headers;
     headers.extend([Header::Ptx, Header::Math, Header::Pack]);
+    if headers.contains(&Header::Sort) {
+        headers.insert(Header::Team);
+    }
     if headers.contains(&Header::Persistent) {
         headers.extend([Header::Team, Header::Parts]);
     }
@@ -214,6 +220,9 @@ impl Printer<'_> {
             Type::PersistentBlocks => class!(Persistent "fuse::PersistentBlocks"),
             Type::Histogram { bins, wide, hashed, copies } => {
                 class!(Histogram "fuse::Histogram<{bins}, {wide}, {hashed}, {copies}>")
+            }
+            Type::Workspace { tile: [threads, size, unroll, vector], words } => {
+                class!(Sort "fuse::Workspace<{threads}, {size}, {unroll}, {vector}, {words}>")
             }
             Type::IndexedItems(dtype, len) => class!(Compact "fuse::IndexedItems<{dtype}, {len}>"),
             Type::WarpCompactor { dtype, len, threads } => {

@@ -73,6 +73,8 @@ pub struct StageSchedule<'a> {
     pub bundles: Vec<Bundle<'a>>,
     /// The bytes of each half of the shared memory through which a team's warps exchange states.
     pub exchange_bytes: usize,
+    /// The 32-bit words of shared memory for its sortings.
+    pub workspace_words: usize,
     /// In the order of their steps.
     pub loops: Vec<LoopSchedule<'a>>,
     pub histograms: Vec<Histogram>,

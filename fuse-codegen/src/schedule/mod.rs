@@ -173,6 +173,8 @@ pub enum Stores {
     Rotated,
     /// Each warp first compacts the items of this store, whose positions depend on data.
     Compacted(StepId),
+    /// The block first sorts its tile by a digit. For that, each warp has a stretch of the tile to itself.
+    Partitioned,
 }
 
 /// The narrowest group of threads that holds a whole row.
@@ -274,7 +276,11 @@ impl Schedule {
 
     /// The items from one of a thread's vectors to its next.
     pub(crate) fn round(&self) -> usize {
-        if self.goes_down() { 0 } else { self.team_size / self.tile_runs() * self.vector }
+        match self.stores {
+            _ if self.goes_down() => 0,
+            Stores::Partitioned => WARP,
+            _ => self.team_size / self.tile_runs() * self.vector,
+        }
     }
 
     /// Whether a team's part is more than one tile.

@@ -1,9 +1,11 @@
 //! Straight-line code, which is what both a monoid and a stage of a plan are made of.
 
 mod print;
+mod sorting;
 
 use typed_index_collections::TiVec;
 
+pub use self::sorting::{DIGIT_BITS, Sorting};
 pub use crate::id::{BufferId, MonoidId, StepId};
 use crate::scalar::Constant;
 use crate::{DType, Op};
@@ -119,6 +121,8 @@ pub enum Action {
         /// Whether an item's own state is left out.
         exclusive: bool,
     },
+    /// Puts the operands of a row's items in order, in this way.
+    Sorting(Sorting, Vec<StepId>),
     /// Inside a loop of `count` passes: the number of the pass times `step`, as `i64`.
     Counter {
         /// The passes of the loop.
@@ -235,6 +239,7 @@ impl Action {
             }
             Action::Map(_, operands)
             | Action::Fold(_, operands)
+            | Action::Sorting(_, operands)
             | Action::Scan { operands, .. }
             | Action::Across { operands, .. } => {
                 operands.iter_mut().for_each(visit);
@@ -292,6 +297,16 @@ impl Action {
             }
             _ => None,
         }
+    }
+
+    /// Whether it takes the operands of several points together.
+    pub fn joins_points(&self) -> bool {
+        self.monoid().is_some() || matches!(self, Action::Sorting(..))
+    }
+
+    /// Whether it gives one result for a whole row, which the next sweep has.
+    pub fn reduces(&self) -> bool {
+        matches!(self, Action::Fold(..) | Action::Sorting(Sorting::Select, _))
     }
 
     /// Roughly, the instructions that it takes on a GPU, not counting an address or a combination of states.

@@ -27,6 +27,9 @@ impl Display for Action {
             Action::Scan { monoid, operands, exclusive } => {
                 write!(f, "{}scan m{monoid}({})", if *exclusive { "exclusive " } else { "" }, list(operands))
             }
+            Action::Sorting(sorting, operands) => {
+                write!(f, "{}({})", format!("{sorting:?}").to_lowercase(), list(operands))
+            }
             Action::Counter { count, step, .. } => write!(f, "counter to {count}, times {step}"),
             Action::Loop { monoid, count, passes: Some(passes), state, rest } => {
                 write!(

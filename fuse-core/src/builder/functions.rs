@@ -50,7 +50,7 @@ impl<'b> Expr<'b> {
         erf erfc floor ceil trunc round isnan isinf isfinite relu sigmoid silu gelu softplus
         asinh acosh atanh erfinv lgamma digamma count_ones leading_zeros to_bits from_bits(dtype: Operands)
         logaddexp(b: Operand) atan2(x: Operand) pow(b: Operand) hypot(b: Operand) copysign(b: Operand)
-        floor_divide(b: Operand) remainder(b: Operand) minimum(b: Operand) maximum(b: Operand)
+        floor_divide(b: Operand) remainder(b: Operand) minimum(b: Operand) maximum(b: Operand) fmin(b: Operand) fmax(b: Operand)
         fma(b: Operand, c: Operand) clamp(low: Operand, high: Operand)
     }
 }
@@ -62,6 +62,11 @@ impl<'b> Expr<'b> {
         softmax log_softmax layer_norm rms_norm
         cumsum cumprod cummin cummax matmul(b: Operand)
     }
+}
+
+/// Order. `topk` gives a list, for [`Expr::unpack`]: `let [values, positions] = x.topk(8).axis(0).unpack();`.
+impl<'b> Expr<'b> {
+    methods! { sort argsort topk(k: Operand) median quantile(q: Operand) searchsorted(v: Operand) }
 }
 
 /// Views, gathers and selection.
@@ -77,7 +82,8 @@ impl<'b> Expr<'b> {
 impl<'b> Expr<'b> {
     options! {
         axis: Operands axes: Operands keepdims: Operand segments: Operand ddof: Operand eps: Operand
-        exclusive: Operand reverse: Operand weights: Operand mode: Operands value: Operand step: Operands
+        exclusive: Operand reverse: Operand descending: Operand largest: Operand right: Operand
+        weights: Operand mode: Operands value: Operand step: Operands
     }
 }
 

@@ -43,6 +43,13 @@ pub(crate) fn spread<'t>(
         (0..spreads.len()).all(|other| (spreads[other] == Spread::Split) == (other == position))
     };
     let within_rows = match node {
+        // The results of one call, such as `topk`, all have its rows.
+        Node::Item { .. }
+            if matches!(arguments[0].value, Value::List(_))
+                && arguments[0].items().iter().all(|item| item.node == arguments[0].node) =>
+        {
+            true
+        }
         Node::Slice(_) | Node::Item { .. } if arguments[0].is_list() => {
             return Ok((spread_of_items(node, arguments)?, false));
         }
@@ -68,6 +75,8 @@ pub(crate) fn spread<'t>(
                 Reach::Take => split_only(1) && crosses || split_only(0) && !crosses,
                 Reach::TakeInRow => !crosses && rows_line_up(&arguments[..2], spreads),
                 _ if call.get("segments").given().is_some() || !split_only(0) => false,
+                // Several quantiles make a new first axis.
+                _ if call.get("q").tensor().is_ok_and(|q| q.x.rank() > 0) => false,
                 Reach::Reduction if crosses => return Ok((Spread::Merged, true)),
                 Reach::Extents if !crosses => return Ok((Spread::Shared, false)),
                 _ => !crosses,

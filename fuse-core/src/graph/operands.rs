@@ -146,6 +146,11 @@ fn check_word(graph: &Graph, id: NodeId, option: &str, words: &[&str]) -> Result
 
 impl Function {
     fn gives_list(self) -> bool {
-        self.name() == "shape"
+        self.name() == "shape" || self.tuple_len().is_some()
+    }
+
+    /// How many results it has, if it has several. They are a tuple in a program's text, and a list in its graph.
+    pub(crate) fn tuple_len(self) -> Option<usize> {
+        (self.name() == "topk").then_some(2)
     }
 }

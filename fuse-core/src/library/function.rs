@@ -1,6 +1,6 @@
 //! Every operator and named function of the language: the primitives, then the library.
 
-use super::{Call, Tensor, Value};
+use super::{Call, Tensor, Value, order, quantiles};
 use super::{
     elementwise, grouping, joins, norms, padding, products, random, reductions, scans, selection, softmax,
     sources, views, windows,
@@ -280,6 +280,19 @@ library! {
     "cummax" (x; axis, exclusive, reverse, segments) Axes scans::cummax;
     /// The running results of `reduce`.
     "scan" (x, init, combine; axis, exclusive, reverse, segments) Axes scans::scan;
+
+    /// `x` in order along `axis` (default -1); NaN is greatest, and ties keep their order.
+    "sort" (x; axis, descending) Row order::sort;
+    /// The positions that `sort` takes its elements from.
+    "argsort" (x; axis, descending) Row order::argsort;
+    /// The `k` greatest elements along `axis` (default -1) in order, and their positions; or the least, if not `largest`.
+    "topk" (x, k; axis, largest) Row order::topk;
+    /// The middle element, or the mean of the two; NaN wins; `f64` for integers.
+    "median" (x; axis, keepdims) Axes quantiles::median;
+    /// The value that has the share `q` of the elements, or of their `weights`, at or below it; NaN wins.
+    "quantile" (x, q; axis, keepdims, weights) Axes quantiles::quantile;
+    /// How many elements of `sorted` are below each of `v`, or with `right`, not above it.
+    "searchsorted" (sorted, v; right) Take order::searchsorted;
 
     /// The elements of `values` where `mask` holds, in row-major order.
     "filter" (values, mask) Anywhere selection::filter;

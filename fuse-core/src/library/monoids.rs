@@ -33,7 +33,7 @@ fn arithmetic_order(x: Expr<'_>) -> Order {
 }
 
 /// The identity is -0, which changes no value. Whoever may see it adds +0.
-pub(super) fn sum(x: Expr<'_>) -> Combiner<'_> {
+pub(crate) fn sum(x: Expr<'_>) -> Combiner<'_> {
     Combiner::of_one("sum", x.like(-0.0), arithmetic_order(x), |a, b| a + b)
 }
 
@@ -43,7 +43,7 @@ pub(super) fn product(x: Expr<'_>) -> Combiner<'_> {
 
 /// Which end of the order a reduction seeks.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum End {
+pub(crate) enum End {
     Least,
     Greatest,
 }
@@ -58,11 +58,16 @@ fn loser(x: Expr<'_>, end: End) -> Expr<'_> {
     }
 }
 
-pub(super) fn extreme(x: Expr<'_>, end: End) -> Combiner<'_> {
+pub(crate) fn extreme(x: Expr<'_>, end: End) -> Combiner<'_> {
     match end {
         End::Least => Combiner::of_one("min", loser(x, end), Order::Exact, Expr::min),
         End::Greatest => Combiner::of_one("max", loser(x, end), Order::Exact, Expr::max),
     }
+}
+
+/// The least float, where NaN is the greatest. Either zero may stand for both.
+pub(crate) fn least_number(x: Expr<'_>) -> Combiner<'_> {
+    Combiner::of_one("min", x.like(f64::NAN), Order::Exact, |a, b| a.apply(Op::Fmin, &[b]))
 }
 
 /// State: a value and its position. The identity has position 0, which is right where it survives:

@@ -184,6 +184,10 @@ ops! {
     Minimum "minimum" binary(a, b) float[a.lesser(b), "fuse::minimum($a, $b)"] int[a.min(b), "fuse::least($a, $b)"];
     /// The greater of two values; NaN wins.
     Maximum "maximum" binary(a, b) float[a.greater(b), "fuse::maximum($a, $b)"] int[a.max(b), "fuse::greatest($a, $b)"];
+    /// The lesser of two values; NaN loses.
+    Fmin "fmin" binary(a, b) float[if a.is_nan() { b } else if b.is_nan() { a } else { a.lesser(b) }, "fmin($a, $b)"] int[a.min(b), "fuse::least($a, $b)"];
+    /// The greater of two values; NaN loses.
+    Fmax "fmax" binary(a, b) float[if a.is_nan() { b } else if b.is_nan() { a } else { a.greater(b) }, "fmax($a, $b)"] int[a.max(b), "fuse::greatest($a, $b)"];
     /// `a` to the power `b`; a negative integer exponent of an integer is an error.
     Pow "pow" binary(a, b) float[a.power(b), "pow($a, $b)"] int[a.total_pow(b), "fuse::power($a, $b)"];
     /// `a * b + c`, rounded once.

@@ -87,6 +87,7 @@ impl<'t> Drafts<'t> {
             !draft.closed
                 && draft.owner == owner
                 && draft.space.has_segments == space.has_segments
+                && draft.space.partitions == space.partitions
                 && (&draft.space.extents, draft.space.rank) == (&space.extents, space.rank)
                 && (open || space.along.is_none() || draft.space == *space)
         };

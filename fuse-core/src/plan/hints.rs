@@ -80,7 +80,7 @@ pub(super) fn hints(
         };
         let anchor = match &term.primitive {
             _ if has_segments => None,
-            Primitive::Fold { .. } | Primitive::Scan { .. } => Some(id),
+            Primitive::Fold { .. } | Primitive::Scan { .. } | Primitive::Sorting(_) => Some(id),
             Primitive::Across { .. } | Primitive::Scatter(_) | Primitive::Join(_) => None,
             Primitive::Gather(_) => inherited(&operands[1..]),
             primitive => inherited(operands).filter(|_| primitive.keeps_order()),

@@ -17,6 +17,7 @@ use super::hints::{Hint, hints};
 use super::index::{Affine, Index, Variable};
 use super::space::{Level, Space};
 use super::{Access, Action, Buffer, BufferId, MonoidId, PlanOptions, Role, StepId};
+use crate::action::Sorting;
 use crate::target::LONGEST_HELD_COLUMN;
 use crate::term::{AxisMap, Primitive, Program, Scatter, Term, TermId, element_count};
 use crate::{DType, NodeId, Op, Scalar};
@@ -168,6 +169,10 @@ impl<'a> Lowering<'a> {
         for (id, term) in self.typed.terms.iter_enumerated().rev().filter(|(_, term)| term.len() > 0) {
             self.drafts.origin = self.typed.facts[id].origin;
             match term.primitive {
+                Primitive::Reshape if matches!(terms[term.operands[0]].primitive, Primitive::Scatter(_)) => {
+                    self.keep_in_source(id);
+                    self.value(id)
+                }
                 Primitive::Scatter(how) => self.scatter(id, how),
                 Primitive::Across { monoid, group, .. } => self.across(id, monoid, group),
                 Primitive::Part(part)
@@ -276,6 +281,15 @@ impl<'a> Lowering<'a> {
         }
     }
 
+    /// Has the scatter that `id` reshapes write straight to where that is kept, which spares a copy.
+    fn keep_in_source(&mut self, id: TermId) {
+        let source = self.typed.terms[id].operands[0];
+        let kept: Vec<_> = self.sinks[id].extract_if(.., |sink| matches!(sink, Sink::Keep(_))).collect();
+        self.sinks[source].extend(kept);
+        let readers = self.readers[id].clone();
+        self.readers[source].extend(readers);
+    }
+
     fn value(&mut self, id: TermId) {
         self.hoist(id);
         let everywhere = self.is_stored_for_all(id);
@@ -351,7 +365,7 @@ impl<'a> Lowering<'a> {
                 self.runs_in_stage(term.operands[0], request)
                     || self.inlines(term.operands[0], request, self.requests[id].len())
             }
-            (Primitive::Fold { .. } | Primitive::Scan { .. }, _) | (_, None) => true,
+            (Primitive::Fold { .. } | Primitive::Scan { .. } | Primitive::Sorting(_), _) | (_, None) => true,
             _ if self.typed.scales_a_shared_term(id) => true,
             (_, Some(anchor)) => {
                 let per_row = self.typed.space(anchor).level_of(term.len()) == Some(Level::Row);
@@ -381,7 +395,9 @@ impl<'a> Lowering<'a> {
             |variable| matches!(variable, Variable::Dimension(dimension) if !space.is_along(dimension));
         self.shares_space(id, request)
             && match term.primitive {
-                Primitive::Fold { .. } => request.index.variables().all(per_row),
+                Primitive::Fold { .. } | Primitive::Sorting(Sorting::Select) => {
+                    request.index.variables().all(per_row)
+                }
                 _ => request.index == space.frame(Level::Item, &term.shape),
             }
     }
@@ -451,6 +467,7 @@ impl<'a> Lowering<'a> {
                     self.operands_at(id, &Request { stage, index: Index::Axes(indices), level: Level::Item }),
                 )
             }
+            Primitive::Sorting(sorting) => self.sorting(id, *sorting, request),
             Primitive::Segments { .. } => self.segment_loop(id, request),
             Primitive::Scan { monoid, exclusive, .. } => Action::Scan {
                 monoid: *monoid,

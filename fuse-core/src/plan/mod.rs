@@ -22,6 +22,7 @@ mod scratch;
 mod segments;
 mod sequence;
 mod simplify;
+mod sortings;
 mod space;
 mod stage;
 mod verify;
@@ -29,10 +30,12 @@ mod verify;
 use typed_index_collections::TiVec;
 
 pub use crate::action::{Access, Action, BufferId, Monoid, MonoidId, Position, StepId};
+pub use crate::action::{DIGIT_BITS, Sorting};
 use crate::host::HostProgram;
 pub use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW, PlanOptions};
 use crate::{DType, Error, NodeId};
 pub use scratch::Scratch;
+pub use sortings::Separated;
 
 /// A program, planned for inputs of given types and layouts.
 #[derive(Clone, Debug)]

@@ -29,7 +29,7 @@ pub(super) struct Nest {
 impl Nest {
     pub fn of(draft: &Draft, slots: &TiSlice<StepId, Slot>) -> Nest {
         let (mut steps, space) = (number(draft, slots), &draft.space);
-        let has_folds = steps.iter().any(|step| step.action.monoid().is_some());
+        let has_folds = steps.iter().any(|step| step.action.joins_points());
         let has = |level| draft.effects.iter().any(|effect| effect.1 == level);
         let is_free = !(has_folds || has(Level::Row) && has(Level::Item));
         let (rows, axis) = match (is_free, has(Level::Item)) {

@@ -37,9 +37,10 @@ impl Display for Plan {
                 }
                 match &step.action {
                     action if action.is_effect() => write!(f, "\n    {action}")?,
-                    action @ (Action::Fold(..) | Action::Scan { .. } | Action::Loop { .. }) => {
-                        write!(f, "\n    v{id} = {action}")?
-                    }
+                    action @ (Action::Fold(..)
+                    | Action::Scan { .. }
+                    | Action::Sorting(..)
+                    | Action::Loop { .. }) => write!(f, "\n    v{id} = {action}")?,
                     action => write!(f, "\n    v{id}: {} = {action}", step.dtype)?,
                 }
             }

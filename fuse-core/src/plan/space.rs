@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use typed_index_collections::TiSlice;
 
 use super::index::{Affine, Index, Variable};
+use crate::action::Sorting;
 use crate::signature::row_major_strides;
 use crate::term::{Primitive, Term, TermId, element_count};
 
@@ -22,6 +23,8 @@ pub(super) struct Space {
     pub reversed: bool,
     /// Whether its points fold segments in loops. It then has no other fold, so a thread can take few points.
     pub has_segments: bool,
+    /// Whether it is a pass of a radix sort, whose tiles suit nothing else.
+    pub partitions: bool,
 }
 
 /// What a stage does something for.
@@ -40,6 +43,7 @@ impl Space {
             row_axes: 0,
             reversed: false,
             has_segments: false,
+            partitions: false,
         }
     }
 
@@ -64,11 +68,19 @@ impl Space {
         let (axes, reversed) = match &term.primitive {
             Primitive::Fold { axes, .. } => (axes.clone(), false),
             Primitive::Scan { axes, reverse, .. } => (axes.clone(), *reverse),
+            Primitive::Sorting(_) => (vec![shape.len() - 1], false),
             Primitive::Across { row_axes, .. } => ((*row_axes..shape.len()).collect(), false),
             _ => return None,
         };
         let along = (0..shape.len()).filter(|&axis| shape[axis] != 1).map(|axis| axes.contains(&axis));
-        Some(Space { along: Some(along.collect()), row_axes: axes.len(), reversed, ..Space::open(shape) })
+        let partitions = term.primitive == Primitive::Sorting(Sorting::Partition);
+        Some(Space {
+            along: Some(along.collect()),
+            row_axes: axes.len(),
+            reversed,
+            partitions,
+            ..Space::open(shape)
+        })
     }
 
     pub fn is_along(&self, dimension: usize) -> bool {

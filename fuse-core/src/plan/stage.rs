@@ -67,10 +67,10 @@ fn memory_order(
 ) -> [Vec<usize>; 2] {
     let [mut rows, mut axis]: [Vec<_>; 2] =
         [(0..nest.rows).collect(), (nest.rows..nest.extents.len()).collect()];
-    let has_folds = nest.actions().any(|action| action.monoid().is_some());
+    let has_folds = nest.actions().any(Action::joins_points);
     let commutes = |action: &Action| match action {
         Action::Fold(monoid, _) => monoids[monoid.index()].commutes,
-        _ => action.monoid().is_none(),
+        _ => !action.joins_points(),
     };
     if nest.group.is_none() {
         sort_by_stride(&mut rows, &nest.steps, has_folds);
@@ -175,7 +175,7 @@ fn reads_neighbouring_planes(runs: &[Run], steps: &TiSlice<StepId, Step>) -> boo
         && Access::any_neighbours(&loads, planes.fastest)
 }
 
-fn order_by_sweep(
+pub(super) fn order_by_sweep(
     mut steps: TiVec<StepId, Step>,
     row_dimensions: usize,
     buffers: &TiSlice<BufferId, Buffer>,
@@ -188,7 +188,8 @@ fn order_by_sweep(
             .position()
             .is_some_and(|position| position.strides[row_dimensions..].iter().any(|&stride| stride != 0));
         (steps[id].per_item, steps[id].sweep) = match action {
-            Action::Part(whole, _) if matches!(steps[*whole].action, Action::Fold(..)) => (false, sweep + 1),
+            Action::Part(whole, _) if steps[*whole].action.reduces() => (false, sweep + 1),
+            Action::Sorting(..) => (true, sweep),
             Action::Fold(..) | Action::Scan { .. } | Action::Counter { .. } | Action::Loop { .. } => {
                 (true, sweep)
             }

@@ -109,6 +109,9 @@ impl Plan {
                 Action::Store { access, value, mask } | Action::Add { access, value, mask } => {
                     self.buffers[access.buffer].dtype == dtype(value) && is_mask(mask)
                 }
+                Action::Sorting(sorting, operands) => {
+                    sorting.takes(&Vec::from_iter(operands.iter().map(dtype)))
+                }
                 Action::Raise(code) => dtype(code) == DType::U32,
             }
     }
@@ -133,7 +136,7 @@ impl Plan {
 fn is_in_order(stage: &Stage, step: &Step) -> bool {
     step.action.operands().into_iter().map(|operand| &stage.steps[operand]).all(|operand| {
         match operand.action {
-            Action::Fold(..) => operand.sweep < step.sweep,
+            ref action if action.reduces() => operand.sweep < step.sweep,
             _ => operand.sweep <= step.sweep && (step.per_item || !operand.per_item),
         }
     })

@@ -5,6 +5,7 @@
 
 mod fields;
 mod folds;
+mod order;
 mod products;
 mod rebuild;
 mod segments;
@@ -27,6 +28,9 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Segments { .. })) {
         program = Cow::Owned(rebuild(&program, |site| segments::expand(site, options)));
+    }
+    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Positions(_))) {
+        program = Cow::Owned(order::expand(&program, options));
     }
     let by_field = fields::folds(&program, options);
     if !by_field.is_empty() {

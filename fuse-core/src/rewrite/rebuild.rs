@@ -7,6 +7,8 @@ use crate::term::{Expr, Primitive, Program, TermId, Terms};
 
 /// A term that is about to be copied, over operands that have been.
 pub(super) struct Site<'t> {
+    /// Its number in the program that is being copied.
+    pub id: TermId,
     pub primitive: Primitive,
     pub operands: Vec<Expr<'t>>,
     pub shape: Vec<usize>,
@@ -24,6 +26,7 @@ pub(super) fn rebuild(program: &Program, rule: impl for<'t> Fn(&Site<'t>) -> Opt
         terms.origin.set(facts.origin);
         let operands = term.operands.iter().map(|&operand| copies[operand].expect("operands come first"));
         let mut site = Site {
+            id,
             primitive: term.primitive.clone(),
             operands: operands.collect(),
             shape: term.shape.clone(),

@@ -146,7 +146,9 @@ impl Expander<'_> {
                     return self.fold(items, &options, extent);
                 }
                 let node = self.draft.call(&self.nodes(arguments)?, &options);
-                node.map(Value::Node).map_err(|error| blame(error, items, extent))
+                let value = Value::Node(node.map_err(|error| blame(error, items, extent))?);
+                let Some(len) = function.tuple_len() else { return Ok(value) };
+                self.take_apart(Item { value, extent }, len, extent).map(|parts| self.tuple(parts))
             }
             (None, None, _) => {
                 Err(call.name.mistake("this is a value, not a closure", "to multiply, write `*`"))

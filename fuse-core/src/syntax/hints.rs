@@ -135,9 +135,12 @@ const FUNCTIONS: &[(&[&str], &str)] = &[
         "leave NaN out yourself, as in `mean(filter(x, !isnan(x)))` or `sum(if isnan(x) { 0 } else { x })`",
     ),
     (
-        &["sort", "argsort", "topk", "median", "quantile", "percentile", "unique"],
-        "there are no sorts, and no functions that need one",
+        &["unique"],
+        "sort, and keep each element that differs from the one before: `let s = sort(x); filter(s, arange(size(s)) == 0 || s != roll(s, 1))`",
     ),
+    (&["percentile"], "write `quantile(x, p / 100.0)`"),
+    (&["partition", "argpartition", "kthvalue"], "use `topk`, or `quantile` for one element"),
+    (&["bucketize", "digitize"], "write `searchsorted(edges, x)`"),
 ];
 
 fn lookup(table: &[(&[&str], &str)], word: &str) -> Option<String> {

@@ -6,6 +6,7 @@
 mod combine;
 mod expr;
 mod fault;
+mod order;
 mod print;
 mod product;
 mod program;
@@ -20,11 +21,12 @@ use rustc_hash::FxBuildHasher;
 
 pub(crate) use self::combine::{Combiner, Order};
 pub(crate) use self::expr::{Expr, broadcast_shapes};
+pub(crate) use self::order::{Neighbour, Places};
 pub use self::product::Weights;
 pub(crate) use self::program::{Program, Results, Returned};
 pub(crate) use self::scalars::Scalars;
 pub(crate) use self::view::{AxisMap, ends};
-use crate::action::{Action, Monoid, MonoidId, StepId};
+use crate::action::{Action, Monoid, MonoidId, Sorting, StepId};
 use crate::host::HostId;
 pub(crate) use crate::id::TermId;
 use crate::scalar::Constant;
@@ -50,7 +52,7 @@ pub(crate) enum Primitive {
     Select,
     Cast,
     Bits,
-    /// The first operand. The second is its fault code.
+    /// The first operand. The second is its fault code. With no second, it has no faults at all.
     Guard,
     /// For each axis of the operand, where its index comes from.
     View(Vec<AxisMap>),
@@ -88,6 +90,11 @@ pub(crate) enum Primitive {
     },
     /// Matrices times matrices: see [`Expr::matmul`].
     Product(Weights),
+    /// The positions in each row of the first operand of the items that have these places in its order. The rewrite
+    /// pass expands it, so it never reaches the planner.
+    Positions(Places),
+    /// A step of that name along the last axis, which a selection leaves with extent 1.
+    Sorting(Sorting),
     /// One part of the state of a fold, a scan or an `Across`.
     Part(usize),
     /// A one-dimensional array made from operands in threes: in-range index, value, mask.

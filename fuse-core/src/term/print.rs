@@ -60,6 +60,8 @@ impl Display for Primitive {
             }
             Primitive::Across { monoid, group, .. } => write!(f, "across m{monoid} in groups of {group} "),
             Primitive::Product(weights) => write!(f, "product {weights:?} "),
+            Primitive::Positions(places) => write!(f, "positions {places:?} "),
+            Primitive::Sorting(sorting) => write!(f, "{sorting:?} "),
             Primitive::Part(part) => write!(f, "part {part} "),
             Primitive::Scatter(how) => write!(f, "scatter {how:?} "),
             Primitive::Rows { function, axes } => write!(f, "{function:?} along {axes:?} "),

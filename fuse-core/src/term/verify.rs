@@ -46,7 +46,7 @@ impl Program {
             (Primitive::Product(_), [a, b]) => a.wide() == term.dtype && b.wide() == term.dtype,
             (Primitive::Bits, [from]) => from.size() == term.dtype.size(),
             (Primitive::View(_) | Primitive::Reshape, &[from])
-            | (Primitive::Guard, &[from, DType::U32])
+            | (Primitive::Guard, &[from] | &[from, DType::U32])
             | (Primitive::Gather(_), &[from, DType::I64])
             | (Primitive::Rows { .. }, &[from, ..]) => from == term.dtype,
             (
@@ -59,6 +59,8 @@ impl Program {
                 let parts = self.monoids[*monoid].part_dtypes();
                 parts.clone().chain(parts).eq(state.iter().copied())
             }
+            (Primitive::Positions(_), _) => term.dtype == DType::I64,
+            (Primitive::Sorting(sorting), _) => sorting.takes(&dtypes),
             (Primitive::Part(part), [_]) => {
                 let state = &self.terms[term.operands[0]].operands;
                 state.get(*part).is_some_and(|&part| self.terms[part].dtype == term.dtype)
@@ -107,6 +109,10 @@ impl Program {
             Primitive::Product(_) => {
                 let ([batch @ .., m, n], Some(k)) = (&term.shape[..], shapes[0].last()) else { return false };
                 *shapes[0] == [batch, &[*m, *k]].concat() && *shapes[1] == [batch, &[*k, *n]].concat()
+            }
+            Primitive::Positions(_) | Primitive::Sorting(_) => {
+                let rows = |shape: &[usize]| shape.split_last().map(|(_, rows)| rows.to_vec());
+                shapes.iter().all(|shape| rows(shape) == rows(&term.shape) && element_count(shape) > 0)
             }
             Primitive::Reshape => element_count(shapes[0]) == term.len(),
             Primitive::Gather(axis) => {

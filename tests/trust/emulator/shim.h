@@ -34,7 +34,10 @@ UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
 UNARY(erf) UNARY(erfc) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint)
 UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(lgamma)
-BINARY(fmod) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(fmax) BINARY(fmin)
+BINARY(fmod) BINARY(atan2) BINARY(hypot) BINARY(copysign)
+// Unlike the host's, CUDA's put -0 below +0, and take a signalling NaN as any other.
+template <class T> inline T fmin(T a, T b) { return b != b || a < b || (a == b && __builtin_signbit(a)) ? a : b; }
+template <class T> inline T fmax(T a, T b) { return -fmin(-a, -b); }
 // Unlike the host's, CUDA's gives 1 here for a signalling NaN too.
 inline float pow(float a, float b) { return a == 1 || b == 0 ? 1 : __builtin_powf(a, b); }
 inline double pow(double a, double b) { return a == 1 || b == 0 ? 1 : __builtin_pow(a, b); }

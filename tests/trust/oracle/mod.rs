@@ -12,6 +12,7 @@ mod elementwise;
 mod folds;
 pub mod functions;
 mod grouping;
+mod order;
 mod products;
 pub mod random;
 mod reductions;
@@ -307,6 +308,9 @@ impl Oracle {
                     let of_softmax = products::is_softmax(graph, graph.operands(id)[0]);
                     return products::matmul(&call, of_softmax).map(Item::One);
                 }
+                if call.name == "topk" {
+                    return order::topk(&call).map(Item::List);
+                }
                 if call.name == "shape" {
                     let x = call.item("x").one()?;
                     return Ok(Item::List(x.shape.iter().map(|&extent| x.size(extent)).collect()));
@@ -338,6 +342,9 @@ fn library(call: &Call) -> Answer<Value> {
         }
         "to_bits" => bits::to_bits(call),
         "from_bits" => bits::from_bits(call),
+        "sort" | "argsort" => order::sort(call),
+        "median" | "quantile" => order::quantile(call),
+        "searchsorted" => order::searchsorted(call),
         "concatenate" => views::concatenate(call),
         "stack" => views::stack(call.item("arrays").items(), |rank| call.axis(rank)),
         "array" => views::array(call.item("items")),

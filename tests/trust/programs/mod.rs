@@ -1,6 +1,7 @@
 //! Random programs agree with the oracle on every back end. A failure shrinks to one line.
 
 mod author;
+mod order;
 mod products;
 mod sketch;
 mod steps;
@@ -161,6 +162,11 @@ fn windows() {
 }
 
 #[test]
+fn order() {
+    check_family("order", steps::ORDER);
+}
+
+#[test]
 fn products() {
     check_family("products", steps::PRODUCTS);
 }
@@ -173,9 +179,12 @@ fn scans() {
 /// Most faults of the planner show at any size, and the CPU device runs a plan with nothing to compile.
 #[test]
 fn tiny() {
-    for (name, steps) in
-        [("tiny axes", steps::AXES), ("tiny scans", steps::SCANS), ("tiny windows", steps::WINDOWS)]
-    {
+    for (name, steps) in [
+        ("tiny axes", steps::AXES),
+        ("tiny scans", steps::SCANS),
+        ("tiny windows", steps::WINDOWS),
+        ("tiny order", steps::ORDER),
+    ] {
         let backends = |_| if on_gpu() { vec![Backend::Cpu] } else { vec![Backend::Fused, Backend::Unfused] };
         check_programs(name, Programs { steps, most_elements: 100 }, 15, backends);
     }

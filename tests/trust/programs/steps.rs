@@ -85,7 +85,23 @@ pub const PRODUCTS: &[(usize, Step)] = &[
     (1, assignment),
     (12, super::products::matmul),
 ];
-pub const FAMILIES: [&[(usize, Step)]; 4] = [FLAT, AXES, SCANS, WINDOWS];
+pub const ORDER: &[(usize, Step)] = &[
+    (1, function),
+    (3, arithmetic),
+    (1, cast),
+    (1, choice),
+    (1, reduction),
+    (1, centred),
+    (1, running),
+    (1, slice),
+    (2, view),
+    (1, filter),
+    (1, assignment),
+    (7, super::order::sort),
+    (4, super::order::quantile),
+    (1, super::order::search),
+];
+pub const FAMILIES: [&[(usize, Step)]; 5] = [ORDER, FLAT, AXES, SCANS, WINDOWS];
 
 pub const REDUCTIONS: &[&str] = &[
     "sum",

@@ -25,6 +25,7 @@ mod grid;
 mod maps;
 mod pairs;
 mod rows;
+mod sortings;
 mod steps;
 
 pub(crate) use steps::Literals;
@@ -107,6 +108,7 @@ figures! {
         transposes: maps::Transposes = maps::Transposes::H100,
         patches: maps::Patches = maps::Patches::H100,
         pairs: pairs::Pairs = pairs::Pairs::H100,
+        sortings: sortings::Sortings = sortings::Sortings::H100,
         grid: grid::Grid = grid::Grid::H100,
         occupancy: grid::Occupancy = grid::Occupancy::H100,
         steps: steps::Steps = steps::Steps::H100,

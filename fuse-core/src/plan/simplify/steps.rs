@@ -185,7 +185,7 @@ impl<'a> Steps<'a> {
 
     fn infer(&self, action: &Action, dtype: DType) -> Known {
         let has_value =
-            !action.is_effect() && action.monoid().is_none() && !matches!(action, Action::Loop { .. });
+            !action.is_effect() && !action.joins_points() && !matches!(action, Action::Loop { .. });
         let Some(all) = Range::of(dtype).filter(|_| has_value) else { return Known::default() };
         let affine = |id: StepId| self.known[id].affine.clone();
         let (range, affine) = match *action {

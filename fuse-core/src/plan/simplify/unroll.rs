@@ -40,7 +40,7 @@ impl Simplifier<'_> {
             nest.actions().any(|action| matches!(action, Action::Load(access) if access.buffer == buffer))
         };
         let is_plain = |action: &Action| match action {
-            Action::Scan { .. } | Action::Across { .. } | Action::Loop { .. } => false,
+            Action::Scan { .. } | Action::Sorting(..) | Action::Across { .. } | Action::Loop { .. } => false,
             // A point may overwrite only the element that it reads.
             Action::Store { access, .. } => !loads(access.buffer),
             _ => true,
@@ -89,7 +89,11 @@ impl Simplifier<'_> {
     fn with_fields_folded(&mut self, Simplified { nest, .. }: &Simplified) -> Option<Simplified> {
         let is_plain = |action: &Action| match *action {
             Action::Fold(monoid, _) => self.monoids[monoid].takes_any_order(),
-            Action::Scan { .. } | Action::Across { .. } | Action::Loop { .. } | Action::Add { .. } => false,
+            Action::Scan { .. }
+            | Action::Sorting(..)
+            | Action::Across { .. }
+            | Action::Loop { .. }
+            | Action::Add { .. } => false,
             _ => true,
         };
         let only_reads = !nest.steps.iter().any(|step| step.per_item);

@@ -1,0 +1,94 @@
+//! A tile's sortings. A phase puts each item's operands in arrays, and collectives then turn those into the results.
+
+use gpu_fuse_core::DType::{U32, U64};
+use gpu_fuse_core::Scalar;
+use gpu_fuse_core::plan::{Action, DIGIT_BITS, Sorting, StepId};
+
+use super::address::Context;
+use super::point::Point;
+use super::values::{Place, Values};
+use crate::ir::Collective::*;
+use crate::ir::Intrinsic::TicketStamp;
+use crate::ir::{Expr, Type, Var, call, select};
+
+const DIGITS: usize = 1 << DIGIT_BITS;
+
+/// The block's shared memory for the stage's sortings, if it has any.
+pub fn declare_workspace(cx: &Context<'_>) -> Option<Var> {
+    let (schedule, words) = (cx.schedule, cx.chosen.workspace_words);
+    let tile = [schedule.threads, schedule.team_size, schedule.unroll, schedule.vector];
+    (words > 0).then(|| cx.shared("workspace", Type::Workspace { tile, words }, &[]))
+}
+
+/// One sorting of the current phase.
+pub struct Sorter<'a> {
+    id: StepId,
+    sorting: Sorting,
+    operands: &'a [StepId],
+    /// For each operand that varies along the row, the thread's items.
+    arrays: Vec<Var>,
+}
+
+impl<'a> Sorter<'a> {
+    /// Those of `phase`, with every item as if it lay past the row's end.
+    pub fn declare_all(at: Point<'a>, phase: usize) -> Vec<Sorter<'a>> {
+        let (cx, b, items) = (at.cx, at.cx.b, at.schedule().items());
+        let declare = |&id: &StepId| {
+            let Action::Sorting(sorting, ref operands) = cx.stage.steps[id].action else { return None };
+            let mut sorter = Sorter { id, sorting, operands, arrays: Vec::new() };
+            for (part, &operand) in
+                operands.iter().enumerate().take(if sorting == Sorting::Select { 1 } else { usize::MAX })
+            {
+                let array = b.declare(("items", operand), cx.stage.steps[operand].dtype, &[items]);
+                b.unrolled("k", items, |k| b.run(array.at(k).set(sorter.padding(at, part))));
+                sorter.arrays.push(array);
+            }
+            Some(sorter)
+        };
+        cx.chosen.phases.steps[phase].iter().filter_map(declare).collect()
+    }
+
+    /// What puts an item after all that exist.
+    fn padding(&self, at: Point<'_>, part: usize) -> Expr {
+        let greatest = if self.sorting == Sorting::Partition { (DIGITS - 1).into() } else { Scalar::Int(-1) };
+        Expr::Constant(greatest.cast(at.cx.stage.steps[self.operands[part]].dtype))
+    }
+
+    /// Takes the current item's operands.
+    pub fn collect(&self, at: Point<'_>, values: &Values) {
+        for (part, (array, &operand)) in self.arrays.iter().zip(self.operands).enumerate() {
+            let mut value = values.get(at, operand);
+            if let Some(exists) = at.item_guard() {
+                value = select(exists, value, self.padding(at, part));
+            }
+            at.cx.b.run(array.at(at.item_number()).set(value));
+        }
+    }
+
+    pub fn run(&self, at: Point<'_>, workspace: Var, ticket: Option<Var>, values: &mut Values) {
+        let (cx, b, id) = (at.cx, at.cx.b, self.id);
+        let mut parts: Vec<_> = self.arrays.iter().copied().map(Place::Items).collect();
+        match (self.sorting, &self.arrays[..]) {
+            (Sorting::Sort, &[keys]) => b.run(call!(SortKeys, workspace, keys)),
+            (Sorting::Sort, &[keys, ties]) => b.run(call!(SortPairs, workspace, keys, ties)),
+            (Sorting::Select, &[keys]) => {
+                let rank = b.mutable(("rank", id), U32, values.get(at, self.operands[1]));
+                let found = call!(SelectKey, workspace, keys, rank, at.end);
+                let key = b.bind(("key", id), cx.stage.steps[self.operands[0]].dtype, found);
+                parts = [key, rank].map(|part| Place::Registers(part.into())).into();
+            }
+            (Sorting::Partition, &[digits, places, ref moved @ ..]) => {
+                let (schedule, block) = (at.schedule(), at.block);
+                let row_words = schedule.parts * DIGITS;
+                let slots = cx.parameters.status(cx.name(("slots", id)), schedule.row_blocks * row_words);
+                let slots = slots + block.row_block.cast(U64) * cx.count("row_words", row_words);
+                let stamp = call!(TicketStamp, ticket.expect("a look-back has tickets"));
+                b.run(call!(RankDigits, workspace, digits, places, slots.clone(), block.part, stamp.clone()));
+                moved.iter().for_each(|&array| b.run(call!(Reorder, workspace, places, array)));
+                b.run(call!(CountEarlier, workspace, digits, places, slots, block.part, stamp));
+            }
+            _ => unreachable!("the plan's verifier has counted the operands"),
+        }
+        values.put_parts(id, parts);
+    }
+}

@@ -1,0 +1,25 @@
+//! Figures for stages that sort, select or partition.
+
+figures! {
+    /// Figures for stages with a sorting. All but `small_*` and `partition_*` set the order of a sum in such a stage.
+    Sortings {
+        /// The most neighbouring items that a thread takes together. Case: `sort m=1048576 n=32`.
+        vector: usize = 4,
+        /// A row has this many threads before each takes more than a vector. More items for each thread turn
+        /// shuffles into steps within registers, but must be transposed. Case: `sort m=1048576 n=32`.
+        threads_before_unrolling: usize = 8,
+        /// The most items that a thread has of a row that a block can hold in that way. Case: `sort m=32768 n=1024`.
+        items: usize = 16,
+        /// The threads of a block whose teams are smaller. Case: `expert_routing m=65536 n=256`.
+        block_threads: usize = 128,
+        /// Up to this many points the time is latency, so each thread takes as few items as it can, down to a vector.
+        /// Case: `sort m=1 n=4096`.
+        small_points: usize = 1 << 17,
+        /// The threads and the items of each in a tile of a radix sort. The larger the tile, the longer its runs of
+        /// stores, and the fewer its slots. Case: `sort m=1 n=67108864`.
+        partition_threads: usize = 512,
+        partition_items: usize = 16,
+        /// The registers that each thread of a large kernel with a sorting may have. Case: `sort m=1 n=67108864`.
+        registers: usize = 64,
+    }
+}

@@ -1,0 +1,44 @@
+//! The steps that put a row's items in order.
+
+use crate::DType::{self, U32, U64};
+
+/// The bits of a digit in a [`Sorting::Partition`].
+pub const DIGIT_BITS: u32 = 8;
+
+/// What an [`Action::Sorting`](super::Action::Sorting) does. It has a part for each operand, of the same dtype.
+/// A key or a tie-break is a `u32` or a `u64`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sorting {
+    /// The operands are a key and perhaps a tie-break. Item `j` gets the `j`th least of the row's.
+    Sort,
+    /// The operands are a key, and a `u32` rank that is the same along the row. The row gets the key of that rank,
+    /// counted from 0, and how many equal keys precede it. As with a fold, the next sweep has them.
+    Select,
+    /// One pass of a radix sort. The operands are a `u32` digit, a `u32` zero, and any values. Items trade their digits
+    /// and values, in a way that the back end chooses, so that equal digits are stored together. For the zero, an item
+    /// gets the number of equal digits that came before its new one in the row.
+    Partition,
+}
+
+impl Sorting {
+    /// Whether it takes operands of these dtypes.
+    pub(crate) fn takes(self, dtypes: &[DType]) -> bool {
+        matches!(
+            (self, dtypes),
+            (Sorting::Sort, [U32 | U64] | [U32 | U64, U32 | U64])
+                | (Sorting::Select, [U32 | U64, U32])
+                | (Sorting::Partition, [U32, U32, _, ..])
+        )
+    }
+
+    /// Roughly, the instructions that a GPU takes for each item of a row of `len`, with so many `operands`.
+    pub fn instructions(self, len: usize, operands: usize) -> usize {
+        let levels = len.next_power_of_two().ilog2() as usize;
+        match self {
+            // A bitonic network has half this many steps.
+            Sorting::Sort => levels * (levels + 1) * operands * operands,
+            Sorting::Select => 40,
+            Sorting::Partition => 50 + 5 * operands,
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Medians and quantiles.
+
+use super::monoids;
+use super::order::{last_moved_to, moved_last, row_maxima};
+use super::{Call, Tensor, common_shape};
+use crate::limits::check_size;
+use crate::term::{Expr, Neighbour, Places};
+use crate::{DType, Error, ErrorKind, Result};
+
+/// The elements that a call reduces together, as rows along the last axis.
+struct Groups<'t> {
+    source: Tensor<'t>,
+    axes: Vec<usize>,
+    /// An element that a filter leaves out is as great as any can be, short of NaN.
+    items: Expr<'t>,
+    mask: Option<Expr<'t>>,
+}
+
+impl<'t> Groups<'t> {
+    fn of(call: &Call<'t>) -> Result<Groups<'t>> {
+        let source = call.array("x")?;
+        let (x, axes) = (source.x, call.get("axis").axes(source.x.rank(), 0..source.x.rank())?);
+        if axes.is_empty() {
+            source.unfiltered()?;
+        }
+        let mut groups = Groups { source, axes, items: x, mask: None };
+        let greatest = x.dtype().integer_range().map_or(x.like(f64::INFINITY), |(_, most)| x.like(most));
+        groups.mask = source.mask.map(|mask| groups.as_rows(mask));
+        groups.items = groups.as_rows(source.mask.map_or(x, |mask| mask.select(x, greatest)));
+        Ok(groups)
+    }
+
+    fn as_rows(&self, x: Expr<'t>) -> Expr<'t> {
+        let moved = moved_last(x.broadcast(&self.source.x.shape()), &self.axes);
+        let shape = moved.shape();
+        let (rows, items) = shape.split_at(shape.len() - self.axes.len());
+        moved.reshape(&[rows, &[items.iter().product()]].concat())
+    }
+
+    /// The items at `places`, which `others` name.
+    fn at(&self, places: Places, others: &[Expr<'t>]) -> Expr<'t> {
+        let (items, others) = (self.items.unguarded(), Vec::from_iter(others.iter().map(|x| x.unguarded())));
+        let found = items.pick(items.positions(places, &others, others[0].row_len()));
+        // Which of several equal zeros has the place is not worth finding out.
+        if found.dtype().is_float() { found + 0 } else { found }
+    }
+
+    /// The quantiles that lie between two items. `between` is given those, and how far it is from one to the other.
+    fn interpolated(
+        &self,
+        q: Expr<'t>,
+        is_median: bool,
+        between: fn([Expr<'t>; 2], Expr<'t>) -> Expr<'t>,
+    ) -> Expr<'t> {
+        let (items, len) = (self.items, self.items.row_len());
+        let dtype = if items.dtype().is_float() { items.dtype() } else { DType::F64 };
+        let (shape, nan) = (items.shape_with_rows_of(q.len()), items.terms.literal(f64::NAN).cast(dtype));
+        if len == 0 {
+            return nan.broadcast(&shape);
+        }
+        let count = self.mask.map_or(items.terms.number(len), |mask| {
+            let ones = mask.cast(DType::I64);
+            monoids::sum(ones).fold(&[ones], &[ones.rank() - 1])[0]
+        });
+        let place = as_f64((count - 1).max(0)) * q;
+        let rank = place.floor().cast(DType::I64).broadcast(&shape);
+        let item = |neighbour| self.at(Places::Ranked(neighbour), &[rank]).cast(dtype);
+        if is_median && len % 2 == 1 && self.mask.is_none() {
+            return item(Neighbour::Alone);
+        }
+        let (pair, share) =
+            ([Neighbour::Lower, Neighbour::Upper].map(item), (place - place.floor()).cast(dtype));
+        let value = (share.eq(0) | pair[0].eq(pair[1])).select(pair[0], between(pair, share));
+        self.mask.map_or(value, |_| count.eq(0).select(nan, value))
+    }
+
+    /// NumPy's `inverted_cdf`: the least item that, with those before it, has the share `q` of the weight.
+    fn weighted(&self, q: Expr<'t>, given: Tensor<'t>) -> Result<Expr<'t>> {
+        let (shape, mut weights) = (self.source.x.shape(), given.floating());
+        if let ([axis], 1) = (&self.axes[..], weights.x.rank()) {
+            weights.x = weights.x.spread_along(*axis, shape.len());
+        }
+        if common_shape(&[self.source, weights])?.0 != shape || weights.mask.is_some() && self.mask.is_none()
+        {
+            return Err(given.shape_error(format!("the weights do not fit data of shape {shape:?}")));
+        }
+        let weights = self.as_rows(self.source.mask.map_or(weights.x, |mask| mask.select(weights.x, 0)));
+        let heaviest = row_maxima(weights.lt(0).select(f64::NAN, weights));
+        let is_bad = !(heaviest.gt(0) & heaviest.lt(f64::INFINITY));
+        let q = q.cast(DType::F64).broadcast(&weights.shape_with_rows_of(q.len()));
+        let found = match weights.row_len() {
+            0 => self.items.like(0).broadcast(&q.shape()),
+            _ => self.at(Places::Weighted, &[q, fixed_point(weights, heaviest)]),
+        };
+        let error =
+            Error::new(ErrorKind::Data, "a quantile's `weights` must be finite, not negative, and not all 0");
+        Ok(found.guard(is_bad, error))
+    }
+
+    /// The call's value. `find` gives the results of each row, which become a first axis if they are a `vector`.
+    fn finish(
+        &self,
+        call: &Call<'t>,
+        vector: bool,
+        find: impl FnOnce() -> Result<Expr<'t>>,
+    ) -> Result<Tensor<'t>> {
+        // This fold is built first, so that the planner has it join a pass of the selection.
+        let (greatest, found) = (row_maxima(self.items), find()?);
+        let found = match greatest.dtype().is_float() {
+            true => greatest.is_nan().select(greatest, found),
+            false => found.failing_with(greatest.broadcast(&found.shape())),
+        };
+        let (keepdims, extents) =
+            (call.get("keepdims").flag()?, self.source.x.shape().into_iter().enumerate());
+        let kept =
+            |(axis, extent)| if self.axes.contains(&axis) { keepdims.then_some(1) } else { Some(extent) };
+        let shape: Vec<_> =
+            vector.then(|| found.row_len()).into_iter().chain(extents.filter_map(kept)).collect();
+        check_size(&shape)?;
+        let found = if vector { last_moved_to(found, 0) } else { found };
+        Ok(Tensor { mask: None, ..self.source.with(found.reshape(&shape)).as_total() })
+    }
+}
+
+/// `x` as `f64`. A scalar stays one.
+fn as_f64(x: Expr<'_>) -> Expr<'_> {
+    if x.host().is_some() { x.host_as(DType::F64) } else { x.cast(DType::F64) }
+}
+
+/// `weights` as integers, whose sums are the same in any order. Each row is scaled by a power of two, so that a row
+/// full of its `heaviest` weight would have a total below 2^62. A weight is rounded up, so it stays above 0.
+fn fixed_point<'t>(weights: Expr<'t>, heaviest: Expr<'t>) -> Expr<'t> {
+    let (raw, fraction_bits, bias) = match weights.dtype() {
+        DType::F32 => (DType::U32, 23, 127),
+        _ => (DType::U64, 52, 1023),
+    };
+    // Times this, the heaviest is below 4.
+    let exponent = (heaviest.bits(raw) >> fraction_bits).min(2 * bias - 1);
+    let unit = ((exponent.like(2 * bias) - exponent) << fraction_bits).bits(weights.dtype());
+    let scale = weights.terms.number((1u64 << 60) / weights.row_len().next_power_of_two() as u64);
+    let scaled = (weights * unit).min(4) * scale.host_as(DType::F64);
+    scaled.apply(crate::Op::Ceil, &[]).cast(DType::U64).cast(DType::I64)
+}
+
+pub(crate) fn median<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
+    let groups = Groups::of(call)?;
+    let mean =
+        |[a, b]: [Expr<'t>; 2], _| (a + b).abs().lt(f64::INFINITY).select((a + b) * 0.5, a * 0.5 + b * 0.5);
+    groups.finish(call, false, || Ok(groups.interpolated(call.terms.literal(0.5), true, mean)))
+}
+
+/// NumPy's interpolation, from the nearer end. Where the gap overflows, each end has its share instead.
+fn interpolate<'t>([a, b]: [Expr<'t>; 2], share: Expr<'t>) -> Expr<'t> {
+    let (gap, rest) = (b - a, share.like(1) - share);
+    gap.lt(f64::INFINITY).select(share.lt(0.5).select(a + gap * share, b - gap * rest), a * rest + b * share)
+}
+
+pub(crate) fn quantile<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
+    let (groups, given) = (Groups::of(call)?, call.get("q").tensor()?.unfiltered()?.numeric()?);
+    if given.x.rank() > 1 {
+        return Err(given.shape_error("`q` is one value, or a one-dimensional array".into()));
+    }
+    check_size(&groups.items.shape_with_rows_of(given.x.len()))?;
+    let q = as_f64(given.x);
+    let is_bad = !(q.ge(0) & q.le(1));
+    let q = is_bad.select(0.0, q);
+    groups.finish(call, given.x.rank() == 1, || {
+        let found = match call.get("weights").given() {
+            Some(weights) => groups.weighted(q, weights.tensor()?.strong())?,
+            None => groups.interpolated(q, false, interpolate),
+        };
+        Ok(found.guard(is_bad, Error::new(ErrorKind::Data, "a quantile's `q` must lie from 0 to 1")))
+    })
+}

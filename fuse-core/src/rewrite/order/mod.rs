@@ -1,0 +1,130 @@
+//! Writes each [`Primitive::Positions`] in terms that back ends run: sorts and selections of rows that fit on chip,
+//! passes of a radix sort, folds, scans, gathers and scatters.
+//!
+//! No form samples its data or has a fall-back. What a form reads follows from the shapes alone, so sorted or constant
+//! data is no special case.
+
+mod keys;
+mod select;
+mod sort;
+mod top;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use typed_index_collections::ti_vec;
+
+use self::keys::Keys;
+use super::rebuild::rebuild;
+use crate::DType;
+use crate::library::monoids;
+use crate::target::PlanOptions;
+use crate::term::{Expr, Places, Primitive, Program, Scatter, TermId};
+
+/// Some items of each row. What the program does not use is left out.
+#[derive(Clone, Copy)]
+struct Items<'t> {
+    values: Option<Expr<'t>>,
+    positions: Option<Expr<'t>>,
+}
+
+impl<'t> Items<'t> {
+    fn map(self, f: impl Fn(Expr<'t>) -> Expr<'t>) -> Items<'t> {
+        Items { values: self.values.map(&f), positions: self.positions.map(&f) }
+    }
+}
+
+/// Which of the two a program uses.
+#[derive(Clone, Copy, Default)]
+struct Uses {
+    values: bool,
+    positions: bool,
+}
+
+/// What is the same throughout one term's rewriting.
+#[derive(Clone, Copy)]
+struct Order {
+    keys: Keys,
+    uses: Uses,
+    options: PlanOptions,
+}
+
+pub(super) fn expand(program: &Program, options: PlanOptions) -> Program {
+    let (uses, values) = (uses(program), RefCell::new(BTreeMap::new()));
+    rebuild(program, |site| {
+        let Primitive::Positions(places) = site.primitive else {
+            let values = *values.borrow().get(&picked_by(program, site.id)?)?;
+            return Some(site.operands[0].terms.expr(values));
+        };
+        let (x, others) = (site.operands[0], &site.operands[1..]);
+        let order = Order { keys: Keys::of(x, places), uses: *uses.get(&site.id)?, options };
+        let found = match places {
+            Places::Leading { .. } => order.leading(x, site.shape[site.shape.len() - 1]),
+            Places::Ranked(neighbour) => order.ranked(x, others[0], neighbour),
+            Places::Weighted => order.weighted(x, others[0], others[1]),
+        };
+        values.borrow_mut().extend(found.values.map(|values| (site.id, values.id)));
+        found.positions.map(|positions| positions.cast(DType::I64))
+    })
+}
+
+/// The `Positions` term whose own items the term `id` gathers, if it does.
+fn picked_by(program: &Program, id: TermId) -> Option<TermId> {
+    let term = &program.terms[id];
+    let (&Primitive::Gather(axis), &[source, index]) = (&term.primitive, &term.operands[..]) else {
+        return None;
+    };
+    let positions = &program.terms[index];
+    let is_own = matches!(positions.primitive, Primitive::Positions(_)) && positions.operands[0] == source;
+    (is_own && axis + 1 == term.shape.len()).then_some(index)
+}
+
+/// What the results need of each `Positions` term, if anything.
+fn uses(program: &Program) -> BTreeMap<TermId, Uses> {
+    let (mut uses, mut needed) = (BTreeMap::<_, Uses>::new(), ti_vec![false; program.terms.len()]);
+    program.results.clone().terms_mut().for_each(|id| needed[*id] = true);
+    for (id, term) in program.terms.iter_enumerated().rev() {
+        if needed[id]
+            && let Some(positions) = picked_by(program, id)
+        {
+            uses.entry(positions).or_default().values = true;
+            continue;
+        }
+        if needed[id] && matches!(term.primitive, Primitive::Positions(_)) {
+            uses.entry(id).or_default().positions = true;
+        }
+        if needed[id] || uses.contains_key(&id) {
+            term.operands.iter().for_each(|&operand| needed[operand] = true);
+        }
+    }
+    uses
+}
+
+/// The position of each item of `x` in its row, in an unsigned dtype with a bit to spare.
+fn positions_in(x: Expr<'_>) -> Expr<'_> {
+    let (signed, unsigned) = match i32::try_from(x.row_len()) {
+        Ok(_) => (DType::I32, DType::U32),
+        Err(_) => (DType::I64, DType::U64),
+    };
+    x.row_positions(signed).cast(unsigned)
+}
+
+fn row_sums(x: Expr<'_>) -> Expr<'_> {
+    monoids::sum(x).fold(&[x], &[x.rank() - 1])[0]
+}
+
+fn running_sums(x: Expr<'_>, exclusive: bool) -> Expr<'_> {
+    monoids::sum(x).scan(&[x], &[x.rank() - 1], exclusive, false)[0]
+}
+
+/// For each row of `x`, where it would start in a dense array whose rows have `len` elements.
+fn row_starts(x: Expr<'_>, len: usize) -> Expr<'_> {
+    let numbers = x.terms.iota(x.len() / x.row_len(), DType::I64).reshape(&x.shape_with_rows_of(1));
+    numbers * x.terms.number(len)
+}
+
+/// Rows of `len` items: those of `x` where `mask` holds, each at its `place` in the row. No place is left empty.
+fn placed<'t>(x: Expr<'t>, place: Expr<'t>, mask: Expr<'t>, len: usize) -> Expr<'t> {
+    let (shape, index) = (x.shape_with_rows_of(len), row_starts(x, len) + place.cast(DType::I64));
+    x.terms.scatter(Scatter::Store, shape.iter().product(), &x.shape(), &[[index, x, mask]]).reshape(&shape)
+}
