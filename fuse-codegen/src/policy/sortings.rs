@@ -33,6 +33,7 @@ fn holding(context: &Context<'_>, base: Schedule) -> Schedule {
     let threads = context.threads.unwrap_or(useful.max(team_size).max(WARP));
     let mut schedule = Schedule { threads, team_size, vector, unroll: padded / (team_size * vector), ..base };
     tiles::lay_out(context, &mut schedule);
+    schedule.ragged = !len.is_multiple_of(vector);
     schedule
 }
 
