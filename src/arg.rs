@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use gpu_fuse_core::{InputSpec, Scalar};
+use gpu_fuse_core::{DType, InputSpec, Scalar};
 
 use crate::Array;
 use crate::interop::Loan;
@@ -16,6 +16,8 @@ pub struct Arg<'a>(pub(crate) Value<'a>);
 #[derive(Clone, Debug)]
 pub(crate) enum Value<'a> {
     Scalar(Scalar),
+    /// A dtype or a list of integers, for which a program is planned.
+    Setting(Arc<InputSpec>),
     Array {
         array: &'a Array,
         assignable: bool,
@@ -32,6 +34,7 @@ impl Arg<'_> {
     pub fn spec(&self) -> InputSpec {
         match &self.0 {
             Value::Scalar(scalar) => InputSpec::Scalar(*scalar),
+            Value::Setting(setting) => InputSpec::clone(setting),
             Value::Array { array, .. } => InputSpec::Array(array.spec()),
             Value::Lent { loan, .. } => InputSpec::Array(loan.spec()),
         }
@@ -45,7 +48,7 @@ impl Arg<'_> {
 /// A value that a program can read. `fuse!` captures variables through it.
 #[diagnostic::on_unimplemented(
     message = "a program cannot read a `{Self}`",
-    note = "inputs are arrays and scalars; make an array from host data with `Device::upload`"
+    note = "inputs are arrays, scalars, shapes and dtypes; make an array from host data with `Device::upload`"
 )]
 pub trait AsArg {
     /// The value as an argument.
@@ -143,3 +146,63 @@ macro_rules! scalars {
 
 scalars!(Scalar, bool, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, f32, f64 => |value| value);
 scalars!(half::f16, half::bf16, float8::F8E4M3, float8::F8E5M2 => |value| value.to_f64());
+
+impl From<DType> for Arg<'_> {
+    fn from(dtype: DType) -> Self {
+        Arg(Value::Setting(Arc::new(InputSpec::DType(dtype))))
+    }
+}
+
+impl AsArg for DType {
+    fn as_arg(&self) -> Arg<'_> {
+        (*self).into()
+    }
+}
+
+/// What a slice, array or `Vec` must hold to be an argument.
+#[diagnostic::on_unimplemented(
+    message = "a program cannot read a list of `{Self}`",
+    note = "a list holds arrays, or integers such as a shape; make an array from host data with `Device::upload`"
+)]
+pub trait ListItem: Sized {
+    /// `items` as one argument.
+    fn list(items: &[Self]) -> Arg<'_>;
+}
+
+macro_rules! integer_items {
+    ($($type:ty)*) => {$(
+        impl ListItem for $type {
+            fn list(items: &[$type]) -> Arg<'_> {
+                // An extent past `i64` is refused as any past the limits is.
+                let items = items.iter().map(|&item| (item as i128).min(i64::MAX.into()) as i64);
+                Arg(Value::Setting(Arc::new(InputSpec::Integers(items.collect()))))
+            }
+        }
+    )*};
+}
+
+integer_items!(usize isize i32 i64);
+
+impl<T: ListItem> AsArg for [T] {
+    fn as_arg(&self) -> Arg<'_> {
+        T::list(self)
+    }
+}
+
+impl<T: ListItem, const N: usize> AsArg for [T; N] {
+    fn as_arg(&self) -> Arg<'_> {
+        T::list(self)
+    }
+}
+
+impl<T: ListItem> AsArg for Vec<T> {
+    fn as_arg(&self) -> Arg<'_> {
+        T::list(self)
+    }
+}
+
+impl<'a, T: ListItem> From<&'a [T]> for Arg<'a> {
+    fn from(items: &'a [T]) -> Arg<'a> {
+        T::list(items)
+    }
+}

@@ -36,7 +36,7 @@ mod replay;
 mod stats;
 mod storage;
 
-pub use arg::{Arg, AsArg, AsTarget};
+pub use arg::{Arg, AsArg, AsTarget, ListItem};
 pub use array::Array;
 pub use cuda::{Cubin, GpuInfo, NvrtcInfo, compile_cubin, driver_version, nvrtc_info};
 pub use device::{Device, StreamLoan};

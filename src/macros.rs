@@ -1,18 +1,27 @@
-//! `fuse!` and `program!`, and what their expansions call. Nothing else here is a stable interface.
+//! `fuse!`, `program!` and `define!`, and what their expansions call. Nothing else here is a stable interface.
 //!
 //! Each is a `macro_rules!` wrapper, since only that kind of macro knows this crate's path.
 
 use std::sync::OnceLock;
 
+pub use gpu_fuse_core::builder::{Caller, Probe};
+pub use gpu_fuse_core::syntax::Embedded;
 use gpu_fuse_core::syntax::parse_embedded;
-pub use gpu_fuse_macros::{fuse as expand_fuse, program as expand_program};
+pub use gpu_fuse_macros::{define as expand_define, fuse as expand_fuse, program as expand_program};
+use smallvec::SmallVec;
 
 use crate::{Arg, Array, AsArg, AsTarget, Program, Result};
 
+/// The names of the built-in functions, which the compiler suggests for a function that it cannot find.
+#[allow(missing_docs)]
+pub mod built_in {
+    gpu_fuse_macros::built_in!();
+}
+
 /// Runs an array program as one kernel, on the device that holds its arrays.
 ///
-/// The program's free names are Rust variables: arrays, references to arrays, and scalars. They are
-/// borrowed, and mutably so if the program assigns to them. The value is a [`Result`] of an
+/// The program's free names are Rust variables, fields or constants: arrays, scalars, shapes, dtypes and lists of
+/// arrays. They are borrowed, and mutably so if the program assigns to them. The value is a [`Result`] of an
 /// [`Array`], of a tuple of arrays, or of `()` for a program that only assigns.
 ///
 /// ```
@@ -56,6 +65,35 @@ macro_rules! fuse {
 macro_rules! program {
     ($($program:tt)*) => {
         $crate::macros::expand_program!($crate $($program)*)
+    };
+}
+
+/// Defines functions of the language, for any [`fuse!`], builder or other `define!` to call.
+///
+/// Each follows Rust's rules of visibility and `use`. It is expanded where it is called, so it fuses with its
+/// callers, and works for every dtype and shape.
+///
+/// ```
+/// use gpu_fuse::{Device, Program, define, fuse};
+///
+/// define! {
+///     /// Scales each row to length 1.
+///     pub fn unit(x) {
+///         x / norm(x, axis = -1, keepdims = true)
+///     }
+/// }
+///
+/// let x = Device::auto()?.upload(&[3.0f32, 4.0])?;
+/// assert_eq!(fuse! { unit(x) * 5 }?.to_vec::<f32>()?, [3.0, 4.0]);
+/// let program = Program::build(|b| b.output(unit(b.input("x")) * 5))?;
+/// # Ok::<(), gpu_fuse::Error>(())
+/// ```
+///
+/// [`libraries`](crate::manual::libraries) has the rules.
+#[macro_export]
+macro_rules! define {
+    ($($functions:tt)*) => {
+        $crate::macros::expand_define! { $crate $($functions)* }
     };
 }
 
@@ -110,34 +148,65 @@ impl<T: ?Sized> Reborrow for T {}
 /// One use of a macro: its text, and from the first call on, its program.
 #[derive(Debug)]
 pub struct CallSite {
-    text: &'static str,
-    file: &'static str,
-    lines: &'static [u32],
+    text: Embedded,
     program: OnceLock<Program>,
+    /// For a program that calls defined functions, the position of each input among the names that are captured.
+    order: OnceLock<Vec<usize>>,
 }
 
 impl CallSite {
-    /// `lines` has the line in `file` of each line of `text`.
-    pub const fn new(text: &'static str, file: &'static str, lines: &'static [u32]) -> CallSite {
-        CallSite { text, file, lines, program: OnceLock::new() }
+    /// A site that has not been called.
+    pub const fn new(text: Embedded) -> CallSite {
+        CallSite { text, program: OnceLock::new(), order: OnceLock::new() }
     }
 
     /// The site's program.
     #[inline]
-    pub fn program(&self) -> Result<&Program> {
+    pub fn program(&'static self) -> Result<&'static Program> {
         self.program.get().map_or_else(|| self.parse(), Ok)
     }
 
     /// Runs the program, and gives its outputs the form that the user wrote.
     #[inline]
-    pub fn call<const N: usize, T>(&self, arguments: &[Arg<'_>], pack: fn([Array; N]) -> T) -> Result<T> {
+    pub fn call<const N: usize, T>(
+        &'static self,
+        arguments: &[Arg<'_>],
+        pack: fn([Array; N]) -> T,
+    ) -> Result<T> {
         self.program()?.call_fixed(arguments).map(pack)
     }
 
-    /// The text parsed at compile time, so a failure here is a lack of resources, and is not kept.
+    /// [`CallSite::call`] with an argument for each of `names`, of which the program may need only some.
+    pub fn call_by_name<const N: usize, T>(
+        &'static self,
+        names: &[&str],
+        arguments: &[Arg<'_>],
+        pack: fn([Array; N]) -> T,
+    ) -> Result<T> {
+        let program = self.program()?;
+        let order = match self.order.get() {
+            Some(order) => order,
+            None => {
+                let help = "take the function's result apart, as in `let (a, b) = f(x); (a, b)`";
+                program.expect_outputs(N).map_err(|error| error.with_help(help))?;
+                let needed = names
+                    .iter()
+                    .copied()
+                    .zip(0..)
+                    .filter(|(name, _)| program.inputs().iter().any(|input| input == name));
+                let order = program.in_order(&needed.collect::<Vec<_>>())?;
+                self.order.get_or_init(|| order)
+            }
+        };
+        let arguments: SmallVec<[_; 12]> =
+            order.iter().map(|&position| arguments[position].clone()).collect();
+        self.call(&arguments, pack)
+    }
+
+    /// A failure is not kept, since it may be a lack of resources.
     #[cold]
-    fn parse(&self) -> Result<&Program> {
-        let graph = parse_embedded(self.text, self.file, self.lines)?;
+    fn parse(&'static self) -> Result<&'static Program> {
+        let graph = parse_embedded(&self.text)?;
         Ok(self.program.get_or_init(|| Program::from(graph)))
     }
 }

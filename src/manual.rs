@@ -7,6 +7,9 @@ mod readme {}
 #[doc = include_str!("../docs/language.md")]
 pub mod language {}
 
+#[doc = include_str!("../docs/libraries.md")]
+pub mod libraries {}
+
 #[doc = include_str!("../docs/numpy.md")]
 pub mod numpy {}
 

@@ -85,6 +85,19 @@ impl DType {
         DType::ALL.iter().copied().find(|dtype| dtype.name() == name)
     }
 
+    /// The dtype that `name` probably means: it knows what NumPy, C and Rust call the types.
+    pub(crate) fn suggestion(name: &str) -> Option<String> {
+        let meant = match name {
+            "usize" => "u64".to_owned(),
+            "isize" | "int" | "long" => "i64".to_owned(),
+            "half" => "f16".to_owned(),
+            "float" => "f32".to_owned(),
+            "double" => "f64".to_owned(),
+            _ => name.replace("float", "f").replace("uint", "u").replace("int", "i"),
+        };
+        did_you_mean(&meant, DType::ALL.iter().map(|dtype| dtype.name()))
+    }
+
     /// Whether this is a float of any width.
     pub const fn is_float(self) -> bool {
         matches!(self.kind(), Kind::Float)
@@ -154,23 +167,15 @@ impl DType {
     }
 }
 
-/// [`DType::named`], with an error that knows what NumPy, C and Rust call the types.
+/// [`DType::named`], with an error that suggests a name.
 impl FromStr for DType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<DType, Error> {
         DType::named(name).ok_or_else(|| {
-            let names = || DType::ALL.iter().map(|dtype| dtype.name());
-            let meant = match name {
-                "usize" => "u64".to_owned(),
-                "isize" | "int" | "long" => "i64".to_owned(),
-                "half" => "f16".to_owned(),
-                "float" => "f32".to_owned(),
-                "double" => "f64".to_owned(),
-                _ => name.replace("float", "f").replace("uint", "u").replace("int", "i"),
-            };
-            let help = did_you_mean(&meant, names())
-                .unwrap_or_else(|| format!("the dtypes are {}", names().collect::<Vec<_>>().join(", ")));
+            let names: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
+            let help =
+                DType::suggestion(name).unwrap_or_else(|| format!("the dtypes are {}", names.join(", ")));
             Error::syntax(format!("unknown dtype `{name}`")).with_help(help)
         })
     }

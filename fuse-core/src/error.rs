@@ -58,6 +58,8 @@ pub(crate) struct Excerpt {
     pub before: String,
     pub blamed: String,
     pub after: String,
+    /// Whether it is the call of the defined function that holds the excerpt before it.
+    pub is_call: bool,
 }
 
 impl Error {
@@ -129,8 +131,9 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { message, label, help, excerpts, .. } = &*self.0;
         f.write_str(message)?;
-        let labels = [label.as_deref(), Some("it comes from here")];
-        for (Excerpt { location, before, blamed, after }, label) in excerpts.iter().zip(labels) {
+        for (position, Excerpt { location, before, blamed, after, is_call }) in excerpts.iter().enumerate() {
+            let note = if *is_call { "in this call" } else { "it comes from here" };
+            let label = if position == 0 { label.as_deref() } else { Some(note) };
             location.iter().try_for_each(|location| write!(f, "\n --> {location}"))?;
             write!(f, "\n  | {before}{blamed}{after}")?;
             write!(f, "\n  | {}{}", " ".repeat(before.width()), "^".repeat(blamed.width().max(1)))?;

@@ -10,6 +10,17 @@ pub enum InputSpec {
     /// A scalar. A plan depends on its variant, and on its value only where that sets a shape:
     /// see [`HostProgram::pinned`](crate::host::HostProgram::pinned).
     Scalar(Scalar),
+    /// A list of integers, such as a shape or axes.
+    Integers(Vec<i64>),
+    /// A dtype to convert to.
+    DType(DType),
+}
+
+impl InputSpec {
+    /// The elements that a kernel can read, if it has any.
+    pub fn array(&self) -> Option<&ArraySpec> {
+        if let InputSpec::Array(spec) = self { Some(spec) } else { None }
+    }
 }
 
 /// An array's type and layout.

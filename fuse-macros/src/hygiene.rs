@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gpu_fuse_core::syntax;
+use gpu_fuse_core::{DType, syntax};
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use syn::ext::IdentExt;
 
@@ -37,9 +37,9 @@ impl Names {
         (names, tokens)
     }
 
-    /// The token that the user wrote for `ident`.
-    pub fn original<'a>(&'a self, ident: &'a Ident) -> &'a Ident {
-        self.originals.get(&ident.to_string()).unwrap_or(ident)
+    /// The token that the user wrote for `name`, if that was respelled.
+    pub fn original(&self, name: &str) -> Option<&Ident> {
+        self.originals.get(name)
     }
 
     fn collect(&mut self, tokens: TokenStream) {
@@ -63,12 +63,14 @@ impl Names {
                 rebuilt.into()
             }
             TokenTree::Ident(ident) => {
-                let is_dtype = matches!(&tokens[..at], [.., TokenTree::Ident(word)] if word == "as");
+                let is_dtype = matches!(&tokens[..at], [.., TokenTree::Ident(word)] if word == "as")
+                    && DType::named(&ident.to_string()).is_some();
+                let follows_dot = is(at.wrapping_sub(1), '.') && !is(at.wrapping_sub(2), '.');
                 let is_option = delimiter == Delimiter::Parenthesis && is(at + 1, '=') && !is(at + 2, '=');
                 let is_called =
                     matches!(tokens.get(at + 1), Some(TokenTree::Group(next)) if next.delimiter() == Delimiter::Parenthesis);
                 let is_in_path = is(at + 1, ':') || is(at.wrapping_sub(1), ':');
-                if is_dtype || is_option || is_in_path || !syntax::is_name(ident) {
+                if is_dtype || is_option || is_in_path || follows_dot && !is_called || !syntax::is_name(ident) {
                     return token.clone();
                 }
                 self.spelling(ident, is_called).map_or(token.clone(), |name| Ident::new(&name, ident.span()).into())

@@ -102,7 +102,7 @@ impl<'a> Trial<'a> {
 
 fn array_of<'a>(arg: &'a Arg<'_>) -> Option<&'a Array> {
     match &arg.0 {
-        Value::Scalar(_) => None,
+        Value::Scalar(_) | Value::Setting(_) => None,
         Value::Array { array, .. } => Some(array),
         Value::Lent { loan, .. } => loan.array().ok(),
     }

@@ -42,7 +42,7 @@ impl<'a> Survey<'a> {
     pub fn input_uses(&self, inputs: &[InputSpec]) -> Vec<InputUse> {
         let arrays = self.graph.inputs().iter().zip(inputs).filter_map(|(name, input)| match input {
             InputSpec::Array(spec) => Some(self.input_use(name, spec)),
-            InputSpec::Scalar(_) => None,
+            _ => None,
         });
         arrays.collect()
     }

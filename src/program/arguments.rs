@@ -123,7 +123,7 @@ impl Program {
             let name = || self.name(position);
             let Input::Array { array, layout } = all[position] else {
                 return Err(mistake(
-                    format!("{} is assigned, but is a scalar", name()),
+                    format!("{} is assigned, but is a scalar or a setting, not an array", name()),
                     "use `let` for a new value",
                 ));
             };

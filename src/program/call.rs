@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use gpu_fuse_core::host::Computed;
 use gpu_fuse_core::plan::BufferId;
-use gpu_fuse_core::{Result, Scalar, TiVec};
+use gpu_fuse_core::{InputSpec, Result, Scalar, TiVec};
 use smallvec::SmallVec;
 
 use super::Program;
@@ -25,6 +25,7 @@ use crate::{Arg, Array, Device, cpu, replay};
 #[derive(Clone, Copy)]
 pub(crate) enum Input<'a> {
     Scalar(Scalar),
+    Setting(&'a InputSpec),
     Array { array: &'a Array, layout: &'a Arc<Layout> },
 }
 
@@ -33,6 +34,7 @@ impl<'a> Input<'a> {
     pub fn of(arg: &'a Arg<'_>) -> Result<Input<'a>> {
         let array = match &arg.0 {
             Value::Scalar(scalar) => return Ok(Input::Scalar(*scalar)),
+            Value::Setting(setting) => return Ok(Input::Setting(setting)),
             Value::Array { array, .. } => array,
             Value::Lent { loan, .. } => replay::forbid("use borrowed memory").and(loan.array())?,
         };
@@ -42,7 +44,7 @@ impl<'a> Input<'a> {
     pub fn scalar(&self) -> Scalar {
         match self {
             Input::Scalar(scalar) => *scalar,
-            Input::Array { .. } => unreachable!("a plan reads only scalars on the host"),
+            _ => unreachable!("a plan reads only scalars on the host"),
         }
     }
 }
@@ -85,7 +87,7 @@ impl<'a> Call<'a> {
     fn arrays_from(&self, first: usize) -> impl Iterator<Item = (usize, &'a Array, &'a Layout)> + use<'a> {
         (first..).zip(&self.all[first..]).filter_map(|(position, input)| match *input {
             Input::Array { array, layout } => Some((position, array, &**layout)),
-            Input::Scalar(_) => None,
+            _ => None,
         })
     }
 

@@ -56,6 +56,7 @@ pub(crate) enum Work {
 enum Expected {
     Array { layout: Arc<Layout>, misalignment: usize },
     Scalar(std::mem::Discriminant<gpu_fuse_core::Scalar>),
+    Setting(InputSpec),
 }
 
 impl Prepared {
@@ -130,6 +131,7 @@ impl Prepared {
                 known == *layout && *misalignment == array.address() % ArraySpec::ALIGNMENT
             }
             (Expected::Scalar(kind), Input::Scalar(scalar)) => *kind == std::mem::discriminant(scalar),
+            (Expected::Setting(known), Input::Setting(setting)) => known == *setting,
             _ => false,
         };
         self.place == device.place()
@@ -172,6 +174,7 @@ fn describe(input: &Input<'_>) -> (InputSpec, Expected) {
         Input::Scalar(scalar) => {
             (InputSpec::Scalar(scalar), Expected::Scalar(std::mem::discriminant(&scalar)))
         }
+        Input::Setting(setting) => (setting.clone(), Expected::Setting(setting.clone())),
         Input::Array { array, layout } => {
             let spec = layout.spec(array.address());
             let expected = Expected::Array { layout: layout.clone(), misalignment: spec.misalignment };

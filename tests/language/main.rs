@@ -2,6 +2,7 @@
 
 mod builder;
 mod closures;
+mod defined;
 mod errors;
 mod front_ends;
 mod layers;

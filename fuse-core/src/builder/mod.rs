@@ -3,6 +3,7 @@
 //! The builder makes the same graph as the equivalent text. No method fails or panics: the first
 //! mistake is kept, and [`Graph::build`] returns it.
 
+mod defined;
 mod expr;
 mod functions;
 mod operand;
@@ -12,6 +13,8 @@ mod slice;
 use std::cell::{OnceCell, RefCell};
 use std::fmt;
 
+#[doc(hidden)]
+pub use self::defined::{Caller, Probe};
 pub use self::expr::Expr;
 use self::operand::Term;
 pub use self::operand::{Operand, Operands};
@@ -19,7 +22,7 @@ pub use self::slice::{Index, Indices};
 use crate::graph::notation::token_too_long;
 use crate::graph::{Draft, Options};
 use crate::limits::MAX_TOKEN_BYTES;
-use crate::syntax::function_meant;
+use crate::syntax::{Library, function_meant};
 use crate::{Error, Function, Graph, NodeId, Result, Scalar};
 
 impl Graph {
@@ -39,6 +42,7 @@ impl Graph {
         let builder = Builder {
             draft: RefCell::new(Draft::new()),
             outputs: RefCell::default(),
+            library: RefCell::default(),
             mistake: OnceCell::new(),
         };
         describe(&builder);
@@ -53,6 +57,8 @@ impl Graph {
 pub struct Builder {
     draft: RefCell<Draft>,
     outputs: RefCell<Vec<NodeId>>,
+    /// The defined functions that have been called.
+    library: RefCell<Library>,
     mistake: OnceCell<Error>,
 }
 

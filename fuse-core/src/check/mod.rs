@@ -189,7 +189,15 @@ impl<'t> Checker<'t> {
             Node::Item { position, length } => {
                 return Ok(blamed_on(id, lists::item(&arguments[0], *position, *length)?));
             }
-            Node::Input(position) => self.input(*position)?,
+            Node::Input(position) => match &self.inputs[*position] {
+                InputSpec::DType(dtype) => return Ok(Value::Text(dtype.name().into())),
+                InputSpec::Integers(items) => {
+                    return Ok(Value::List(
+                        items.iter().map(|&item| Tensor::new(self.terms.number(item)).into()).collect(),
+                    ));
+                }
+                _ => self.input(*position)?,
+            },
             Node::Literal(value) => Tensor::new(self.terms.literal(*value)),
             Node::Call(function) => {
                 let call = Call { terms: self.terms, function: *function, arguments, exchange };
@@ -205,7 +213,7 @@ impl<'t> Checker<'t> {
             Node::Slice(subscripts) => {
                 arguments[1..].iter().try_for_each(Argument::check_subscript)?;
                 if arguments[0].is_list() {
-                    return Ok(blamed_on(id, lists::slice(subscripts[0], &arguments)?));
+                    return Ok(blamed_on(id, lists::slice(lists::only_subscript(subscripts)?, &arguments)?));
                 }
                 views::slice(subscripts, &arguments)?
             }
@@ -224,7 +232,7 @@ impl<'t> Checker<'t> {
     fn input(&self, position: usize) -> Result<Tensor<'t>> {
         let spec = match &self.inputs[position] {
             InputSpec::Scalar(value) => return Ok(Tensor::new(self.terms.scalar_input(position, *value))),
-            InputSpec::Array(spec) => spec,
+            other => other.array().ok_or_else(|| Error::new(ErrorKind::Argument, "expected an array"))?,
         };
         check_size(&spec.shape)?;
         let reach = spec

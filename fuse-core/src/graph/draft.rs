@@ -4,13 +4,14 @@
 //! An error blames the operand at fault, if one is. [`Draft::finish`] drops dead nodes and renumbers the rest.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use petgraph::visit::DfsPostOrder;
 
 use super::notation::token_too_long;
 use super::operands::Lists;
-use super::{Graph, Node, NodeId, Options, Place, Subscript, Vertex, check_arity};
+use super::{Graph, Node, NodeId, Options, Place, Source, Subscript, Vertex, check_arity};
 use crate::error::counted;
 use crate::limits::{MAX_ARRAYS, MAX_INPUTS, MAX_OPERATIONS, MAX_RANK, MAX_TOKEN_BYTES};
 use crate::{DType, Error, ErrorKind, Function, Op, Result, Scalar};
@@ -64,6 +65,27 @@ impl Draft {
         self.graph.fast_math = true;
     }
 
+    /// Gives the text that the places refer to.
+    pub fn set_source(&mut self, source: Arc<Source>) {
+        self.graph.source = Some(source);
+    }
+
+    /// The nodes that are added next were not written in any text.
+    pub fn forget_places(&mut self) {
+        (self.place, self.operand_places) = Default::default();
+    }
+
+    /// Notes a call of a defined function, and gives the number by which the places inside it refer to it.
+    pub fn note_call(&mut self, call: Place) -> usize {
+        self.graph.calls.push(call);
+        self.graph.calls.len() - 1
+    }
+
+    /// A new [stand-in](Graph::is_stand_in).
+    pub fn stand_in(&mut self, operands: Vec<NodeId>) -> NodeId {
+        self.add(Node::Item { position: self.known.len(), length: 0 }, operands)
+    }
+
     /// The input `name` as it is before any assignment. The name must be an identifier.
     pub fn input(&mut self, name: &str) -> NodeId {
         let position = self.names.get_index_of(name).unwrap_or_else(|| {
@@ -108,8 +130,12 @@ impl Draft {
         Ok(self.add(Node::List, items.to_vec()))
     }
 
-    pub fn is_list(&self, id: NodeId) -> bool {
-        self.lists.contains(id)
+    /// Whether `id` may be a list. An input may, and so may a range of one.
+    pub fn is_list(&self, mut id: NodeId) -> bool {
+        while matches!(self.graph.node(id), Node::Slice(subscripts) if subscripts[..] == [Subscript::Range]) {
+            id = self.graph.operands(id)[0];
+        }
+        self.lists.contains(id) || matches!(self.graph.node(id), Node::Input(_))
     }
 
     /// The items of `list`, for a pattern of `length` parts. The length of a shape is checked with the shapes.
@@ -119,7 +145,9 @@ impl Draft {
             true if items.len() == length => return Ok(items.to_vec()),
             true => format!("has {}", items.len()),
             false if !self.is_list(list) => "is no list".to_owned(),
-            false if length > self.lists.items(list) => format!("has at most {}", self.lists.items(list)),
+            false if self.lists.contains(list) && length > self.lists.items(list) => {
+                format!("has at most {}", self.lists.items(list))
+            }
             false => {
                 return Ok((0..length)
                     .map(|position| self.add(Node::Item { position, length }, vec![list]))
@@ -177,6 +205,11 @@ impl Draft {
             (Function::Op(Op::Neg), Some(&Node::Literal(Scalar::Int(n)))) => self.literal(Scalar::Int(-n)),
             (Function::Op(Op::Neg), Some(&Node::Literal(Scalar::Float(x)))) => {
                 self.literal(Scalar::Float(-x))
+            }
+            _ if function.name() == "astype"
+                && let Node::Text(dtype) = self.graph.node(arguments[1]) =>
+            {
+                self.cast(arguments[0], dtype.parse()?)
             }
             _ => self.add_call(arguments, options),
         }
@@ -288,7 +321,12 @@ impl Draft {
         outputs.iter().try_for_each(|&output| self.check_value(output).and(self.check_closed(output)))?;
 
         let old = &self.graph;
-        let mut graph = Graph { fast_math: old.fast_math, ..Graph::empty() };
+        let mut graph = Graph {
+            fast_math: old.fast_math,
+            source: old.source.clone(),
+            calls: old.calls.clone(),
+            ..Graph::empty()
+        };
         let mut renumbered = vec![NodeId::from(0); old.dag.node_count()];
         let mut walk = DfsPostOrder::empty(&old.dag);
         let mut operations = 0;

@@ -103,6 +103,8 @@ pub struct Graph {
     fast_math: bool,
     sharding: Option<Sharding>,
     source: Option<Arc<Source>>,
+    /// Where defined functions are called.
+    calls: Vec<Place>,
 }
 
 impl Graph {
@@ -183,18 +185,21 @@ impl Graph {
     pub fn locate(&self, error: Error) -> Error {
         let exists = |id: &NodeId| id.index() < self.dag.node_count();
         let Some((id, user)) = error.unlocated().filter(|(id, _)| exists(id)) else { return error };
-        let (Some(source), Some(place)) = (&self.source, self.dag[id.vertex()].place) else {
+        let place = self.dag[id.vertex()].place;
+        let used = user.filter(exists).and_then(|user| self.place_of_use(id, user));
+        let (Some(source), Some(first)) = (&self.source, used.or(place)) else {
             return error.with_excerpt(Excerpt { blamed: self.describe(id), ..Excerpt::default() });
         };
-        let definition = source.excerpt(place);
-        match user.filter(exists).and_then(|user| self.place_of_use(id, user)).map(|at| source.excerpt(at)) {
-            None => error.with_excerpt(definition),
-            Some(used)
-                if used.blamed.trim_matches(['(', ')']) == definition.blamed.trim_matches(['(', ')']) =>
-            {
-                error.with_excerpt(used)
+        let show = |error: Error, place: Place| {
+            let calls = std::iter::successors(Some(place), |place| Some(self.calls[place.call?])).skip(1);
+            source.show_calls(error.with_excerpt(source.excerpt(place)), calls)
+        };
+        let text = |place| source.excerpt(place).blamed.trim_matches(['(', ')']).to_owned();
+        match (used, place) {
+            (Some(used), Some(place)) if text(used) != text(place) => {
+                show(error, used).with_excerpt(source.excerpt(place))
             }
-            Some(used) => error.with_excerpt(used).with_excerpt(definition),
+            _ => show(error, first),
         }
     }
 
@@ -221,6 +226,7 @@ impl Graph {
             fast_math: false,
             sharding: None,
             source: None,
+            calls: Vec::new(),
         }
     }
 
@@ -231,6 +237,11 @@ impl Graph {
             self.dag.add_edge(index, operand.vertex(), position);
         }
         NodeId::from(index.index())
+    }
+
+    /// Whether `id` is what a macro has in place of a defined function's result, which may be of any kind.
+    pub(crate) fn is_stand_in(&self, id: NodeId) -> bool {
+        matches!(self.node(id), Node::Item { length: 0, .. })
     }
 
     fn is_open(&self, id: NodeId) -> bool {

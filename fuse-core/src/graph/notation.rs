@@ -49,6 +49,18 @@ pub(crate) const RESERVED: &[&str] = &[
     "loop", "match", "fn", "return",
 ];
 
+/// How an identifier spells the punctuation of a Rust field or path.
+const JOINTS: [(&str, &str); 2] = [(".", "__dot__"), ("::", "__path__")];
+
+/// `name`, which may be a field or a path, as one identifier.
+pub(crate) fn as_identifier(name: &str) -> String {
+    JOINTS.iter().fold(name.to_owned(), |name, (joint, spelling)| name.replace(joint, spelling))
+}
+
+pub(crate) fn from_identifier(identifier: &str) -> String {
+    JOINTS.iter().fold(identifier.to_owned(), |name, (joint, spelling)| name.replace(spelling, joint))
+}
+
 pub(crate) fn token_too_long() -> Error {
     Error::new(ErrorKind::Limit, format!("a name, number or string is longer than {MAX_TOKEN_BYTES} bytes"))
 }

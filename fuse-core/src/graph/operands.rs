@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{Graph, Node, NodeId, Subscript};
 use crate::error::did_you_mean;
+use crate::library::lists::only_subscript;
 use crate::library::padding::MODES;
 use crate::limits::MAX_RANK;
 use crate::{DType, Error, ErrorKind, Function, Result};
@@ -73,9 +74,7 @@ impl Lists {
     pub fn check_subscripted(&self, graph: &Graph, id: NodeId, subscripts: &[Subscript]) -> Result<()> {
         match (self.depth(id), subscripts) {
             (0, _) => self.check_value(graph, id),
-            (1, [Subscript::At | Subscript::Range]) => Ok(()),
-            (1, _) => Err(Error::syntax("a list takes one subscript, which is a position or a range")
-                .with_help("to slice it as an array, write `array([a, b])`")),
+            (1, _) => only_subscript(subscripts).map(drop),
             _ => Err(Error::syntax("a list of lists takes no subscript")
                 .with_help("to slice it as an array, write `array([[a, b], [c, d]])`")),
         }
@@ -85,6 +84,7 @@ impl Lists {
     pub fn check_argument(&self, graph: &Graph, parameter: &str, id: NodeId) -> Result<()> {
         let takes_list = LIST_PARAMETERS.contains(&parameter);
         match self.depth(id) {
+            _ if graph.is_stand_in(id) => Ok(()),
             _ if parameter == "mode" => check_word(graph, id, parameter, &MODES.map(|(name, _)| name)),
             _ if parameter == "dtype" => check_dtype(graph, id),
             1.. if NESTED_PARAMETERS.contains(&parameter) => Ok(()),
@@ -119,6 +119,7 @@ impl Lists {
 fn check_dtype(graph: &Graph, id: NodeId) -> Result<()> {
     let checked = match graph.node(id) {
         Node::Text(name) => name.parse::<DType>().map(drop),
+        Node::Input(_) => Ok(()),
         _ => Err(Error::syntax("expected a dtype").with_help("name one, such as `f32`")),
     };
     checked.map_err(|error| error.at(id))

@@ -4,7 +4,7 @@
 
 use std::fmt::{self, Write};
 
-use super::notation::{BINARY, Precedence, RESERVED};
+use super::notation::{BINARY, Precedence, RESERVED, as_identifier};
 use super::{Graph, Node, NodeId, Subscript};
 use crate::{Function, Op, Scalar};
 
@@ -178,6 +178,10 @@ impl Printer<'_> {
         let (graph, below) = (self.graph, depth.saturating_sub(1));
         let operands = graph.operands(id);
         match graph.node(id) {
+            // Only a macro has fields and paths, and a whole program must parse as text.
+            Node::Input(input) if self.named.is_some() && graph.inputs()[*input].contains(['.', ':']) => {
+                self.out.write_str(&as_identifier(&graph.inputs()[*input]))
+            }
             Node::Input(input) => {
                 let name = graph.inputs()[*input].as_str();
                 write!(self.out, "{}{name}", if RESERVED.contains(&name) { "r#" } else { "" })

@@ -1,4 +1,4 @@
-//! Functions that read a number's bits as those of another dtype.
+//! Functions that give a number another dtype: with the same bits, or with the same value.
 
 use super::{Call, Tensor};
 use crate::{DType, Error, ErrorKind, Result};
@@ -11,6 +11,10 @@ fn unsigned(dtype: DType) -> DType {
         4 => DType::U32,
         _ => DType::U64,
     }
+}
+
+pub(crate) fn astype<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
+    Ok(call.get("x").tensor()?.cast(call.get("dtype").dtype()?))
 }
 
 pub(crate) fn to_bits<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {

@@ -59,6 +59,9 @@ impl<'t> Argument<'t> {
     pub fn tensor(&self) -> Result<Tensor<'t>> {
         match self.value {
             Value::Tensor(tensor) => Ok(Tensor { node: self.node, ..tensor }),
+            Value::Text(_) => Err(Error::new(ErrorKind::Type, "expected a value, found a dtype")
+                .at(self.node)
+                .with_help("convert to it with `astype(x, dtype)`")),
             _ => Err(Error::new(ErrorKind::Type, "expected one value, found a list")
                 .at(self.node)
                 .with_help("this function works along one axis at a time")),
@@ -121,7 +124,7 @@ impl<'t> Argument<'t> {
         let Value::Text(name) = &self.value else {
             return Err(Error::new(ErrorKind::Type, "expected a dtype")
                 .at(self.node)
-                .with_help("name one, such as `f32`"));
+                .with_help("name one, such as `f32`, or pass a `DType`"));
         };
         name.parse()
     }

@@ -188,6 +188,8 @@ library! {
     "to_bits" (x) Element super::bits::to_bits;
     /// The number of `dtype` whose bits are those of the integer `x`, which must be as wide.
     "from_bits" (x, dtype) Element super::bits::from_bits;
+    /// `x as dtype`, where the dtype may be an input.
+    "astype" (x, dtype) Element super::bits::astype;
 
     /// The sum; 64-bit for integers and `bool`.
     "sum" (x; axis, keepdims, segments) Reduction reductions::sum;

@@ -5,6 +5,15 @@ use super::{Argument, Value};
 use crate::error::counted;
 use crate::{Error, ErrorKind, Result};
 
+/// The one subscript that a list takes.
+pub(crate) fn only_subscript(subscripts: &[Subscript]) -> Result<Subscript> {
+    match subscripts {
+        &[only @ (Subscript::At | Subscript::Range)] => Ok(only),
+        _ => Err(Error::syntax("a list takes one subscript, which is a position or a range")
+            .with_help("to slice it as an array, write `array([a, b])`")),
+    }
+}
+
 /// The positions that `list[subscript]` chooses. `arguments` has the list, then the subscript's operands.
 pub(crate) fn chosen(subscript: Subscript, arguments: &[Argument<'_>]) -> Result<Vec<usize>> {
     let len = arguments[0].items().len();
@@ -30,6 +39,12 @@ pub(crate) fn slice<'t>(subscript: Subscript, arguments: &[Argument<'t>]) -> Res
 /// The item at `position` of a list that a pattern of `length` parts takes apart.
 pub(crate) fn item<'t>(list: &Argument<'t>, position: usize, length: usize) -> Result<Value<'t>> {
     let items = list.items();
+    if !list.is_list() {
+        let message = format!("a pattern has {}, but its value is no tuple or list", counted(length, "part"));
+        return Err(Error::new(ErrorKind::Type, message)
+            .at(list.node)
+            .with_help("take an array apart with subscripts"));
+    }
     if items.len() == length {
         return Ok(items[position].value.clone());
     }

@@ -20,11 +20,11 @@ impl Extent {
     }
 
     pub fn place(self) -> Place {
-        Place { start: self.first.start(), end: self.last.end() }
+        Place { start: self.first.start(), end: self.last.end(), call: None }
     }
 
     pub fn blame(self, error: Error) -> Mistake {
-        Mistake { error, first: self.first, last: self.last }
+        Mistake { error, first: self.first, last: self.last, calls: Vec::new() }
     }
 
     pub fn mistake(self, message: impl Into<String>, help: impl Into<String>) -> Mistake {
@@ -43,6 +43,8 @@ pub(super) struct Code {
     /// Leaves the outputs on the stack, or nothing.
     pub main: Vec<Instruction>,
     pub closures: Vec<Closure>,
+    /// The closure that each defined function has become.
+    pub definitions: Vec<usize>,
     pub free_names: Vec<Ident>,
     pub fast_math: bool,
 }
@@ -100,6 +102,8 @@ pub(super) struct Call {
 pub(super) enum Builtin {
     Function(Function),
     Map,
+    /// A function of `define!`, by the number that its [link](super::grammar::Parser::link) has.
+    Defined(usize),
 }
 
 /// A slot of the frame that lies `hops` closures outwards. Each slot is written once.

@@ -19,7 +19,7 @@ pub(super) fn refuse_floor_division(source: &Source) -> Result<()> {
             let at = |offset| LineColumn { line: row + 1, column: code[row].chars().count() + offset };
             return Err(Error::syntax("`//` starts a comment, so the rest of this line would be left out")
                 .with_help("write `floor_divide(a, b)`; if this is a comment, put it on a line of its own")
-                .with_excerpt(source.excerpt(Place { start: at(0), end: at(2) })));
+                .with_excerpt(source.excerpt(Place { start: at(0), end: at(2), call: None })));
         }
     }
     Ok(())
@@ -67,7 +67,7 @@ fn is_expression(comment: &str, names: &BTreeSet<&str>) -> bool {
     let text = text.strip_prefix('=').unwrap_or(text).trim();
     let is_known = |word: &str| {
         let is_number = word.starts_with(|c: char| c.is_ascii_digit())
-            && word.parse().is_ok_and(|tokens| super::parse_stream(tokens, true).is_ok());
+            && word.parse().is_ok_and(|tokens| super::parse_tokens(tokens).is_ok());
         // A name before an option's `=` or a call's bracket need not stand anywhere else.
         let is_call = Function::named(word).is_some() && text.contains('(');
         is_number

@@ -4,6 +4,7 @@ use proc_macro2::Span;
 use syn::parse::ParseStream;
 
 use super::code::{Action, Builtin, Call};
+use super::embedded::Linkage;
 use super::grammar::{Parse, Parser, at_group, separated, within};
 use super::hints::expected;
 use super::tokens::{Reader, name_of};
@@ -19,7 +20,7 @@ impl Parser {
             return Err(expected(input, "`(`"));
         }
         let (arguments, _) = within(input, |inner| separated(inner, || self.expression(inner)))?;
-        let custom = if self.is_in_macro {
+        let custom = if matches!(self.linkage, Linkage::Deferred(_)) {
             Custom::assumed(arguments).ok_or_else(|| {
                 let message = format!("a custom function takes 1 to {} arguments", PARAMETERS.len());
                 name.mistake(message, "give one for each parameter of its closure")

@@ -3,8 +3,12 @@
 //! Tuples and frames live in arenas, so values are `Copy` and dropping them never recurses.
 //! Every instruction and binding costs fuel, which bounds a program whose closures multiply.
 
+mod choice;
+mod defined;
+
 use proc_macro2::Span;
 
+pub(super) use self::defined::{call_definition, check_definition};
 use super::code::{Action, Builtin, Call, Code, Extent, Instruction, Pattern, Variable};
 use super::grammar::Parse;
 use super::{Mistake, hints, literal};
@@ -13,22 +17,29 @@ use crate::graph::{Draft, Node, Options, check_arity, pattern_mismatch};
 use crate::limits::{MAX_EXPANSION, MAX_NESTING};
 use crate::{Error, ErrorKind, Function, Graph, NodeId};
 
-/// The graph of `code`, and whether its outputs are a tuple.
-/// Its nodes know their places only if `placed`.
-pub(super) fn expand(code: &Code, placed: bool) -> Parse<(Graph, bool)> {
+pub(super) struct Expanded {
+    pub graph: Graph,
+    pub returns_tuple: bool,
+    /// In a macro, the defined function whose result is the program's.
+    pub result_of: Option<usize>,
+}
+
+/// The graph of `code`. Its nodes know their places only if `placed`.
+pub(super) fn expand(code: &Code, placed: bool) -> Parse<Expanded> {
     let mut draft = Draft::new();
     if code.fast_math {
         draft.set_fast_math();
     }
-    let frames = vec![Frame { parent: 0, slots: Vec::new() }];
-    let mut expander =
-        Expander { code, draft, frames, tuples: Vec::new(), fuel: MAX_EXPANSION, depth: 0, placed };
+    let mut expander = Expander::new(code, &mut draft, placed);
     let result = expander.run(&code.main, 0)?.pop();
     let items = result.map_or(Ok(Vec::new()), |result| expander.parts(result))?;
     let extent = code.main.last().map_or(Extent::of(Span::call_site()), |last| last.extent);
     let graph =
         expander.draft.finish(&expander.nodes(&items)?).map_err(|error| blame(error, &items, extent))?;
-    Ok((graph, matches!(result, Some(Item { value: Value::Tuple(_), .. }))))
+    let result = result.map(|result| result.value);
+    let result_of =
+        expander.results.iter().find(|(value, _)| Some(*value) == result).map(|&(_, function)| function);
+    Ok(Expanded { graph, returns_tuple: matches!(result, Some(Value::Tuple(_))), result_of })
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,15 +63,25 @@ struct Frame {
 
 struct Expander<'a> {
     code: &'a Code,
-    draft: Draft,
+    draft: &'a mut Draft,
     frames: Vec<Frame>,
     tuples: Vec<Vec<Item>>,
     fuel: usize,
     depth: usize,
     placed: bool,
+    /// The call of a defined function that is being expanded.
+    call: Option<usize>,
+    /// In a macro, the stand-in for the result of each such call, with its function.
+    results: Vec<(Value, usize)>,
 }
 
-impl Expander<'_> {
+impl<'a> Expander<'a> {
+    fn new(code: &'a Code, draft: &'a mut Draft, placed: bool) -> Expander<'a> {
+        let (frames, (tuples, call, results)) =
+            (vec![Frame { parent: 0, slots: Vec::new() }], Default::default());
+        Expander { code, draft, frames, tuples, fuel: MAX_EXPANSION, depth: 0, placed, call, results }
+    }
+
     /// Gives what `instructions` leave on the stack.
     fn run(&mut self, instructions: &[Instruction], frame: usize) -> Parse<Vec<Item>> {
         let mut stack = Vec::new();
@@ -82,6 +103,7 @@ impl Expander<'_> {
                 Action::Load(variable) => self.load(*variable, frame),
                 Action::Closure(index) => Value::Closure { index: *index, frame },
                 Action::Tuple(_) => self.tuple(items),
+                Action::If => self.choose([items[0], items[1], items[2]], extent, 0)?,
                 Action::Call(call) => self.call(call, &items, frame, extent)?,
                 _ => Value::Node(self.add_node(action, &items, extent)?),
             };
@@ -92,11 +114,11 @@ impl Expander<'_> {
 
     fn set_places(&mut self, whole: Extent, operands: &[Item]) {
         let place = |item: &Item| match item.value {
-            Value::Node(id) => Some((id, item.extent.place())),
+            Value::Node(id) => Some((id, item.extent.place().within(self.call))),
             _ => None,
         };
         if self.placed {
-            self.draft.place = Some(whole.place());
+            self.draft.place = Some(whole.place().within(self.call));
             self.draft.operand_places = operands.iter().filter_map(place).collect();
         }
     }
@@ -131,7 +153,10 @@ impl Expander<'_> {
     fn call(&mut self, call: &Call, items: &[Item], frame: usize, extent: Extent) -> Parse<Value> {
         let (arguments, values) = items.split_at(call.arguments);
         let variable = call.variable.map(|variable| self.load(variable, frame));
-        let closure = variable.filter(|value| matches!(value, Value::Closure { .. }));
+        let closure = variable.filter(|&value| {
+            matches!(value, Value::Closure { .. })
+                || call.builtin.is_none() && self.is_stand_in(Item { value, extent })
+        });
         match (closure, call.builtin, call.options.first()) {
             (None, Some(Builtin::Function(function)), _) => {
                 check_arity(function, arguments.len()).map_err(|error| {
@@ -156,6 +181,7 @@ impl Expander<'_> {
             (_, _, Some((_, at))) => Err(at.mistake("closures and `map` take no options", "remove the name")),
             (Some(value), _, None) => Ok(self.apply(Item { value, extent: call.name }, arguments)?.value),
             (None, Some(Builtin::Map), None) => self.map(arguments, call.name),
+            (None, Some(Builtin::Defined(function)), None) => self.call_defined(function, arguments, extent),
         }
     }
 
@@ -183,12 +209,14 @@ impl Expander<'_> {
 
     /// `reduce` or `scan`, whose `items` start with the data, the initial state and the closure.
     fn fold(&mut self, items: &[Item], options: &Options, extent: Extent) -> Parse<Value> {
-        let (data, init) = (self.parts(items[0])?, self.parts(items[1])?);
+        let init = self.parts(items[1])?;
+        let data = self.expected_parts(items[0], init.len())?;
+        let init = self.expected_parts(items[1], data.len())?;
         let fold = self.draft.begin_fold(&self.nodes(&data)?, &self.nodes(&init)?);
         let fold = fold.map_err(|error| blame(error, &[data, init].concat(), extent))?;
         let states = [&fold.left, &fold.right].map(|parts| self.shaped_like(items[0], parts, extent));
         let result = self.apply(items[2], &states)?;
-        let results = self.parts(result)?;
+        let results = self.expected_parts(result, fold.left.len())?;
         self.set_places(extent, &[items, &results].concat());
         let parts = self.draft.end_fold(&fold, &self.nodes(&results)?, options);
         let parts = parts.map_err(|error| blame(error, &[&results, &items[3..]].concat(), result.extent))?;
@@ -198,7 +226,7 @@ impl Expander<'_> {
     /// `parts` as a tuple if `model` is one, or else its one part.
     fn shaped_like(&mut self, model: Item, parts: &[NodeId], extent: Extent) -> Item {
         let items: Vec<_> = parts.iter().map(|&part| Item { value: Value::Node(part), extent }).collect();
-        if matches!(model.value, Value::Tuple(_)) {
+        if matches!(model.value, Value::Tuple(_)) || parts.len() > 1 {
             Item { value: self.tuple(items), extent }
         } else {
             items[0]
@@ -206,6 +234,9 @@ impl Expander<'_> {
     }
 
     fn apply(&mut self, callee: Item, arguments: &[Item]) -> Parse<Item> {
+        if self.is_stand_in(callee) {
+            return self.stand_in(arguments, callee.extent);
+        }
         let Value::Closure { index, frame: parent } = callee.value else {
             return Err(self.not_a_closure(callee));
         };
@@ -269,6 +300,9 @@ impl Expander<'_> {
     /// The parts of a tuple or the items of a list, for the pattern at `extent`, which has `length` parts.
     fn take_apart(&mut self, item: Item, length: usize, extent: Extent) -> Parse<Vec<Item>> {
         let found = match item.value {
+            _ if self.is_stand_in(item) => {
+                return (0..length).map(|_| self.stand_in(&[item], item.extent)).collect();
+            }
             Value::Node(list) if self.draft.is_list(list) => {
                 self.set_places(extent, &[item]);
                 let items = self.draft.unpack(list, length).map_err(|error| extent.blame(error))?;

@@ -7,40 +7,55 @@ use syn::parse::discouraged::AnyDelimiter;
 use syn::parse::{ParseStream, Parser as _};
 
 use super::code::{Action, Builtin, Call, Closure, Code, Extent, Instruction};
+use super::embedded::{Callee, Linkage};
 use super::hints::{expected, no_fields, unknown_function};
 use super::scope::Scope;
 use super::tokens::{Reader, name_of, symbol_at};
-use super::{Mistake, literal};
+use super::{Mistake, literal, paths};
 use crate::graph::Subscript;
-use crate::graph::notation::{BINARY, Precedence, RESERVED};
+use crate::graph::notation::{BINARY, Precedence, RESERVED, as_identifier};
 use crate::limits::MAX_NESTING;
-use crate::{Function, Op, Scalar};
+use crate::{DType, Function, Op, Scalar};
 
 pub(super) type Parse<T = ()> = Result<T, Mistake>;
-
-pub(super) fn parse(tokens: TokenStream, is_in_macro: bool) -> Parse<Code> {
-    let mut parser = Parser { is_in_macro, ..Parser::default() };
-    let mut outcome = Ok(());
-    // All that syn can add is that tokens are left over, which happens only after a mistake of our own.
-    let _ = (|input: ParseStream| {
-        outcome = parser.program(input);
-        Ok(())
-    })
-    .parse2(tokens);
-    outcome.map(|()| Code { free_names: parser.free_names.into_values().collect(), ..parser.code })
-}
 
 #[derive(Default)]
 pub(super) struct Parser {
     /// `main` holds the instructions of the innermost closure while that is being parsed.
     pub code: Code,
     pub scope: Scope,
-    pub is_in_macro: bool,
+    pub linkage: Linkage,
     free_names: IndexMap<String, Ident>,
     depth: usize,
 }
 
 impl Parser {
+    pub fn in_macro() -> Parser {
+        Parser { linkage: Linkage::Deferred(Vec::new()), ..Parser::default() }
+    }
+
+    /// Parses all of `tokens` by `rule`.
+    pub fn read<T>(
+        &mut self,
+        tokens: TokenStream,
+        rule: fn(&mut Parser, ParseStream) -> Parse<T>,
+    ) -> Parse<T> {
+        let mut outcome = None;
+        // All that syn can add is that tokens are left over, which happens only after a mistake of our own.
+        let _ = (|input: ParseStream| {
+            outcome = Some(rule(self, input));
+            Ok(())
+        })
+        .parse2(tokens);
+        outcome.expect("syn has run the rule")
+    }
+
+    /// The code, and the calls that the Rust compiler must resolve.
+    pub fn finish(self) -> (Code, Vec<Callee>) {
+        let callees = if let Linkage::Deferred(callees) = self.linkage { callees } else { Vec::new() };
+        (Code { free_names: self.free_names.into_values().collect(), ..self.code }, callees)
+    }
+
     pub fn emit(&mut self, action: Action, extent: Extent) {
         self.code.main.push(Instruction { action, extent });
     }
@@ -142,10 +157,28 @@ impl Parser {
             }
         }
         while input.take_word("as").is_some() {
-            let name = input.take_ident().ok_or_else(|| expected(input, "a dtype"))?;
-            let dtype = name_of(&name).parse().map_err(|error| Extent::of(name.span()).blame(error))?;
-            self.emit(Action::Cast(dtype), input.since(first));
+            self.cast(input, first)?;
         }
+        Ok(())
+    }
+
+    /// What follows `as`: a dtype, or a variable that holds one. In a Rust file it may also be a type.
+    fn cast(&mut self, input: ParseStream, first: Span) -> Parse {
+        let ident = input.take_ident().ok_or_else(|| expected(input, "a dtype"))?;
+        let (name, is_in_rust) = (name_of(&ident), !matches!(self.linkage, Linkage::None));
+        match name.parse() {
+            Ok(dtype) => {
+                self.emit(Action::Cast(dtype), input.since(first));
+                return Ok(());
+            }
+            Err(_) if self.scope.find(&name).is_some() => self.emit_name(&ident),
+            Err(_) if is_in_rust && paths::is_type(&name) => {
+                self.emit_name(&Ident::new(&as_identifier(&format!("{name}::DTYPE")), ident.span()))
+            }
+            Err(_) if is_in_rust && DType::suggestion(&name).is_none() => self.emit_name(&ident),
+            Err(error) => return Err(Extent::of(ident.span()).blame(error)),
+        }
+        self.emit_operator(Function::named("astype"), input.since(first));
         Ok(())
     }
 
@@ -225,6 +258,12 @@ impl Parser {
             None if word == "not" && input.cursor().ident().is_some_and(|(next, _)| is_name(&next)) => {
                 return Err(Extent::of(word.span()).mistake("`not` is no operator", "write `!x`"));
             }
+            None if name_of(word)
+                .split_once('.')
+                .is_some_and(|(root, _)| self.scope.find(root).is_some()) =>
+            {
+                return Err(no_fields(None, None, Extent::of(word.span())));
+            }
             None => self.emit_name(word),
         }
         Ok(())
@@ -234,9 +273,10 @@ impl Parser {
     fn call(&mut self, input: ParseStream, ident: &Ident, mut arguments: usize, first: Span) -> Parse {
         let name = name_of(ident);
         let variable = self.scope.find(&name);
-        let builtin =
+        let mut builtin =
             if name == "map" { Some(Builtin::Map) } else { Function::named(&name).map(Builtin::Function) };
-        if variable.is_none() && builtin.is_none() {
+        let is_defined = variable.is_none() && builtin.is_none();
+        if is_defined && matches!(self.linkage, Linkage::None) {
             return Err(unknown_function(ident, self.scope.names()));
         }
         let mut options = Vec::new();
@@ -259,6 +299,12 @@ impl Parser {
                 self.expression(inner)
             })
         })?;
+        // Only a built-in has options, so with one the name is a mistake.
+        if is_defined && !options.is_empty() {
+            return Err(unknown_function(ident, self.scope.names()));
+        } else if is_defined {
+            builtin = Some(Builtin::Defined(self.link(ident, arguments)?));
+        }
         let call = Call { variable, builtin, name: Extent::of(ident.span()), arguments, options };
         self.emit(Action::Call(call), input.since(first));
         Ok(())

@@ -7,6 +7,7 @@ use super::Mistake;
 use super::code::{Action, Extent};
 use super::tokens::{name_of, symbol_at};
 use crate::error::did_you_mean;
+use crate::graph::notation::from_identifier;
 use crate::{Error, Function};
 
 /// Symbols that mean something elsewhere. Longer ones come first.
@@ -17,7 +18,7 @@ const SYMBOLS: &[(&str, &str)] = &[
     ("..", "ranges belong in slices, as in `x[1..3]`; `arange(n)` counts from 0"),
     (
         "::",
-        "there are no paths, so bind a Rust constant to a variable first; slices are written `x[start..end;step]`",
+        "there are no paths in text, so pass a constant as an input; slices are written `x[start..end;step]`",
     ),
     ("->", "closures have no declared types: convert with `as`"),
     (":", "slices are written `x[start..end;step]`, and variables have no declared types"),
@@ -71,10 +72,7 @@ const MODULES: &[&str] = &["np", "numpy", "jnp", "torch", "math"];
 /// nearest name would mislead: `median` is no typo for `mean`.
 const FUNCTIONS: &[(&[&str], &str)] = &[
     (&["where", "select"], "write `if c { a } else { b }`"),
-    (
-        &["astype", "to", "cast", "float", "double", "half", "long", "int"],
-        "convert with `as`, as in `x as f32`",
-    ),
+    (&["to", "cast", "float", "double", "half", "long", "int"], "convert with `as`, as in `x as f32`"),
     (&["square"], "write `x * x`"),
     (&["recip", "reciprocal"], "write `1.0 / x`"),
     (&["dot", "inner", "vdot"], "write `sum(a * b)`"),
@@ -159,7 +157,9 @@ pub(super) fn expected(input: ParseStream, wanted: &str) -> Mistake {
         (None, TokenTree::Group(group)) => {
             (Extent::of(group.span_open()), group.to_string().chars().take(1).collect(), None)
         }
-        (None, token) => (Extent::of(token.span()), token.to_string(), lookup(WORDS, &token.to_string())),
+        (None, token) => {
+            (Extent::of(token.span()), from_identifier(&token.to_string()), lookup(WORDS, &token.to_string()))
+        }
     };
     let error = Error::syntax(format!("expected {wanted}, found `{}`", found.escape_debug()));
     extent.blame(help.into_iter().fold(error, Error::with_help))
@@ -183,12 +183,20 @@ pub(crate) fn function_meant<'a>(name: &str, variables: impl Iterator<Item = &'a
     lookup(FUNCTIONS, name).or_else(|| did_you_mean(name, named.chain(variables)))
 }
 
+/// Each named function, with what other libraries call it.
+pub fn function_aliases() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+    let named = Function::all().map(Function::name).filter(|name| name.starts_with(char::is_alphabetic));
+    named.map(|name| {
+        let rows = FUNCTIONS.iter().filter(|(_, help)| help.starts_with(&format!("use `{name}`")));
+        (name, rows.flat_map(|(aliases, _)| aliases.iter().copied()).collect())
+    })
+}
+
 /// The error for calling `ident`, which is neither a function nor one of `variables`.
 pub(super) fn unknown_function<'a>(ident: &Ident, variables: impl Iterator<Item = &'a str>) -> Mistake {
     let name = name_of(ident);
-    let help = function_meant(&name, variables.chain(["map"])).unwrap_or_else(|| {
-        format!("Rust functions cannot be called here; define it: `let {name} = |x| ...;`")
-    });
+    let help = function_meant(&name, variables.chain(["map"]))
+        .unwrap_or_else(|| format!("define it first: `let {name} = |x| ...;`"));
     Extent::of(ident.span()).mistake(format!("unknown function `{name}`"), help)
 }
 
@@ -212,7 +220,9 @@ pub(super) fn no_fields(owner: Option<&Action>, field: Option<&Ident>, extent: E
             return extent.mistake("this number is malformed", "put a digit after its point, as in `1.0e3`");
         }
         Some(name) if name == "T" => "write `transpose(x)`".to_owned(),
-        Some(name) => format!("bind it before the program: `let {name} = &owner.{name};`"),
+        Some(name) => {
+            format!("make it an input of its own; before a `fuse!`, write `let {name} = &owner.{name};`")
+        }
     };
     extent.mistake("values have no fields", help)
 }

@@ -6,10 +6,12 @@
 mod code;
 mod comments;
 mod custom;
+mod embedded;
 mod expand;
 mod grammar;
 mod hints;
 mod literal;
+mod paths;
 mod scope;
 mod statement;
 mod tokens;
@@ -20,9 +22,12 @@ use std::thread;
 use proc_macro2::{Ident, Span, TokenStream};
 
 use self::code::Extent;
+pub(crate) use self::embedded::Library;
+pub use self::embedded::{Callee, Defined, Embedded, parse_definition, parse_embedded};
+use self::grammar::Parser;
 pub use self::grammar::is_name;
-pub use self::hints::constant_meant;
 pub(crate) use self::hints::function_meant;
+pub use self::hints::{constant_meant, function_aliases};
 pub use self::tokens::tidy;
 use crate::graph::Source;
 use crate::limits::MAX_SOURCE_BYTES;
@@ -39,23 +44,39 @@ const STACK_BYTES: usize = 8 << 20;
 /// # Ok::<(), gpu_fuse_core::Error>(())
 /// ```
 pub fn parse(text: &str) -> Result<Graph> {
-    parse_source(text, None)
-}
-
-/// Parses a program that stands in a Rust file, for errors that point there. `lines` has the line
-/// in `file` of each line of `text`.
-pub fn parse_embedded(text: &str, file: &str, lines: &[u32]) -> Result<Graph> {
-    parse_source(text, Some((file.to_owned(), lines.to_vec())))
+    if text.len() > MAX_SOURCE_BYTES {
+        return Err(Error::new(
+            ErrorKind::Limit,
+            format!("the program is longer than {MAX_SOURCE_BYTES} bytes"),
+        ));
+    }
+    // Rust's lexer ends a `//` comment at `\n` only, so after a lone `\r` it would swallow the next line.
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let source = Arc::new(Source { text, lines: None });
+    let parse = || {
+        let mut parser = Parser::default();
+        parser.read(tidy(tokens::lex(&source.text)?)?, Parser::program)?;
+        expand::expand(&parser.finish().0, true)
+    };
+    let expanded = on_own_thread(|| {
+        comments::refuse_floor_division(&source)?;
+        parse().map_err(|mistake| mistake.shown_in(&source))
+    })?;
+    Ok(expanded.graph.with_source(source))
 }
 
 /// A program, and what a macro needs to know besides.
 pub struct Parsed {
-    /// The program.
+    /// The program, with a stand-in for the result of each defined function.
     pub graph: Graph,
-    /// The first mention of each free name, also of those that no result needs.
-    pub free_names: Vec<Ident>,
+    /// Each free name with its first mention, also those that no result needs.
+    pub free_names: Vec<(String, Ident)>,
     /// Whether the outputs were written as a tuple.
     pub returns_tuple: bool,
+    /// Its calls of defined functions.
+    pub callees: Vec<Callee>,
+    /// The one of those whose result is the program's, if one is.
+    pub result_of: Option<Callee>,
 }
 
 /// An error and the tokens that it blames.
@@ -66,45 +87,43 @@ pub struct Mistake {
     pub first: Span,
     /// The last.
     pub last: Span,
+    /// The calls of defined functions that led there, innermost first.
+    calls: Vec<Extent>,
+}
+
+impl Mistake {
+    fn called_from(mut self, call: Extent) -> Mistake {
+        self.calls.push(call);
+        self
+    }
+
+    fn shown_in(self, source: &Source) -> Error {
+        let Mistake { error, first, last, calls } = self;
+        let error = error.with_excerpt(source.excerpt(Extent { first, last }.place()));
+        source.show_calls(error, calls.into_iter().map(Extent::place))
+    }
 }
 
 /// Parses the tokens of a macro.
 pub fn parse_tokens(tokens: TokenStream) -> Result<Parsed, Mistake> {
+    let mut parser = Parser::in_macro();
+    parser.read(paths::join(tidy(tokens)?)?, Parser::program)?;
+    let (code, callees) = parser.finish();
     // Places are of use only beside a text, and the compiler scans a whole line to find each column.
-    parse_stream(tokens, true)
+    let expand::Expanded { graph, returns_tuple, result_of } = expand::expand(&code, false)?;
+    let free_names = code.free_names.into_iter().map(|token| (tokens::name_of(&token), token)).collect();
+    let result_of = result_of.map(|callee| callees[callee].clone());
+    Ok(Parsed { graph, free_names, returns_tuple, callees, result_of })
 }
 
-fn parse_stream(tokens: TokenStream, is_in_macro: bool) -> Result<Parsed, Mistake> {
-    let code = grammar::parse(tidy(tokens)?, is_in_macro)?;
-    let (graph, returns_tuple) = expand::expand(&code, !is_in_macro)?;
-    Ok(Parsed { graph, free_names: code.free_names, returns_tuple })
-}
-
-fn parse_source(text: &str, file: Option<(String, Vec<u32>)>) -> Result<Graph> {
-    if text.len() > MAX_SOURCE_BYTES {
-        return Err(Error::new(
-            ErrorKind::Limit,
-            format!("the program is longer than {MAX_SOURCE_BYTES} bytes"),
-        ));
-    }
-    // Rust's lexer ends a `//` comment at `\n` only, so after a lone `\r` it would swallow the next line.
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let source = Arc::new(Source { text, file });
-    let parse = || {
-        comments::refuse_floor_division(&source)?;
-        let parsed = tokens::lex(&source.text).and_then(|tokens| parse_stream(tokens, false));
-        parsed.map(|parsed| parsed.graph).map_err(|Mistake { error, first, last }| {
-            error.with_excerpt(source.excerpt(Extent { first, last }.place()))
-        })
-    };
-    // proc-macro2 keeps all that a thread lexes until the thread ends, and clearing that store would
-    // break the spans of a host that uses it too. A thread of our own takes its store with it.
-    let graph = thread::scope(|scope| {
+/// proc-macro2 keeps all that a thread lexes until the thread ends, and clearing that store would
+/// break the spans of a host that uses it too. A thread of our own takes its store with it.
+fn on_own_thread<T: Send>(parse: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| {
         let parser =
             thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, parse).map_err(|cause| {
                 Error::new(ErrorKind::OutOfMemory, format!("cannot start a thread to parse on: {cause}"))
             })?;
         parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })?;
-    Ok(graph.with_source(source))
+    })
 }

@@ -6,7 +6,7 @@ use syn::parse::ParseStream;
 
 use super::code::Extent;
 use super::{Mistake, hints};
-use crate::graph::notation::token_too_long;
+use crate::graph::notation::{from_identifier, token_too_long};
 use crate::limits::{MAX_NESTING, MAX_TOKEN_BYTES};
 
 pub(super) fn lex(text: &str) -> Result<TokenStream, Mistake> {
@@ -145,5 +145,5 @@ impl Reader for ParseStream<'_> {
 /// The name that `ident` spells, without any `r#`.
 pub(super) fn name_of(ident: &Ident) -> String {
     let text = ident.to_string();
-    text.strip_prefix("r#").map(str::to_owned).unwrap_or(text)
+    from_identifier(text.trim_start_matches("r#"))
 }

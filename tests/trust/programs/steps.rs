@@ -148,6 +148,7 @@ fn cast(author: &mut Author, x: &Named) -> Option<String> {
     let dtype = author.pick(DType::ALL);
     Some(match author.rng.usize(..6) {
         0 if dtype.size() == x.value.dtype.size() => format!("from_bits(to_bits({x}) ^ 5, {dtype})"),
+        2 => format!("astype({x}, {dtype})"),
         1 => format!("to_bits({x})"),
         _ => format!("{x} as {dtype}"),
     })
@@ -163,6 +164,7 @@ fn choice(author: &mut Author, x: &Named) -> Option<String> {
         }
         3 => format!("map({x}, |e| if e < {partner} {{ e * e }} else {{ e }})"),
         _ if x.value.weak => return None,
+        4 => format!("pair if {condition} {{ ({x}, {partner}) }} else {{ ({partner}, {x}) }}"),
         _ => format!("if {condition} {{ {x} }} else {{ {partner} }}"),
     })
 }
