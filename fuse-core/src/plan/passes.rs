@@ -8,7 +8,7 @@ use typed_index_collections::TiVec;
 use super::draft::{Drafts, Place};
 use super::lower::{Lowering, Sink, Typed};
 use super::nest::Nest;
-use super::simplify::Simplifier;
+use super::simplify::{Pieces, Simplifier};
 use super::space::{Level, Space};
 use super::{Action, Buffer, BufferId, Monoid, Output, Plan, PlanOptions, Role, Stage, sequence, stage};
 use crate::check::Checked;
@@ -162,8 +162,8 @@ impl Planner<'_> {
         }
         lowering.run();
 
-        let Lowering { mut drafts, buffers, .. } = lowering;
-        let mut simplifier = Simplifier::new(drafts.scalars, &self.typed.monoids, &buffers, self.options);
+        let Lowering { mut drafts, mut buffers, .. } = lowering;
+        let mut simplifier = Simplifier::new(drafts.scalars, &self.typed.monoids, &mut buffers, self.options);
         let nests: Vec<_> =
             drafts.stages.iter().map(|draft| simplifier.tidy(Nest::of(draft, &drafts.slots))).collect();
         let pieces: Vec<_> = nests.iter().map(|nest| simplifier.specialise(nest)).collect();
@@ -177,7 +177,11 @@ impl Planner<'_> {
             return Err(racing);
         }
         let stages = stages.into_iter().zip(pieces).map(|(whole, pieces)| match pieces {
-            Some(pieces) => pieces.into_iter().map(&mut finish).collect(),
+            Some(Pieces { independent, closing }) => {
+                let needs = (0..independent.len()).collect();
+                let closing = closing.map(|nest| Stage { needs, ..finish(nest) });
+                independent.into_iter().map(&mut finish).chain(closing).collect()
+            }
             None => vec![whole],
         });
         Ok((sequence::sort(stages.collect(), &drafts), buffers))

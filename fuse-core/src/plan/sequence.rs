@@ -35,7 +35,8 @@ fn feeds_items(stage: &Stage, source: StepId) -> bool {
     })
 }
 
-/// The stages, each after those that it needs. A draft may have become any number of stages, none of which needs another.
+/// The stages, each after those that it needs. A draft may have become any number of stages, whose own `needs`
+/// count from the first of those.
 pub(super) fn sort(stages: Vec<Vec<Stage>>, drafts: &Drafts<'_>) -> Vec<Stage> {
     let mut unplaced: Vec<Option<Vec<Stage>>> = stages.into_iter().map(Some).collect();
     // For each draft, the stages to wait for in its place.
@@ -55,7 +56,10 @@ pub(super) fn sort(stages: Vec<Vec<Stage>>, drafts: &Drafts<'_>) -> Vec<Stage> {
                 needs.iter().flat_map(|&need| numbers[need].iter().copied()).collect();
             let first = sorted.len();
             sorted.extend(
-                pieces.into_iter().map(|stage| Stage { needs: needs.iter().copied().collect(), ..stage }),
+                pieces.into_iter().map(|stage| {
+                    let own = stage.needs.iter().map(|need| first + need);
+                    Stage { needs: needs.iter().copied().chain(own).collect(), ..stage }
+                }),
             );
             numbers[draft] = if sorted.len() > first { (first..sorted.len()).collect() } else { needs };
         }

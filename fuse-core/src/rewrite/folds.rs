@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use typed_index_collections::TiVec;
+
 use super::rebuild::Site;
 use crate::DType;
 use crate::target::{LONGEST_TREE_ROW, PlanOptions, TINY_FOLD};
-use crate::term::{Expr, Primitive, Program, element_count};
+use crate::term::{Expr, Primitive, Program, TermId, element_count};
 
 /// The lengths of row that are worth a pass that holds a column's state for each item.
 const ROW_LENGTHS: std::ops::RangeInclusive<usize> = 64..=8192;
+/// The same in an array that is too large for a second pass to be cheap.
+const LARGE_ROW_LENGTHS: std::ops::RangeInclusive<usize> = LONGEST_TREE_ROW + 1..=*ROW_LENGTHS.end();
 /// How many groups of rows such a pass makes: enough to fill a GPU, and few to combine afterwards.
 const GROUPS: usize = 256;
 /// Rows shorter than this take fewer threads, so they make more groups.
@@ -22,6 +26,7 @@ const FEWEST_RESULTS: usize = 1 << 18;
 /// From this many elements, a pass over them costs more than a further stage does. The two steps' chains of
 /// additions then also fit the documented bound on a sum's error together.
 const FEWEST_ELEMENTS: usize = 1 << 20;
+const FEWEST_LARGE_ELEMENTS: usize = 1 << 23;
 
 /// The shape of a fold's operands, and the axes that it folds.
 pub(super) type Fold = (Vec<usize>, Vec<usize>);
@@ -65,17 +70,44 @@ pub(super) fn splits(program: &Program, options: PlanOptions) -> BTreeMap<Fold, 
         let (&first, &last) =
             axes.first().zip(axes.last()).filter(|(first, last)| *last - *first < axes.len())?;
         let rows = (shape.clone(), (last + 1..shape.len()).collect::<Vec<_>>());
-        let row_len = Some(count(&rows.1)).filter(|row_len| ROW_LENGTHS.contains(row_len))?;
+        let lengths = if options.many_threads && all >= FEWEST_LARGE_ELEMENTS { LARGE_ROW_LENGTHS } else { ROW_LENGTHS };
+        let row_len = Some(count(&rows.1)).filter(|row_len| lengths.contains(row_len))?;
         if first > 0 {
             // Each result is one group. That spares the scan a trip through memory.
             let gains = scans.contains(&rows) && len > TINY_FOLD && all / len >= FEWEST_RESULTS;
             return gains.then_some(Split::Groups(len));
         }
-        let is_shared = len > LONGEST_TREE_ROW && (folds.contains(&rows) || scans.contains(&rows));
+        let is_shared = len > LONGEST_TREE_ROW && (folds.contains(&rows) || scans.contains(&rows)) && !waits_for_all_rows(program, shape, axes, &rows.1);
         let fewest = if options.many_threads { FEWEST_GPU_ROWS } else { FEWEST_CPU_ROWS };
         is_shared.then(|| Split::Groups(group_size(len, row_len, fewest)))
     };
     folds.iter().filter_map(|fold| Some((fold.clone(), split(fold)?))).collect()
+}
+
+/// Whether every fold of `shape` down `columns` needs a total over all the rows of every fold along `rows`, as
+/// weights that are a softmax of the rows' sums do. The two can then share no pass.
+fn waits_for_all_rows(program: &Program, shape: &[usize], columns: &[usize], rows: &[usize]) -> bool {
+    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+    enum Needs {
+        Nothing,
+        OneRow,
+        AllRows,
+    }
+    let (mut needs, mut waits) = (TiVec::<TermId, Needs>::new(), true);
+    for term in &program.terms {
+        let mut own = term.operands.iter().map(|&operand| needs[operand]).max().unwrap_or(Needs::Nothing);
+        if let Primitive::Fold { axes, .. } | Primitive::Scan { axes, .. } = &term.primitive {
+            let is = |wanted: &[usize]| axes == wanted && program.terms[term.operands[0]].shape == shape;
+            waits &= !(is(columns) && own != Needs::AllRows || is(rows) && own == Needs::AllRows);
+            own = match own {
+                _ if is(rows) => own.max(Needs::OneRow),
+                Needs::OneRow if axes.contains(&0) => Needs::AllRows,
+                _ => own,
+            };
+        }
+        needs.push(own);
+    }
+    waits
 }
 
 pub(super) fn split<'t>(site: &Site<'t>, splits: &BTreeMap<Fold, Split>) -> Option<Expr<'t>> {

@@ -10,6 +10,7 @@
 //!
 //! None changes a value, or the order of a fold whose order is promised.
 
+mod partials;
 mod peel;
 mod range;
 mod steps;
@@ -34,8 +35,15 @@ const SHIFTED_SHARE: usize = 32;
 pub(super) struct Simplifier<'a> {
     scalars: &'a mut Scalars,
     monoids: &'a TiSlice<MonoidId, Monoid>,
-    buffers: &'a TiSlice<BufferId, Buffer>,
+    buffers: &'a mut TiVec<BufferId, Buffer>,
     options: PlanOptions,
+}
+
+/// Nests that share out the work of one. There may be none.
+pub(super) struct Pieces {
+    pub independent: Vec<Nest>,
+    /// One that runs after all those.
+    pub closing: Option<Nest>,
 }
 
 /// A nest whose steps are simplified, with what is known of each.
@@ -49,7 +57,7 @@ impl<'a> Simplifier<'a> {
     pub fn new(
         scalars: &'a mut Scalars,
         monoids: &'a TiSlice<MonoidId, Monoid>,
-        buffers: &'a TiSlice<BufferId, Buffer>,
+        buffers: &'a mut TiVec<BufferId, Buffer>,
         options: PlanOptions,
     ) -> Self {
         Simplifier { scalars, monoids, buffers, options }
@@ -70,10 +78,10 @@ impl<'a> Simplifier<'a> {
         tidied.nest
     }
 
-    /// Nests that do the work of a tidy one for less, if there are such. They are independent, and there may be none.
-    pub fn specialise(&mut self, nest: &Nest) -> Option<Vec<Nest>> {
+    /// Nests that do the work of a tidy one for less, if there are such.
+    pub fn specialise(&mut self, nest: &Nest) -> Option<Pieces> {
         if nest.steps.is_empty() {
-            return Some(Vec::new());
+            return Some(Pieces { independent: Vec::new(), closing: None });
         }
         let has_divisions = self.options.many_threads
             && nest.actions().any(|action| matches!(action, Action::Map(Op::Div | Op::Rem, _)));
@@ -84,14 +92,15 @@ impl<'a> Simplifier<'a> {
         }
         let whole = self.simplified(nest.clone(), false);
         let unrolled = self.unrolled(&whole);
-        let peeled = self.peeled(unrolled.as_ref().unwrap_or(&whole));
+        let source = unrolled.as_ref().unwrap_or(&whole);
+        let along_rows = self.options.many_threads && self.folds_in_pieces(&source.nest);
+        let peeled = self.peeled(source, along_rows);
+        let to_close = (along_rows && peeled.is_some()).then(|| source.nest.clone());
         let pieces = peeled.or(unrolled.map(|only| vec![only])).or(has_divisions.then(|| vec![whole]))?;
-        Some(
-            pieces
-                .into_iter()
-                .map(|piece| self.simplified(piece.nest, self.options.many_threads).nest)
-                .collect(),
-        )
+        let mut nests: Vec<_> = pieces.into_iter().map(|piece| piece.nest).collect();
+        let closing = to_close.map(|whole| self.close(&whole, &mut nests));
+        let mut finish = |nest| self.simplified(nest, self.options.many_threads).nest;
+        Some(Pieces { closing: closing.map(&mut finish), independent: nests.into_iter().map(finish).collect() })
     }
 
     fn simplified(&mut self, mut nest: Nest, expands_divisions: bool) -> Simplified {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::partials::folds;
 use super::{Simplified, Simplifier};
 use crate::ArraySpec;
 use crate::plan::{Action, LONGEST_BLOCK_ROW};
@@ -19,17 +20,17 @@ const MOST_PIECES: usize = 6;
 const MOST_COST_PERCENT: usize = 80;
 
 impl Simplifier<'_> {
-    /// Borders first, because their blocks are the slowest.
-    pub(super) fn peeled(&mut self, whole: &Simplified) -> Option<Vec<Simplified>> {
+    /// Borders first, because their blocks are the slowest. A nest with folds is cut between its rows, unless `along_rows`.
+    pub(super) fn peeled(&mut self, whole: &Simplified, along_rows: bool) -> Option<Vec<Simplified>> {
         let nest = &whole.nest;
         // Rows are independent unless they go in groups. A longer row may need a kernel with no other stage.
         let has_free_rows = nest.group.is_none() && nest.row_len() <= LONGEST_BLOCK_ROW;
-        let free = if nest.is_free { nest.extents.len() } else { nest.rows };
-        if !(nest.is_free || has_free_rows) || nest.points() < FEWEST_POINTS {
+        let free = if nest.is_free || along_rows { nest.rows..nest.extents.len() } else { 0..nest.rows };
+        if !(nest.is_free || along_rows || has_free_rows) || nest.points() < FEWEST_POINTS {
             return None;
         }
         let (mut borders, mut interiors) = (Vec::new(), vec![whole.clone()]);
-        for dimension in 0..free {
+        for dimension in free {
             for nest in std::mem::take(&mut interiors) {
                 let room = MOST_PIECES.saturating_sub(borders.len() + interiors.len());
                 let Some([inside, outside]) =
@@ -54,7 +55,9 @@ impl Simplifier<'_> {
         borders.append(&mut interiors);
         let cost = borders.iter().map(|piece| piece.cost(self.monoids)).fold(0, usize::saturating_add);
         let gains = cost / MOST_COST_PERCENT <= whole.cost(self.monoids) / 100;
-        (gains && (2..=MOST_PIECES).contains(&borders.len())).then_some(borders)
+        // Two folds may have become one in some piece.
+        let keeps_folds = |piece: &Simplified| !along_rows || folds(&piece.nest).count() == folds(nest).count();
+        (gains && borders.iter().all(keeps_folds) && (2..=MOST_PIECES).contains(&borders.len())).then_some(borders)
     }
 
     /// The interiors of `dimension`, and what lies round them, if nearly all of it is inside.
