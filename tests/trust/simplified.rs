@@ -35,6 +35,7 @@ fn reshapes_joins_and_affine_indices_leave_plain_strides() {
         "x * c + concatenate([-x[.., 64..], x[.., ..64]], axis = 1) * s @ x=bf16[9000,128] c=bf16[128] s=bf16[128]",
         "let s = stack([roll(x, 1, axis = 0), x, roll(x, 1, axis = 1)]); s / sum(s, axis = 0) @ x=f32[1024,1024]",
         "max(windows(pad(x, 1, mode = \"reflect\"), 3, axis = [0, 1]), axis = [2, 3]) @ x=f32[1000,1000]",
+        "let d = roll(x, 1, axis = 0) + roll(x, 1, axis = 1); (d, sum(d * x)) @ x=f32[1024,1024]",
         "softmax(windows(pad(x, 200, mode = \"reflect\"), 400, step = 160)) @ x=f32[480000]",
         "take(x, minimum(arange(size(x)) + 1, size(x) - 1)) - take(x, arange(size(x)) / 8) @ x=f32[1000000]",
     ] {
@@ -77,6 +78,13 @@ fn folds_of_one_array_share_a_pass() {
             "{plan}"
         );
     }
+    let short = plan("let y = cumsum(x, axis = 1); (sum(y, axis = 0), sum(y, axis = 1)) @ x=f32[1000000,50]");
+    assert!(
+        short.buffers.iter().all(|buffer| buffer.role != Role::Temporary || buffer.len < 1 << 20),
+        "{short}"
+    );
+    let weighted = plan("sum(softmax(sum(x * x, axis = 1))[.., None] * x, axis = 0) @ x=f32[1024,210]");
+    assert!(weighted.stages.iter().all(|stage| stage.group == 1), "nothing can be shared\n{weighted}");
     let scanned = plan("sum(cumsum(x, axis = -1) * c, axis = 1) @ x=f32[512,16,1024] c=f32[16,1024]");
     let stored = scanned.buffers.iter().filter(|buffer| buffer.role == Role::Temporary);
     assert!(stored.map(|buffer| buffer.len).sum::<usize>() <= 512 * 1024, "{scanned}");

@@ -66,7 +66,8 @@ pub fn lower(
     let bundles = chosen.bundles.iter().map(|bundle| (bundle, Operator::define(cx, bundle))).collect();
     let loops = chosen.loops.iter().map(|own| (own.bundle.id(), Operator::define(cx, &own.bundle))).collect();
     histograms.iter().for_each(|own| b.run(call!(Collective::ClearBins, own.1)));
-    block.find_part(cx, number);
+    let from_last = || b.bind("backwards", U32, cx.count("last_block", chosen.blocks() - 1) - number);
+    block.find_part(cx, if chosen.backwards { from_last() } else { number });
     let arrival =
         chosen.has_finisher().then(|| if in_order { block.part.into() } else { arrive(cx, &block) });
     let mut values =

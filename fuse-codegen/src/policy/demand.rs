@@ -146,11 +146,16 @@ impl<'a> Demand<'a> {
         loads.peek().is_some() && loads.all(across) || self.gathers_columns()
     }
 
-    /// Whether its main load is a gather that takes neighbouring elements for neighbouring rows, as from a table.
+    /// Whether its main load is a gather that takes neighbouring elements for neighbouring rows, as from a table, or
+    /// whose items lie far apart, so that only neighbouring rows can share sectors.
     pub fn gathers_columns(&self) -> bool {
         let gathers = |step: &Step| match &step.action {
             Action::Load(Access { position, .. }) if step.per_item && position.dynamic.is_some() => {
-                matches!(position.strides.split_at(self.stage.rows.len()), ([.., 1], [.., 0]))
+                match position.strides.split_at(self.stage.rows.len()) {
+                    ([.., 1], [.., 0]) => true,
+                    ([.., 0], [.., apart]) => apart.unsigned_abs() >= self.tuning.steps.far_stride,
+                    _ => false,
+                }
             }
             _ => false,
         };

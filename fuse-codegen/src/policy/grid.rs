@@ -42,11 +42,13 @@ impl<'a> Policy<'a> {
             written(&plan.stages[schedule.stage]).zip(std::iter::repeat(schedule.stage))
         };
         let writers = schedules.iter().flat_map(writes).collect();
+        let backwards = self.backward_stages(plan, schedules);
         let stage = |schedule: &Schedule| {
             let wait = waits(schedule).then(|| self.latest_wait(plan, schedule, &writers));
             let mut buffers = plan.stages[schedule.stage].steps.iter().flat_map(|step| step.action.buffers());
             let gives_up_places = buffers.any(|buffer| scratch.overwritten.contains(buffer));
-            StageSchedule { wait, gives_up_places, ..self.schedule_steps(plan, *schedule) }
+            let backwards = backwards.contains(&schedule.stage);
+            StageSchedule { wait, gives_up_places, backwards, ..self.schedule_steps(plan, *schedule) }
         };
         Ok(KernelSchedule {
             stages: schedules.iter().map(stage).collect(),
@@ -59,6 +61,31 @@ impl<'a> Policy<'a> {
             literals: &self.tuning.literals,
             sector_bytes: self.gpu.sector_bytes,
         })
+    }
+
+    /// The stages that pass over a large array that the large stage before them has just passed over forwards. Only
+    /// blocks that need nothing of each other may start in any order.
+    fn backward_stages(self, plan: &Plan, schedules: &[Schedule]) -> BTreeSet<usize> {
+        let (mut backwards, mut cached) = (BTreeSet::new(), BTreeSet::new());
+        for schedule in schedules {
+            let buffers = plan.stages[schedule.stage].steps.iter().flat_map(|step| step.action.buffers());
+            let is_large = |&id: &&BufferId| {
+                plan.buffers[*id].len * plan.buffers[*id].dtype.size() >= self.tuning.grid.evicting_bytes
+            };
+            let touched: BTreeSet<_> = buffers.filter(is_large).collect();
+            let stage = &plan.stages[schedule.stage];
+            if touched.is_empty() || stage.row_count() * stage.row_len() < self.tuning.large_points {
+                continue;
+            }
+            let is_free = matches!(schedule.split, Split::Whole | Split::Independent);
+            if is_free && !stage.needs.is_empty() && !touched.is_disjoint(&cached) {
+                backwards.insert(schedule.stage);
+                cached.clear();
+            } else {
+                cached = touched;
+            }
+        }
+        backwards
     }
 
     /// The dispatch and its number of blocks, given the position of the first stage that waits for another.

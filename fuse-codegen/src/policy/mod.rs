@@ -19,6 +19,7 @@ mod records;
 mod rows;
 mod scans;
 mod sortings;
+mod spread;
 mod steps;
 mod subroutines;
 mod tiles;

@@ -12,7 +12,7 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     if demand.loop_bytes > 0 {
         return looping(context, base);
     }
-    let (pairs, Order { vector, team_size, span }) = (&tuning.pairs, order(context));
+    let (pairs, Order { vector, team_size, span }) = (&tuning.pairs, context.spread(order(context)));
     let spare = (demand.points().div_ceil(span) * team_size).div_ceil(pairs.busy_threads);
     let rows = context.repeats_in_long_tile(vector, spare.min(demand.rows).min(tuning.max_rows_per_thread));
     let code = if vector == pairs.fast_math_vector {

@@ -21,7 +21,9 @@ pub struct Order {
 
 pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let &Context { tuning, demand, .. } = context;
-    let (held, Order { vector, team_size, span }) = (is_held(demand), order_for_batch(context));
+    let (held, order) = (is_held(demand), order_for_batch(context));
+    let streams = !(held || demand.across || context.was_held || demand.stage.one_tree);
+    let Order { vector, team_size, span } = if streams { context.spread(order) } else { order };
     let (whole_rows, unroll) =
         (span == demand.len, unroll(context, vector, span.div_ceil(team_size * vector)));
     let wanted_threads = match held {

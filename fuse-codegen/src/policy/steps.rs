@@ -63,6 +63,7 @@ impl Policy<'_> {
             } else {
                 BlockOrder::AlongRows
             },
+            backwards: false,
             wait: None,
             gives_up_places: false,
             // Where a thread has a short row as one vector, tests of its length would be most of the work.

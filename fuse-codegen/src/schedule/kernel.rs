@@ -62,6 +62,8 @@ pub struct StageSchedule<'a> {
     /// For what is left after the whole tiles, if that has code of its own.
     pub tail: Option<TileSchedule>,
     pub block_order: BlockOrder,
+    /// Whether its pieces run last to first, so that it starts with what an earlier stage has left in the cache.
+    pub backwards: bool,
     pub wait: Option<Wait>,
     /// Whether a later stage overwrites scratch memory that this one uses.
     pub gives_up_places: bool,

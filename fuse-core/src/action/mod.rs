@@ -30,6 +30,9 @@ pub struct Monoid {
     /// Set if `in_order` only chooses between whole states by their first parts, as `argmax` does. The left state
     /// stays if this comparison of it with the right one holds, or if it is NaN.
     pub ranking: Option<Op>,
+    /// Set if it folds a whole vector, which is in no batch: roughly, the instructions that the program has for each item.
+    /// That ignores the layout, so an order may depend on it.
+    pub item_instructions: Option<usize>,
 }
 
 impl Monoid {

@@ -17,6 +17,8 @@ pub(super) struct Folding<'t> {
     shape: Vec<usize>,
     axes: Vec<usize>,
     keepdims: bool,
+    /// Whether it is of one vector, and the call names no axis.
+    is_whole: bool,
     segments: Option<Segments<'t>>,
     /// Set where the groups go on in other shards.
     exchange: Option<Rc<Exchange<'t>>>,
@@ -31,7 +33,8 @@ impl<'t> Folding<'t> {
         let rank = source.x.rank();
         let axes = call.get("axis").axes(rank, 0..rank)?;
         let (keepdims, exchange) = (call.get("keepdims").flag()?, call.exchange.clone());
-        Ok(Folding { keepdims, exchange, ..Folding::along(source, axes) })
+        let is_whole = rank == 1 && call.get("axis").given().is_none();
+        Ok(Folding { keepdims, is_whole, exchange, ..Folding::along(source, axes) })
     }
 
     fn segmented(source: Tensor<'t>, segments: Segments<'t>) -> Folding<'t> {
@@ -40,7 +43,15 @@ impl<'t> Folding<'t> {
 
     /// The elements of `source` along `axes`, which ascend.
     pub fn along(source: Tensor<'t>, axes: Vec<usize>) -> Folding<'t> {
-        Folding { source, shape: source.x.shape(), axes, keepdims: true, segments: None, exchange: None }
+        Folding {
+            source,
+            shape: source.x.shape(),
+            axes,
+            keepdims: true,
+            is_whole: false,
+            segments: None,
+            exchange: None,
+        }
     }
 
     /// A row function. `body` is given the rows, which are segments or lie along `axis`, and the values as floats.
@@ -109,6 +120,7 @@ impl<'t> Folding<'t> {
         let parts = selection::masked(self.source.mask, combiner, parts, &self.shape);
         match self.segments {
             Some(segments) => segments.fold(combiner, &parts),
+            None if self.is_whole => combiner.fold_whole(&parts),
             None => combiner.fold(&parts, &self.axes),
         }
     }

@@ -55,12 +55,10 @@ pub(super) fn sort(stages: Vec<Vec<Stage>>, drafts: &Drafts<'_>) -> Vec<Stage> {
             let needs: BTreeSet<usize> =
                 needs.iter().flat_map(|&need| numbers[need].iter().copied()).collect();
             let first = sorted.len();
-            sorted.extend(
-                pieces.into_iter().map(|stage| {
-                    let own = stage.needs.iter().map(|need| first + need);
-                    Stage { needs: needs.iter().copied().chain(own).collect(), ..stage }
-                }),
-            );
+            sorted.extend(pieces.into_iter().map(|stage| {
+                let own = stage.needs.iter().map(|need| first + need);
+                Stage { needs: needs.iter().copied().chain(own).collect(), ..stage }
+            }));
             numbers[draft] = if sorted.len() > first { (first..sorted.len()).collect() } else { needs };
         }
     }

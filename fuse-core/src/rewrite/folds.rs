@@ -70,14 +70,20 @@ pub(super) fn splits(program: &Program, options: PlanOptions) -> BTreeMap<Fold, 
         let (&first, &last) =
             axes.first().zip(axes.last()).filter(|(first, last)| *last - *first < axes.len())?;
         let rows = (shape.clone(), (last + 1..shape.len()).collect::<Vec<_>>());
-        let lengths = if options.many_threads && all >= FEWEST_LARGE_ELEMENTS { LARGE_ROW_LENGTHS } else { ROW_LENGTHS };
+        let lengths = if options.many_threads && all >= FEWEST_LARGE_ELEMENTS {
+            LARGE_ROW_LENGTHS
+        } else {
+            ROW_LENGTHS
+        };
         let row_len = Some(count(&rows.1)).filter(|row_len| lengths.contains(row_len))?;
         if first > 0 {
             // Each result is one group. That spares the scan a trip through memory.
             let gains = scans.contains(&rows) && len > TINY_FOLD && all / len >= FEWEST_RESULTS;
             return gains.then_some(Split::Groups(len));
         }
-        let is_shared = len > LONGEST_TREE_ROW && (folds.contains(&rows) || scans.contains(&rows)) && !waits_for_all_rows(program, shape, axes, &rows.1);
+        let is_shared = len > LONGEST_TREE_ROW
+            && (folds.contains(&rows) || scans.contains(&rows))
+            && !waits_for_all_rows(program, shape, axes, &rows.1);
         let fewest = if options.many_threads { FEWEST_GPU_ROWS } else { FEWEST_CPU_ROWS };
         is_shared.then(|| Split::Groups(group_size(len, row_len, fewest)))
     };

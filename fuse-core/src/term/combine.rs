@@ -6,6 +6,7 @@ use typed_index_collections::TiVec;
 
 use super::{Expr, Lengths, Primitive, TermId, Terms, element_count};
 use crate::action::{Action, Monoid, MonoidId, StepId};
+use crate::target::LONGEST_TREE_ROW;
 use crate::{DType, Op};
 
 /// How freely a back end may order a monoid's combinations. It may always regroup them.
@@ -30,6 +31,8 @@ pub(crate) struct Combiner<'t> {
     pub in_order: Vec<Expr<'t>>,
     /// See [`Monoid::ranking`].
     pub ranking: Option<Op>,
+    /// See [`Monoid::item_instructions`].
+    pub item_instructions: Option<usize>,
 }
 
 impl<'t> Expr<'t> {
@@ -93,6 +96,7 @@ impl<'t> Combiner<'t> {
             in_order: combined.clone(),
             combined,
             ranking: None,
+            item_instructions: None,
         }
     }
 
@@ -168,6 +172,12 @@ impl<'t> Combiner<'t> {
                 combiner.parts(|monoid| Primitive::Fold { monoid, axes: axes.to_vec() }, parts, &shape)
             }),
         }
+    }
+
+    /// The same for `parts` of one axis, where the program names no axis and so has no batch.
+    pub fn fold_whole(&self, parts: &[Expr<'t>]) -> Vec<Expr<'t>> {
+        let item_instructions = (self.order == Order::Free).then(|| item_instructions(parts));
+        Combiner { item_instructions, ..self.clone() }.fold(parts, &[0])
     }
 
     /// Scans `parts` through the row-major order of `axes`.
@@ -304,6 +314,7 @@ impl<'t> Combiner<'t> {
             commutes: self.order != Order::Kept,
             exact: self.order == Order::Exact,
             ranking: self.ranking,
+            item_instructions: self.item_instructions,
         }
     }
 }
@@ -317,6 +328,28 @@ fn reachable(values: &[Expr<'_>]) -> BTreeSet<TermId> {
         }
     }
     seen
+}
+
+/// Roughly, the instructions for each item of `parts`, back to the inputs or to any fold that is too long to unroll.
+fn item_instructions(parts: &[Expr<'_>]) -> usize {
+    /// Enough to tell, and few enough for a long program to be checked in linear time.
+    const MOST_TERMS: usize = 64;
+    const LOAD_INSTRUCTIONS: usize = 8;
+    let (len, mut seen, mut pending, mut total) = (parts[0].len().max(1), BTreeSet::new(), parts.to_vec(), 0);
+    while let Some(x) = pending.pop().filter(|_| seen.len() < MOST_TERMS) {
+        let copies = x.len() / len;
+        if !(1..=LONGEST_TREE_ROW).contains(&copies) || !seen.insert(x.id) {
+            continue;
+        }
+        total += copies
+            * match x.primitive() {
+                Primitive::Input(_) => LOAD_INSTRUCTIONS,
+                Primitive::Map(op) => Action::Map(op, Vec::new()).instructions(),
+                _ => 0,
+            };
+        pending.extend(x.operands());
+    }
+    total
 }
 
 /// A state that meets no other. As in any fold, a fault in one part spoils them all.

@@ -17,11 +17,16 @@ figures! {
         /// The instructions, over all its items, that a block gets through in the time that blocks take to meet. A lone
         /// row with more than this for each sweep is shared among blocks. Case: a step of `conjugate_gradient n=128`.
         meeting_instructions: usize = 1 << 17,
+        /// The instructions that a multiprocessor gets through in the time that it moves a byte. Case: `izhikevich_step`.
+        byte_instructions: usize = 2,
         /// A row of up to this many items is too short to gain by that. No case.
         unshared_len: usize = 4096,
         /// The bytes of scratch that a kernel may take beyond the least, so that independent stages need not wait for
         /// each other's places. A wait costs about as much as moving a few times this. No case.
         scratch_slack_bytes: usize = 1 << 20,
+        /// From this many bytes, a pass over an array may push its own start out of the L2 cache.
+        /// Case: `normalize n=134217728`.
+        evicting_bytes: usize = 16 << 20,
         /// The most persistent blocks of a long scan for each multiprocessor. More would start only to leave.
         /// Case: `filter n=134217728`.
         scan_blocks_per_multiprocessor: usize = 8,

@@ -20,6 +20,9 @@ figures! {
         /// The fewest items of a row, runs of an axis, or elements of a stride for which a tile of several is worth
         /// making: a sector of `f32` elements. Fewer runs than this are the fields of records. No case.
         min_tiled_side: usize = 8,
+        /// From this stride, in elements, neighbouring items of a gather never share a cache line, whatever their indices
+        /// add. Case: `normal_moveout_stack`.
+        far_stride: u64 = 512,
         /// Two loads at most this many elements apart bring nearly the same lines into the cache. No case.
         overlap_elements: u64 = 32,
         /// How many earlier loads each is compared with, so that a long program is scheduled in linear time. No case.

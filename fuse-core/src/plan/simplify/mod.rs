@@ -100,7 +100,10 @@ impl<'a> Simplifier<'a> {
         let mut nests: Vec<_> = pieces.into_iter().map(|piece| piece.nest).collect();
         let closing = to_close.map(|whole| self.close(&whole, &mut nests));
         let mut finish = |nest| self.simplified(nest, self.options.many_threads).nest;
-        Some(Pieces { closing: closing.map(&mut finish), independent: nests.into_iter().map(finish).collect() })
+        Some(Pieces {
+            closing: closing.map(&mut finish),
+            independent: nests.into_iter().map(finish).collect(),
+        })
     }
 
     fn simplified(&mut self, mut nest: Nest, expands_divisions: bool) -> Simplified {

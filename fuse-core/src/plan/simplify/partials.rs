@@ -16,16 +16,20 @@ const SHORTEST_ROW: usize = 1 << 16;
 impl Simplifier<'_> {
     /// Whether the nest is one sweep of folds that may take their items in any order.
     pub(super) fn folds_in_pieces(&self, nest: &Nest) -> bool {
+        use Action::*;
         let mut after_a_fold: TiVec<StepId, bool> = TiVec::new();
         let is_free = |step: &Step| {
             let follows = step.action.operands().into_iter().any(|operand| after_a_fold[operand]);
-            after_a_fold.push(follows || matches!(step.action, Action::Fold(..)));
+            after_a_fold.push(follows || matches!(step.action, Fold(..)));
             match step.action {
-                Action::Fold(monoid, _) => {
+                Fold(monoid, _) => {
                     let monoid = &self.monoids[monoid];
                     !follows && monoid.takes_any_order() && (monoid.exact || !nest.fixed_order)
                 }
-                ref action => action.monoid().is_none() && !(follows && step.per_item),
+                Store { .. } | Add { .. } | Raise(_) => !(follows && step.per_item),
+                Constant(_) | Uniform(_) | Index(_) | Load(_) | Map(..) | Select(_) | Cast(_) | Bits(_)
+                | Part(..) => true,
+                _ => false,
             }
         };
         !nest.is_free
@@ -42,8 +46,9 @@ impl Simplifier<'_> {
             let len = shape.iter().product();
             self.buffers.push_and_get_key(Buffer { role: Role::Temporary, dtype, len, misalignment: 0 })
         };
-        let states: Vec<Vec<_>> =
-            folds(whole).map(|(_, monoid)| self.monoids[monoid].part_dtypes().map(&mut temporary).collect()).collect();
+        let states: Vec<Vec<_>> = folds(whole)
+            .map(|(_, monoid)| self.monoids[monoid].part_dtypes().map(&mut temporary).collect())
+            .collect();
         let strides: Vec<_> = row_major_strides(&shape).into_iter().map(|stride| stride as i64).collect();
         let access = |buffer: BufferId, piece: usize, axis: Vec<i64>| {
             let (offset, strides) = (piece as i64 * strides[0], [&strides[1..], &axis].concat());
@@ -62,12 +67,14 @@ impl Simplifier<'_> {
                     piece.steps.push(Step { action, dtype: DType::Bool, ..like });
                 }
             }
-            let is_stored_state = |step: &Step| states.iter().flatten().any(|b| step.action.buffers() == [*b]);
+            let is_stored_state =
+                |step: &Step| states.iter().flatten().any(|b| step.action.buffers() == [*b]);
             piece.steps = copied(piece, |step, _| step.per_item || is_stored_state(step));
         }
 
         let mut states = states.iter();
-        let mut closing = Nest { extents: [&shape[1..], &shape[..1]].concat(), fixed_order: false, ..whole.clone() };
+        let mut closing =
+            Nest { extents: [&shape[1..], &shape[..1]].concat(), fixed_order: false, ..whole.clone() };
         for position in closing.steps.iter_mut().filter_map(|step| step.action.position_mut()) {
             position.strides.splice(whole.rows.., [0]);
         }
@@ -90,7 +97,10 @@ pub(super) fn folds(nest: &Nest) -> impl Iterator<Item = (StepId, MonoidId)> {
 }
 
 /// The nest's steps, each as `edit` leaves it after any steps that it adds. It says which effects to keep.
-fn copied(nest: &Nest, mut edit: impl FnMut(&mut Step, &mut TiVec<StepId, Step>) -> bool) -> TiVec<StepId, Step> {
+fn copied(
+    nest: &Nest,
+    mut edit: impl FnMut(&mut Step, &mut TiVec<StepId, Step>) -> bool,
+) -> TiVec<StepId, Step> {
     let (mut steps, mut numbers) = (TiVec::new(), TiVec::<StepId, StepId>::new());
     for mut step in nest.steps.iter().cloned() {
         step.action.for_each_operand(|operand| *operand = numbers[*operand]);

@@ -56,8 +56,10 @@ impl Simplifier<'_> {
         let cost = borders.iter().map(|piece| piece.cost(self.monoids)).fold(0, usize::saturating_add);
         let gains = cost / MOST_COST_PERCENT <= whole.cost(self.monoids) / 100;
         // Two folds may have become one in some piece.
-        let keeps_folds = |piece: &Simplified| !along_rows || folds(&piece.nest).count() == folds(nest).count();
-        (gains && borders.iter().all(keeps_folds) && (2..=MOST_PIECES).contains(&borders.len())).then_some(borders)
+        let keeps_folds =
+            |piece: &Simplified| !along_rows || folds(&piece.nest).count() == folds(nest).count();
+        (gains && borders.iter().all(keeps_folds) && (2..=MOST_PIECES).contains(&borders.len()))
+            .then_some(borders)
     }
 
     /// The interiors of `dimension`, and what lies round them, if nearly all of it is inside.
