@@ -23,11 +23,7 @@ template <class W> struct Partition {
 // The lanes that have the same digit as this one.
 FUSE_DEVICE u32 lanes_alike(u32 digit) {
   u32 lanes = ~0u;
-  FUSE_EACH(bit, 8) {
-    const bool is_set = digit & 1 << bit;
-    const u32 votes = __ballot_sync(~0u, is_set);
-    lanes &= is_set ? votes : ~votes;
-  }
+  FUSE_EACH(bit, 8) lanes &= ptx::lanes_agreeing(digit, 1 << bit);
   return lanes;
 }
 
@@ -44,7 +40,8 @@ template <class W> FUSE_DEVICE void rank_digits(W& space, const u32* digits, u32
     const u32 alike = lanes_alike(digits[i]), last = 31 - __clz(alike), earlier = __popc(alike & ((1u << lane) - 1));
     u32 before = 0;
     if (lane == last) before = atomicAdd(own + digits[i], earlier + 1);
-    places[i] = __shfl_sync(~0u, before, last) + earlier;
+    // The digit waits in the same register.
+    places[i] = (__shfl_sync(~0u, before, last) + earlier) * DIGITS + digits[i];
   }
   __syncthreads();
   u32 count = 0, start = 0;
@@ -65,7 +62,10 @@ template <class W> FUSE_DEVICE void rank_digits(W& space, const u32* digits, u32
     }
   }
   __syncthreads();
-  FUSE_EACH(i, W::N) memory.digits[places[i] += own[digits[i]]] = u8(digits[i]);
+  FUSE_EACH(i, W::N) {
+    const u32 own_digit = places[i] % DIGITS;
+    memory.digits[places[i] = places[i] / DIGITS + own[own_digit]] = u8(own_digit);
+  }
 }
 
 template <class W, class T> FUSE_DEVICE void reorder(W& space, const u32* places, T* values) {

@@ -68,6 +68,14 @@ template <class T> __device__ __forceinline__ T load_with_line(const T* from) {
   return value;
 }
 
+// For the whole warp: the lanes whose `value` agrees with this one's in the bit `mask`. Written in C++, it takes twice the instructions.
+__device__ __forceinline__ unsigned lanes_agreeing(unsigned value, unsigned mask) {
+  unsigned lanes;
+  asm volatile("{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0; vote.sync.ballot.b32 %0, set, -1; @!set not.b32 %0, %0; }"
+               : "=r"(lanes) : "r"(value), "r"(mask));
+  return lanes;
+}
+
 // Asks for a line to be brought into the L2 cache.
 __device__ __forceinline__ void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 

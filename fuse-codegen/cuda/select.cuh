@@ -54,7 +54,8 @@ template <class W, class K> FUSE_DEVICE K select(W& space, const K* keys, u32& r
 
     const K span = ~not_high - low;
     const int shift = greater(bit_length(span) - BIN_BITS, 0);
-    FUSE_EACH(i, W::N) if (K(keys[i] - low) <= span) atomicAdd(counts + u32(K(keys[i] - low) >> shift), 1u);
+    // A key outside the range is counted after those inside, which does no harm and needs no branch.
+    FUSE_EACH(i, W::N) atomicAdd(counts + u32(lesser(K(K(keys[i] - low) >> shift), K((1 << BIN_BITS) - 1))), 1u);
     sync();
     const Bins own = memory.bins[threadIdx.x];
     u32 total = 0;

@@ -4,8 +4,11 @@ use super::monoids;
 use super::order::{last_moved_to, moved_last, row_maxima};
 use super::{Call, Tensor, common_shape};
 use crate::limits::check_size;
-use crate::term::{Expr, Neighbour, Places};
-use crate::{DType, Error, ErrorKind, Result};
+use crate::term::{Expr, Neighbour, Places, Primitive, RowFunction};
+use crate::{DType, Error, ErrorKind, Op, Result};
+
+/// The bits of a row's total weight, in fixed point.
+const TOTAL_BITS: i32 = 62;
 
 /// The elements that a call reduces together, as rows along the last axis.
 struct Groups<'t> {
@@ -84,12 +87,18 @@ impl<'t> Groups<'t> {
         {
             return Err(given.shape_error(format!("the weights do not fit data of shape {shape:?}")));
         }
+        let are_shares = matches!(weights.x.primitive(), Primitive::Rows { function: RowFunction::Softmax, axes }
+            if axes == self.axes && weights.x.shape() == shape);
         let weights = self.as_rows(self.source.mask.map_or(weights.x, |mask| mask.select(weights.x, 0)));
         let heaviest = row_maxima(weights.lt(0).select(f64::NAN, weights));
         let is_bad = !(heaviest.gt(0) & heaviest.lt(f64::INFINITY));
         let q = q.cast(DType::F64).broadcast(&weights.shape_with_rows_of(q.len()));
         let found = match weights.row_len() {
             0 => self.items.like(0).broadcast(&q.shape()),
+            // A softmax adds up to 1, so the selection need not wait for a pass that finds the heaviest weight.
+            _ if are_shares => {
+                self.at(Places::Weighted, &[q, rounded_up(weights * 2f64.powi(TOTAL_BITS - 1))])
+            }
             _ => self.at(Places::Weighted, &[q, fixed_point(weights, heaviest)]),
         };
         let error =
@@ -128,7 +137,7 @@ fn as_f64(x: Expr<'_>) -> Expr<'_> {
 }
 
 /// `weights` as integers, whose sums are the same in any order. Each row is scaled by a power of two, so that a row
-/// full of its `heaviest` weight would have a total below 2^62. A weight is rounded up, so it stays above 0.
+/// full of its `heaviest` weight would fit [`TOTAL_BITS`].
 fn fixed_point<'t>(weights: Expr<'t>, heaviest: Expr<'t>) -> Expr<'t> {
     let (raw, fraction_bits, bias) = match weights.dtype() {
         DType::F32 => (DType::U32, 23, 127),
@@ -137,9 +146,14 @@ fn fixed_point<'t>(weights: Expr<'t>, heaviest: Expr<'t>) -> Expr<'t> {
     // Times this, the heaviest is below 4.
     let exponent = (heaviest.bits(raw) >> fraction_bits).min(2 * bias - 1);
     let unit = ((exponent.like(2 * bias) - exponent) << fraction_bits).bits(weights.dtype());
-    let scale = weights.terms.number((1u64 << 60) / weights.row_len().next_power_of_two() as u64);
-    let scaled = (weights * unit).min(4) * scale.host_as(DType::F64);
-    scaled.apply(crate::Op::Ceil, &[]).cast(DType::U64).cast(DType::I64)
+    let scale =
+        weights.terms.number((1u64 << (TOTAL_BITS - 2)) / weights.row_len().next_power_of_two() as u64);
+    rounded_up(weights * unit * scale.host_as(DType::F64))
+}
+
+/// A weight above 0 stays so.
+fn rounded_up(weights: Expr<'_>) -> Expr<'_> {
+    weights.apply(Op::Ceil, &[]).cast(DType::I64)
 }
 
 pub(crate) fn median<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {

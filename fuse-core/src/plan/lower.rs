@@ -18,6 +18,7 @@ use super::index::{Affine, Index, Variable};
 use super::space::{Level, Space};
 use super::{Access, Action, Buffer, BufferId, MonoidId, PlanOptions, Role, StepId};
 use crate::action::Sorting;
+use crate::signature::row_major_strides;
 use crate::target::LONGEST_HELD_COLUMN;
 use crate::term::{AxisMap, Primitive, Program, Scatter, Term, TermId, element_count};
 use crate::{DType, NodeId, Op, Scalar};
@@ -169,10 +170,6 @@ impl<'a> Lowering<'a> {
         for (id, term) in self.typed.terms.iter_enumerated().rev().filter(|(_, term)| term.len() > 0) {
             self.drafts.origin = self.typed.facts[id].origin;
             match term.primitive {
-                Primitive::Reshape if matches!(terms[term.operands[0]].primitive, Primitive::Scatter(_)) => {
-                    self.keep_in_source(id);
-                    self.value(id)
-                }
                 Primitive::Scatter(how) => self.scatter(id, how),
                 Primitive::Across { monoid, group, .. } => self.across(id, monoid, group),
                 Primitive::Part(part)
@@ -279,15 +276,6 @@ impl<'a> Lowering<'a> {
             Some(Sink::Keep(buffer)) => buffer,
             _ => self.temporary(self.typed.terms[id].dtype, self.typed.terms[id].len()),
         }
-    }
-
-    /// Has the scatter that `id` reshapes write straight to where that is kept, which spares a copy.
-    fn keep_in_source(&mut self, id: TermId) {
-        let source = self.typed.terms[id].operands[0];
-        let kept: Vec<_> = self.sinks[id].extract_if(.., |sink| matches!(sink, Sink::Keep(_))).collect();
-        self.sinks[source].extend(kept);
-        let readers = self.readers[id].clone();
-        self.readers[source].extend(readers);
     }
 
     fn value(&mut self, id: TermId) {
@@ -509,9 +497,14 @@ impl<'a> Lowering<'a> {
                 .filter(per_item)
                 .max();
             let request = self.everywhere(&source.shape, anchor, &readers);
+            let mut row_start = Affine::default();
+            if let [_, .., _] = term.shape[..] {
+                let indices = self.drafts.axes(request.stage, &request.index, &source.shape);
+                row_start = Affine::dot(&indices[..indices.len() - 1], &row_major_strides(&term.shape));
+            }
             for write in self.operands_at(id, &request).chunks(3) {
-                let position =
-                    self.drafts.position(request.stage, &Affine::variable(Variable::Step(write[0])));
+                let element = Affine::variable(Variable::Step(write[0])).plus(1, &row_start);
+                let position = self.drafts.position(request.stage, &element);
                 for &buffer in &buffers {
                     let (access, value, mask) =
                         (Access { buffer, position: position.clone() }, write[1], Some(write[2]));

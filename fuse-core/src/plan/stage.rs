@@ -41,6 +41,9 @@ pub(super) fn finish(
     } else if free && reads_neighbouring_planes(&axis, &steps) {
         let plane = axis.split_off(axis.len() - 2);
         rows = std::mem::replace(&mut axis, plane);
+    } else if free && adds_by_rows(&axis, &steps) {
+        let along = axis.split_off(1);
+        rows = std::mem::replace(&mut axis, along);
     }
     for position in steps.iter_mut().filter_map(|step| step.action.position_mut()) {
         position.strides = rows.iter().chain(&axis).map(|run| position.strides[run.fastest]).collect();
@@ -173,6 +176,17 @@ fn reads_neighbouring_planes(runs: &[Run], steps: &TiSlice<StepId, Step>) -> boo
     [planes, lines, last].iter().all(|run| run.extent >= SHORTEST_TILED)
         && lines.extent * last.extent >= SMALLEST_PLANE
         && Access::any_neighbours(&loads, planes.fastest)
+}
+
+/// Whether each stretch of the last of two runs adds to elements of its own. As rows, they need smaller histograms.
+fn adds_by_rows(runs: &[Run], steps: &TiSlice<StepId, Step>) -> bool {
+    let [rows, items] = runs else { return false };
+    steps.iter().any(|step| match &step.action {
+        Action::Add { access: Access { position, .. }, .. } => {
+            position.strides[rows.fastest] > 1 && position.strides[items.fastest] == 0
+        }
+        _ => false,
+    })
 }
 
 pub(super) fn order_by_sweep(

@@ -24,7 +24,8 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
         program = Cow::Owned(rebuild(&program, products::choose_form));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Rows { .. })) {
-        program = Cow::Owned(rebuild(&program, |site| expand_rows(site, options)));
+        let has_stages = program.terms.iter().any(|term| order::takes_stages(&program, term));
+        program = Cow::Owned(rebuild(&program, |site| expand_rows(site, options, has_stages)));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Segments { .. })) {
         program = Cow::Owned(rebuild(&program, |site| segments::expand(site, options)));
@@ -45,12 +46,14 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
 
 /// Where a row does not stay on chip, each fold is a pass over memory, so a GPU takes the costlier form with one
 /// fold. The CPU is twice as quick with two.
-fn expand_rows<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'t>> {
+fn expand_rows<'t>(site: &Site<'t>, options: PlanOptions, has_stages: bool) -> Option<Expr<'t>> {
     let Primitive::Rows { function, ref axes } = site.primitive else { return None };
     let are_columns =
         site.shape.iter().rposition(|&extent| extent != 1).is_some_and(|last| !axes.contains(&last));
     let longest_held = match function {
         _ if are_columns => LONGEST_HELD_COLUMN,
+        // A cluster holds a row only in a kernel of one stage.
+        _ if has_stages => LONGEST_BLOCK_ROW,
         // A logarithm mostly goes on to a loss. That is another stage, and so rules out a cluster.
         RowFunction::LogSoftmax => LONGEST_BLOCK_ROW,
         RowFunction::Softmax | RowFunction::LayerNorm { .. } => LONGEST_HELD_ROW,

@@ -97,7 +97,8 @@ pub(crate) enum Primitive {
     Sorting(Sorting),
     /// One part of the state of a fold, a scan or an `Across`.
     Part(usize),
-    /// A one-dimensional array made from operands in threes: in-range index, value, mask.
+    /// An array made from operands in threes: in-range index, value, mask. If it has several axes, it has the
+    /// operands' rows, and each of those writes its own.
     Scatter(Scatter),
     /// A function of rows along `axes`. The operands are the data, a `bool` mask of the elements that take part if
     /// there is one, and any scalars. The rewrite pass expands it, so it never reaches the planner.

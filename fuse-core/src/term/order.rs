@@ -3,7 +3,7 @@
 //! The order is stable. NaN is the greatest value, and -0 equals +0. The library asks only for positions, and gathers
 //! the values from those, so values need no rule of their own for gradients. The rewrite pass spares that gather.
 
-use super::{Expr, Primitive};
+use super::{Expr, Primitive, Scatter};
 use crate::DType;
 use crate::action::Sorting;
 
@@ -78,6 +78,18 @@ impl<'t> Expr<'t> {
         let places = Places::Leading { descending: false, bits: Some(bits) };
         let positions = keys.positions(places, &[], keys.row_len());
         [keys.pick(positions), positions]
+    }
+
+    /// Rows of `len` elements, one for each of its own, which are written where each `[index, value, mask]` says.
+    pub fn scatter_in_rows(self, how: Scatter, len: usize, writes: &[[Expr<'t>; 3]]) -> Expr<'t> {
+        let operands: Vec<_> =
+            writes.iter().flatten().map(|operand| operand.broadcast(&self.shape())).collect();
+        self.terms.push(
+            Primitive::Scatter(how),
+            &operands,
+            operands[1].dtype(),
+            &self.shape_with_rows_of(len),
+        )
     }
 
     /// The parts of a [`Primitive::Sorting`] of this and the `others`, which are broadcast to its shape.

@@ -140,7 +140,10 @@ impl Program {
                 let (rows, row) = shapes[0].split_at(*row_axes);
                 are_equal && term.shape == [element_count(rows).div_ceil(*group), element_count(row)]
             }
-            Primitive::Scatter(_) => are_equal && term.shape.len() == 1,
+            Primitive::Scatter(_) => {
+                let rows = &term.shape[..term.shape.len() - 1];
+                are_equal && (rows.is_empty() || rows == &shapes[0][..shapes[0].len() - 1])
+            }
         }
     }
 }

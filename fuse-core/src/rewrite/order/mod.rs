@@ -18,8 +18,8 @@ use self::keys::Keys;
 use super::rebuild::rebuild;
 use crate::DType;
 use crate::library::monoids;
-use crate::target::PlanOptions;
-use crate::term::{Expr, Places, Primitive, Program, Scatter, TermId};
+use crate::target::{LONGEST_BLOCK_ROW, PlanOptions};
+use crate::term::{Expr, Places, Primitive, Program, Scatter, Term, TermId};
 
 /// Some items of each row. What the program does not use is left out.
 #[derive(Clone, Copy)]
@@ -66,6 +66,12 @@ pub(super) fn expand(program: &Program, options: PlanOptions) -> Program {
         values.borrow_mut().extend(found.values.map(|values| (site.id, values.id)));
         found.positions.map(|positions| positions.cast(DType::I64))
     })
+}
+
+/// Whether `term` orders rows that are too long for a block, which takes several stages in any batch.
+pub(super) fn takes_stages(program: &Program, term: &Term) -> bool {
+    matches!(term.primitive, Primitive::Positions(_))
+        && program.terms[term.operands[0]].shape.last() > Some(&LONGEST_BLOCK_ROW)
 }
 
 /// The `Positions` term whose own items the term `id` gathers, if it does.
@@ -117,14 +123,7 @@ fn running_sums(x: Expr<'_>, exclusive: bool) -> Expr<'_> {
     monoids::sum(x).scan(&[x], &[x.rank() - 1], exclusive, false)[0]
 }
 
-/// For each row of `x`, where it would start in a dense array whose rows have `len` elements.
-fn row_starts(x: Expr<'_>, len: usize) -> Expr<'_> {
-    let numbers = x.terms.iota(x.len() / x.row_len(), DType::I64).reshape(&x.shape_with_rows_of(1));
-    numbers * x.terms.number(len)
-}
-
 /// Rows of `len` items: those of `x` where `mask` holds, each at its `place` in the row. No place is left empty.
 fn placed<'t>(x: Expr<'t>, place: Expr<'t>, mask: Expr<'t>, len: usize) -> Expr<'t> {
-    let (shape, index) = (x.shape_with_rows_of(len), row_starts(x, len) + place.cast(DType::I64));
-    x.terms.scatter(Scatter::Store, shape.iter().product(), &x.shape(), &[[index, x, mask]]).reshape(&shape)
+    x.scatter_in_rows(Scatter::Store, len, &[[place.cast(DType::I64), x, mask]])
 }

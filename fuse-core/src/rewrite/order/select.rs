@@ -3,7 +3,7 @@
 //! A row that fits on chip is one step. A longer one takes a radix selection from the first digit to the last: each
 //! pass is a histogram of one digit, among the keys that have the digits found so far. Its bins may hold weights.
 
-use super::{Items, Order, Uses, positions_in, row_starts, row_sums, running_sums};
+use super::{Items, Order, Uses, positions_in, row_sums, running_sums};
 use crate::DType;
 use crate::action::Sorting;
 use crate::library::monoids::{self, End};
@@ -135,29 +135,31 @@ impl Order {
         let (terms, last, shape) = (key.terms, key.rank() - 1, key.shape_with_rows_of(count));
         let (weight, mut shift) =
             (weights.unwrap_or(terms.literal(1).cast(DType::I64)), self.keys.bits().end);
+        let counts = if weights.is_some() { DType::I64 } else { positions_in(key).dtype() };
         // The digits found so far, and the rank among the keys that have them.
         let mut found: Option<Found<'t>> = None;
         for width in self.digit_widths(key.row_len(), weights.is_some()) {
             let (known, bins) = (shift, 1usize << width);
             shift -= width;
-            let digit = ((key >> shift).cast(DType::U32) & (bins - 1)).cast(DType::I64);
+            let digit = (key >> shift).cast(DType::U32) & (bins - 1);
             // All ranks share the first histogram.
             let tables = if found.is_some() { count } else { 1 };
             let write = |table: usize| {
                 let is_inside = found.map_or(terms.literal(true).strong(), |found| {
                     (key >> known).eq(found.key.slice(last, table, 1))
                 });
-                [row_starts(key, tables * bins) + table * bins + digit, weight, is_inside]
+                [(digit + table * bins).cast(DType::I64), weight, is_inside]
             };
-            let (len, writes) =
-                (key.len() / key.row_len() * tables * bins, Vec::from_iter((0..tables).map(write)));
-            let table = terms.scatter(Scatter::AddToZeros, len, &key.shape(), &writes);
+            let writes: Vec<_> = (0..tables).map(write).collect();
+            let table = key.scatter_in_rows(Scatter::AddToZeros, tables * bins, &writes).cast(counts);
             let table = match found {
                 Some(found) => table.reshape(&one_to_a_row(found.key).shape_with_rows_of(bins)),
-                None => repeated(table.reshape(&key.shape_with_rows_of(bins)), count),
+                None => repeated(table, count),
             };
-            let rank =
-                found.map_or_else(|| ranks(row_sums(table).reshape(&shape)), |found| found.earlier_equals);
+            let rank = found.map_or_else(
+                || ranks(row_sums(table).reshape(&shape)).cast(counts),
+                |found| found.earlier_equals,
+            );
             let is_passed = running_sums(table, false).le(one_to_a_row(rank));
             let [bin, passed] = [is_passed.cast(key.dtype()), is_passed.select(table, 0)];
             let (bin, passed) =

@@ -4,7 +4,7 @@
 //! and one write.
 
 use super::keys::ZERO_KEYS;
-use super::{Items, Order, placed, row_starts, running_sums};
+use super::{Items, Order, placed, running_sums};
 use crate::DType;
 use crate::action::{DIGIT_BITS, Sorting};
 use crate::target::LONGEST_SORTED_ROW;
@@ -60,13 +60,13 @@ impl Order {
         };
         let [zero, one, always] =
             [DType::U32, DType::I64, DType::Bool].map(|dtype| terms.literal(dtype != DType::U32).cast(dtype));
-        let (row_bins, rows) = (shifts.len() * DIGITS, x.len() / len);
         let count = |(pass, &shift): (usize, &u32)| {
-            [row_starts(x, row_bins) + (digit(carried, shift) + pass * DIGITS).cast(DType::I64), one, always]
+            [(digit(carried, shift) + pass * DIGITS).cast(DType::I64), one, always]
         };
         let counts: Vec<_> = shifts.iter().enumerate().map(count).collect();
-        let counts = terms.scatter(Scatter::AddToZeros, rows * row_bins, &x.shape(), &counts);
-        let starts = running_sums(counts.reshape(&[rows, shifts.len(), DIGITS]), true).cast(DType::U32);
+        let counts = x.scatter_in_rows(Scatter::AddToZeros, shifts.len() * DIGITS, &counts);
+        let starts =
+            running_sums(counts.reshape(&[x.len() / len, shifts.len(), DIGITS]).cast(DType::U32), true);
         for (pass, &shift) in shifts.iter().enumerate() {
             let is_last = pass + 1 == shifts.len();
             let moved = [(uses.values || !is_last).then_some(carried), uses.positions.then_some(positions)];

@@ -62,16 +62,16 @@ impl Order {
         let in_chunks = |count| [x.shape_with_rows_of(count), vec![chunk]].concat();
         let leaders = self.leaders(x.slice(last, 0, len - rest).reshape(&in_chunks(chunks)));
         let leaders = leaders.reshape(&x.shape_with_rows_of(chunks));
-        let mut chosen = first_of(leaders, positions_in(leaders))[1].cast(positions_in(x).dtype());
+        let mut chosen = first_of(leaders, positions_in(leaders))[1];
         if rest > 0 {
             // The items after the whole chunks are candidates too.
             let tail = x.terms.number(chunks).cast(chosen.dtype()).broadcast(&x.shape_with_rows_of(1));
             chosen = Expr::join(&[chosen, tail], last);
         }
-        let starts = (chosen << chunk.ilog2()).reshape(&[chosen.shape(), vec![1]].concat());
-        let candidates = starts + x.terms.iota(chunk, DType::I32).cast(starts.dtype());
+        let starts = (chosen.cast(DType::I64) << chunk.ilog2()).reshape(&[chosen.shape(), vec![1]].concat());
+        let candidates = starts + x.terms.iota(chunk, DType::I64);
         let candidates = candidates.reshape(&x.shape_with_rows_of(chosen.row_len() * chunk));
-        let candidates = candidates.slice(last, 0, k * chunk + rest).cast(DType::I64);
+        let candidates = candidates.slice(last, 0, k * chunk + rest);
         first_of(x.pick(candidates), positions.pick(candidates))
     }
 
