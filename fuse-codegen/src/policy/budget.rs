@@ -5,6 +5,7 @@ use std::iter::successors;
 use gpu_fuse_core::ArraySpec;
 
 use super::demand::{Demand, Stream, access_width};
+use super::gpu::REGISTER_BYTES;
 use super::{Context, full_vector};
 use crate::{Home, Schedule};
 
@@ -95,15 +96,17 @@ impl Context<'_> {
     /// The vector for a stage whose order is free. Stores must be whole, since no cache merges them.
     pub fn free_vector(&self) -> usize {
         let demand = self.demand;
+        let stores = || demand.streams.iter().filter(|stream| stream.stores);
         let most = match self.items_are_near() {
             false => 1,
             true if demand.is_stencil() || demand.computes_addresses => {
-                self.tuning.patches.stencil_vector_bytes / demand.element_size()
+                // No store is whole with less than a register of elements.
+                let fewest = stores().map(|stream| REGISTER_BYTES / stream.size).max().unwrap_or(1);
+                (self.tuning.patches.stencil_vector_bytes / demand.element_size()).max(fewest)
             }
             true if self.loads_short_runs_singly() => self.tuning.patches.unaligned_run_vector,
             true => self.widest_vector(),
         };
-        let stores = || demand.streams.iter().filter(|stream| stream.stores);
         let mut vectors = halves(self.repeats_in_long_tile(1, most), 2);
         vectors.find(|&vector| self.moves_whole(vector, stores())).unwrap_or(1)
     }
