@@ -18,7 +18,7 @@ use super::parameters::Parameters;
 use super::point::{Axis, Point};
 use super::shared::Shared;
 use super::tile::{Outer, Tile};
-use super::values::{Place, Values};
+use super::values::{Place, Values, window_start};
 use crate::bundle::Bundle;
 use crate::ir::{Collective, Expr, Intrinsic, Loop, Stmt, Type, Var, call, lesser, select};
 use crate::phases::is_preloaded;
@@ -58,7 +58,7 @@ pub fn lower(
     let (cx, b, schedule) = (&Context::new(parameters, chosen), parameters.b, &chosen.tile.schedule);
     let share = [schedule.rows, schedule.unroll, schedule.vector];
     b.push(Stmt::Heading { stage: schedule.stage, team_size: schedule.team_size, share });
-    let histogram = |&Histogram { buffer, bins, wide, hashed, copies }| {
+    let histogram = |&Histogram { buffer, bins, wide, hashed, copies, .. }| {
         cx.shared(("histogram", buffer), Type::Histogram { bins, wide, hashed, copies }, &[])
     };
     let histograms: Vec<_> = chosen.histograms.iter().map(|own| (own, histogram(own))).collect();
@@ -70,8 +70,10 @@ pub fn lower(
     block.find_part(cx, if chosen.backwards { from_last() } else { number });
     let arrival =
         chosen.has_finisher().then(|| if in_order { block.part.into() } else { arrive(cx, &block) });
-    let mut values =
-        Values::new(cx.stage.steps.len(), histograms.iter().map(|own| (own.0.buffer, own.1)).collect());
+    let mut values = Values::new(
+        cx.stage.steps.len(),
+        histograms.iter().map(|&(own, var)| (own.buffer, (var, own.window))).collect(),
+    );
     let piece = Piece { handover, shared, histograms, bundles, loops, arrival };
     let at = Point::new(cx, &block);
     if schedule.is_one_tile() && schedule.stores != Stores::Rotated {
@@ -164,7 +166,12 @@ impl Piece<'_> {
     fn end_sweeps(&self, at: Point<'_>) {
         in_first_thread(at, &self.handover.after_sweeps);
         for &(histogram, var) in &self.histograms {
-            at.cx.b.run(call!(Collective::FlushBins, var, at.cx.parameters.buffer(histogram.buffer)));
+            at.cx.b.run(call!(
+                Collective::FlushBins,
+                var,
+                at.cx.parameters.buffer(histogram.buffer)
+                    + window_start(at, histogram.buffer, histogram.window)
+            ));
         }
     }
 }

@@ -39,12 +39,12 @@ pub struct Values {
     places: TiVec<StepId, Option<Place>>,
     /// Where each part of a sorting is.
     parts: BTreeMap<StepId, Vec<Place>>,
-    /// The block's histogram of each buffer that the stage adds to.
-    histograms: BTreeMap<BufferId, Var>,
+    /// The block's histogram of each buffer that the stage adds to, and its window.
+    histograms: BTreeMap<BufferId, (Var, Option<usize>)>,
 }
 
 impl Values {
-    pub fn new(steps: usize, histograms: BTreeMap<BufferId, Var>) -> Values {
+    pub fn new(steps: usize, histograms: BTreeMap<BufferId, (Var, Option<usize>)>) -> Values {
         Values { places: ti_vec![None; steps], parts: BTreeMap::new(), histograms }
     }
 
@@ -142,21 +142,17 @@ impl Values {
             }
             Action::Add { ref access, value, mask } => {
                 let (array, offset) = self.address(at, access);
+                let (histogram, window) = self.histograms[&access.buffer];
+                let (array, offset) = (
+                    array + window_start(at, access.buffer, window),
+                    offset - window_start(at, access.buffer, window),
+                );
                 let bin = offset.cast(if u32::try_from(parameters.plan.buffers[access.buffer].len).is_ok() {
                     U32
                 } else {
                     U64
                 });
-                (
-                    Stmt::Do(call!(
-                        AddToBin,
-                        self.histograms[&access.buffer],
-                        array,
-                        bin,
-                        self.get(at, value)
-                    )),
-                    mask,
-                )
+                (Stmt::Do(call!(AddToBin, histogram, array, bin, self.get(at, value))), mask)
             }
             Action::Raise(code) => {
                 (Stmt::Do(call!(Raise, parameters.fault(), self.get(at, code))), Some(code))
@@ -165,6 +161,11 @@ impl Values {
         };
         b.when(guards.into_iter().flatten().chain(mask.map(|mask| self.get(at, mask))), || b.push(statement));
     }
+}
+
+/// The first element that the block's histogram is for.
+pub fn window_start(at: Point<'_>, buffer: BufferId, window: Option<usize>) -> Expr {
+    window.map_or(0.into(), |len| at.block.row_block * at.cx.number(("window", buffer), len))
 }
 
 /// `action`, which gives `dtype`. `operand` gives a step's value and dtype.

@@ -1,6 +1,6 @@
 //! Once a stage has its [`Schedule`]: which folds run together, where values wait, and what its histograms are.
 
-use gpu_fuse_core::plan::{Action, BufferId, Stage, Step, StepId};
+use gpu_fuse_core::plan::{Action, BufferId, Position, Stage, Step, StepId};
 use gpu_fuse_core::{ArraySpec, DType, Op, Plan, Scalar};
 use indexmap::IndexMap;
 
@@ -156,7 +156,12 @@ impl Policy<'_> {
             / wide.len().max(1);
         let word = size_of::<u32>();
         let histogram = |(buffer, wide): (BufferId, bool)| {
-            let (len, bin_bytes) = (plan.buffers[buffer].len, if wide { size_of::<u64>() } else { word });
+            let window =
+                row_stretch(plan, stage, buffer).map(|len| len * schedule.block_rows() * schedule.turns);
+            let (len, bin_bytes) = (
+                window.unwrap_or(usize::MAX).min(plan.buffers[buffer].len),
+                if wide { size_of::<u64>() } else { word },
+            );
             let own_bins =
                 len.max(grid.histogram_min_bins).next_power_of_two().min((budget / bin_bytes).max(1));
             // A hashed bin also records which element owns it.
@@ -171,10 +176,19 @@ impl Policy<'_> {
                 Demand::of(self.tuning, plan, stage).streams.iter().map(|stream| stream.size).sum();
             let repays = points / bins >= grid.histogram_additions_per_copy * copies
                 && item_bytes <= grid.histogram_narrow_item_bytes;
-            Histogram { buffer, bins, wide, hashed, copies: if repays { copies } else { 1 } }
+            Histogram { buffer, bins, wide, hashed, window, copies: if repays { copies } else { 1 } }
         };
         wide.into_iter().map(histogram).collect()
     }
+}
+
+/// The elements of `buffer` that each row of `stage` has, if each adds to its own and they lie end to end.
+fn row_stretch(plan: &Plan, stage: &Stage, buffer: BufferId) -> Option<usize> {
+    let len = plan.buffers[buffer].len / stage.row_count();
+    let is_own = |position: &Position| position.strides == [len as i64, 0] && position.offset == 0;
+    let mut accesses = stage.steps.iter().filter_map(|step| step.action.access());
+    let are_own = accesses.all(|access| access.buffer != buffer || is_own(&access.position));
+    (are_own && stage.rows.len() == 1 && stage.group == 1 && len > 1).then_some(len)
 }
 
 /// The levels of a balanced tree of `leaves`, rounded up to a multiple of `step`.

@@ -198,6 +198,8 @@ pub struct Histogram {
     /// Whether the buffer has more elements than there are bins.
     pub hashed: bool,
     pub copies: usize,
+    /// If each row adds to a stretch of its own, the elements of the stretches of a block's rows. Its bins are for those.
+    pub window: Option<usize>,
 }
 
 impl StageSchedule<'_> {
