@@ -52,7 +52,7 @@ pub use interop::CudaResult;
 #[cfg(feature = "nccl")]
 pub use interop::{Communicator, CommunicatorId};
 pub use pinned::Pinned;
-pub use program::{HostArray, HostOutput, Kept, Outline, Program, Sharded};
+pub use program::{Derivative, HostArray, HostOutput, Kept, Outline, Program, Sharded};
 pub use replay::Replay;
 pub use stats::Stats;
 pub use {cudarc, float8, half};

@@ -3,6 +3,7 @@
 mod arguments;
 mod builder;
 pub(crate) mod call;
+mod derivative;
 mod outline;
 pub(crate) mod prepared;
 mod sharded;
@@ -17,6 +18,7 @@ use gpu_fuse_core::{Graph, InputSpec, Result};
 
 use crate::{Arg, Array, Device};
 use call::{Outputs, Targets};
+pub use derivative::Derivative;
 pub use outline::{Kept, Outline};
 use prepared::Recent;
 pub use sharded::Sharded;

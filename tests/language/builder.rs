@@ -38,6 +38,7 @@ const ALIKE: &[Case] = &alike! { x y z:
     x.broadcast_to([y, z]), x.roll(1), x.take(y), x.take_along_axis(y), x.filter(y), x.flatnonzero(),
     x.matmul(y), x.pad(1), x.pad([[1, 2], [0, 3]]), x.windows([y, z]), x.reshape(y.shape()),
     x.fmin(y), x.fmax(y), x.argsort(), x.median(), x.quantile(y),
+    x.grad(y), x.stop_gradient(), x.vjp(y, z), x.jvp([y, z], [1, 2]),
     x.map(|v| v * y), x.reduce(0, |a, b| a - b), x.scan(y, |a, b| a * z + b),
 };
 
@@ -83,6 +84,7 @@ const UNLIKE: &[Case] = &[
         x.builder().full(x.shape().slice(1..), x.shape().slice(-1))
     }),
     ("let (_, n) = shape(x); n", |x, _, _| x.shape().unpack::<2>()[1]),
+    ("let (_, dz) = grad(x, (y, z)); dz", |x, y, z| x.grad([y, z]).unpack::<2>()[1]),
     ("x[..., 0]", |x, _, _| x.slice((Index::ELLIPSIS, 0))),
     ("x[3]", |x, _, _| x.slice(3)),
     ("x[y..z, ..-1, 2.., .., None]", |x, y, z| x.slice((y..z, ..-1, 2.., .., Index::NEW_AXIS))),

@@ -11,6 +11,7 @@ mod emulator;
 mod faults;
 mod fingerprints;
 mod floats;
+mod gradients;
 mod huge;
 mod large;
 mod nvrtc;

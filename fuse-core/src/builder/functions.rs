@@ -79,6 +79,14 @@ impl<'b> Expr<'b> {
     }
 }
 
+/// Derivatives. For several variables or outputs, give a list and [unpack](Expr::unpack) the result.
+impl<'b> Expr<'b> {
+    methods! {
+        grad(variables: Operands) vjp(variables: Operands, cotangents: Operands)
+        jvp(variables: Operands, tangents: Operands) stop_gradient
+    }
+}
+
 /// Options.
 impl<'b> Expr<'b> {
     options! {

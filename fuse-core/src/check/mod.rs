@@ -9,7 +9,8 @@ use std::rc::Rc;
 
 use self::spread::Spread;
 use crate::error::counted;
-use crate::graph::Node;
+use crate::graph::{Activity, Node};
+use crate::library::derive::Tape;
 use crate::library::exchange::Exchange;
 use crate::library::{Argument, Call, Tensor, Value, closures, elementwise, lists, selection, views};
 use crate::limits::{MAX_ARRAYS, MAX_ELEMENTS, check_size};
@@ -54,7 +55,16 @@ fn check(graph: &Graph, inputs: &[InputSpec]) -> Result<Program> {
         ));
     }
     let terms = Terms::new(graph.ids().next().ok_or_else(|| Error::syntax("the program is empty"))?);
-    let results = Checker { graph, inputs, terms: &terms, values: Vec::new(), spreads: Vec::new() }.run()?;
+    let results = Checker {
+        graph,
+        inputs,
+        terms: &terms,
+        values: Vec::new(),
+        spreads: Vec::new(),
+        activities: graph.activities(),
+        tape: Rc::default(),
+    }
+    .run()?;
     Ok(terms.finish(results))
 }
 
@@ -81,6 +91,8 @@ struct Checker<'t> {
     values: Vec<Value<'t>>,
     /// For a sharded program, how each value relates to the shards.
     spreads: Vec<Spread>,
+    activities: Vec<Activity>,
+    tape: Rc<Tape<'t>>,
 }
 
 impl<'t> Checker<'t> {
@@ -95,7 +107,9 @@ impl<'t> Checker<'t> {
             let value = self
                 .crosses_shards(id, &arguments)
                 .and_then(|crosses| self.node(id, arguments, crosses.then(|| exchange.clone())));
-            self.values.push(value.map_err(|error| error.at(id))?);
+            let value = value.map_err(|error| error.at(id))?;
+            let is_variable = self.activities[id.index()] == Activity::Variable;
+            self.values.push(if is_variable { self.tape.variable(value) } else { value });
         }
         let mut results = Results::default();
         if let Some(step) = step {
@@ -200,8 +214,12 @@ impl<'t> Checker<'t> {
             },
             Node::Literal(value) => Tensor::new(self.terms.literal(*value)),
             Node::Call(function) => {
-                let call = Call { terms: self.terms, function: *function, arguments, exchange };
+                let tape = Some(self.tape.clone());
+                let call = Call { terms: self.terms, function: *function, arguments, exchange, tape };
                 match call.expand()? {
+                    Value::Tensor(tensor) if self.activities[id.index()] != Activity::Constant => {
+                        self.tape.record(call, tensor)
+                    }
                     Value::Tensor(tensor) => tensor,
                     parts => return Ok(parts),
                 }

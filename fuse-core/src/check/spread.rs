@@ -33,6 +33,10 @@ pub(crate) fn spread<'t>(
     if matches!(node, Node::State { .. }) {
         return Ok((Spread::Shared, false));
     }
+    let differentiates = matches!(node, Node::Call(function) if function.result_like().is_some());
+    if differentiates && spreads.iter().any(|&spread| spread != Spread::Shared) {
+        return Err(refuse("it is a derivative"));
+    }
     if !spreads.contains(&Spread::Split) {
         return Ok((spreads.iter().copied().max().unwrap_or(Spread::Shared), false));
     }
@@ -61,7 +65,13 @@ pub(crate) fn spread<'t>(
             split_only(0) && a >= 2 && b <= 2 || a.min(b) > 2 && rows_line_up(arguments, spreads)
         }
         Node::Call(function) if function.reach() != Reach::Element => {
-            let call = Call { terms, function: *function, arguments: arguments.to_vec(), exchange: None };
+            let call = Call {
+                terms,
+                function: *function,
+                arguments: arguments.to_vec(),
+                exchange: None,
+                tape: None,
+            };
             let (items, reach) = (arguments[0].items(), function.reach());
             let rank = items.iter().filter_map(|item| Some(item.tensor().ok()?.x.rank())).max().unwrap_or(0);
             let axes = match reach {

@@ -56,6 +56,24 @@ impl Draft {
         }
     }
 
+    /// A draft that starts with the nodes of `graph`, and the copy of each.
+    pub fn continuing(graph: &Graph) -> (Draft, Vec<NodeId>) {
+        let (mut draft, mut copies) = (Draft::new(), Vec::<NodeId>::new());
+        draft.graph.fast_math = graph.fast_math;
+        for id in graph.ids() {
+            let Vertex { node, operands, place, operand_places, .. } = &graph.dag[id.vertex()];
+            let operands: Vec<_> = operands.iter().map(|operand| copies[operand.index()]).collect();
+            let places = operands.iter().zip(operand_places).filter_map(|(&id, &place)| Some((id, place?)));
+            (draft.place, draft.operand_places) = (*place, places.collect());
+            copies.push(match node {
+                Node::Input(position) => draft.input(&graph.inputs[*position]),
+                _ => draft.add(node.clone(), operands),
+            });
+        }
+        (draft.place, draft.operand_places) = Default::default();
+        (draft, copies)
+    }
+
     /// The nodes so far, dead ones included.
     pub fn graph(&self) -> &Graph {
         &self.graph

@@ -5,6 +5,7 @@
 //! the assignments, so operands come before their users and every front end gives the same numbers.
 
 mod arguments;
+mod derivatives;
 mod draft;
 pub(crate) mod notation;
 mod operands;
@@ -19,6 +20,7 @@ use petgraph::dot::Dot;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 pub(crate) use self::arguments::{Options, check_arity};
+pub(crate) use self::derivatives::Activity;
 pub(crate) use self::draft::{Draft, pattern_mismatch};
 pub(crate) use self::source::{Place, Source};
 use crate::error::Excerpt;

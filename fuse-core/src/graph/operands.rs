@@ -10,7 +10,8 @@ use crate::limits::MAX_RANK;
 use crate::{DType, Error, ErrorKind, Function, Result};
 
 /// The parameters and options that may be lists.
-const LIST_PARAMETERS: &[&str] = &["shape", "arrays", "axis", "axes", "size", "step"];
+const LIST_PARAMETERS: &[&str] =
+    &["shape", "arrays", "axis", "axes", "size", "step", "outputs", "variables", "cotangents", "tangents"];
 /// Those that may be lists of lists too.
 const NESTED_PARAMETERS: &[&str] = &["items", "width"];
 
@@ -40,6 +41,9 @@ impl Lists {
                     .fold(operands.len(), usize::saturating_add),
             }),
             Node::Call(function) if function.gives_list() => Some(Bulk { depth: 1, items: MAX_RANK }),
+            Node::Call(function) if let Some(model) = function.result_like() => {
+                self.0.get(&operands[model]).copied()
+            }
             Node::Slice(subscripts) if subscripts[..] == [Subscript::Range] => {
                 self.0.get(&operands[0]).copied()
             }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::derive::Tape;
 use super::exchange::Exchange;
 use super::function::Function;
 use super::sources::size_along;
@@ -11,12 +12,15 @@ use crate::limits::MAX_RANK;
 use crate::term::Terms;
 use crate::{DType, Error, ErrorKind, NodeId, Result, Scalar};
 
+#[derive(Clone)]
 pub(crate) struct Call<'t> {
     pub terms: &'t Terms,
     pub function: Function,
     pub arguments: Vec<Argument<'t>>,
     /// Set for a reduction across shards.
     pub exchange: Option<Rc<Exchange<'t>>>,
+    /// For the functions that differentiate.
+    pub tape: Option<Rc<Tape<'t>>>,
 }
 
 /// A value where it is used.

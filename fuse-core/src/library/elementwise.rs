@@ -184,7 +184,7 @@ pub(crate) fn relu<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 }
 
 /// `scale × sigmoid(x)`, through `exp(-|x|)`, which cannot overflow and keeps tiny results.
-fn logistic<'t>(scale: Expr<'t>, x: Expr<'t>) -> Expr<'t> {
+pub(super) fn logistic<'t>(scale: Expr<'t>, x: Expr<'t>) -> Expr<'t> {
     let small = (-x.abs()).exp();
     x.lt(0).select(scale * small, scale) * (x.like(1) / (small + 1))
 }

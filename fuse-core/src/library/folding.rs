@@ -59,12 +59,29 @@ impl<'t> Folding<'t> {
         call: &Call<'t>,
         body: impl FnOnce(&Folding<'t>, Expr<'t>) -> Result<Expr<'t>>,
     ) -> Result<Tensor<'t>> {
-        let (x, axis) = (call.array("x")?.floating(), call.get("axis"));
-        if let Some(segments) = Segments::of(call, x)? {
-            return Ok(x.with(segments.or_outside(body(&Folding::segmented(x, segments), x.x)?, x.x.like(0))));
+        let x = call.array("x")?.floating();
+        let rows = Folding::of_rows(call, x)?;
+        let y = body(&rows, x.x)?;
+        Ok(x.with(rows.segments.map_or(y, |segments| segments.or_outside(y, x.x.like(0)))))
+    }
+
+    /// The groups of a row function's options.
+    pub fn of_rows(call: &Call<'t>, source: Tensor<'t>) -> Result<Folding<'t>> {
+        if let Some(segments) = Segments::of(call, source)? {
+            return Ok(Folding::segmented(source, segments));
         }
-        let rank = x.x.rank();
-        Ok(x.with(body(&Folding::along(x, axis.axes(rank, rank.saturating_sub(1)..rank)?), x.x)?))
+        let rank = source.x.rank();
+        Ok(Folding::along(source, call.get("axis").axes(rank, rank.saturating_sub(1)..rank)?))
+    }
+
+    /// The axes that it folds, if each group is all of them.
+    pub fn plain_axes(&self) -> Option<&[usize]> {
+        self.segments.is_none().then_some(&self.axes)
+    }
+
+    /// Which elements are in a group, unless all are.
+    pub fn members(&self) -> Option<Expr<'t>> {
+        self.segments.map(|segments| segments.inside()).or(self.source.mask)
     }
 
     /// `function` of the rows as one term, for the rewrite pass to expand. Segments have one form on every back end.
@@ -72,7 +89,7 @@ impl<'t> Folding<'t> {
         let x = self.source.x;
         if self.segments.is_some() {
             // Each fold of segments takes stages of its own. But the single fold of a norm needs each row's first element.
-            let is_norm = matches!(function, RowFunction::LayerNorm { .. });
+            let is_norm = !matches!(function, RowFunction::Softmax | RowFunction::LogSoftmax);
             return rows::apply(
                 function,
                 self,

@@ -1,11 +1,13 @@
 //! Every operator and named function of the language: the primitives, then the library.
 
+use super::derive::{self, Rule, rows, rules};
 use super::{Call, Tensor, Value, order, quantiles};
 use super::{
     elementwise, grouping, joins, norms, padding, products, random, reductions, scans, selection, softmax,
     sources, views, windows,
 };
 use crate::op::custom::{self, Custom};
+use crate::op::present;
 use crate::{Op, Result};
 
 /// An operator or named function.
@@ -57,6 +59,8 @@ pub(crate) struct Row {
     doc: &'static str,
     reach: Reach,
     expand: for<'t> fn(&Call<'t>) -> Result<Value<'t>>,
+    /// Its derivative, unless that of its terms will do.
+    rule: Option<Rule>,
 }
 
 impl<'t> From<Tensor<'t>> for Value<'t> {
@@ -125,6 +129,14 @@ impl Function {
         }
     }
 
+    pub(super) fn rule(self) -> Option<Rule> {
+        match self {
+            // A small power is a product, whose derivative would be NaN at 0 if it has a root.
+            Function::Op(op) => (op == Op::Pow).then_some(rules::pow),
+            Function::Library(row) => LIBRARY[row].rule,
+        }
+    }
+
     /// One sentence for the manual.
     pub fn doc(self) -> &'static str {
         match self {
@@ -135,7 +147,7 @@ impl Function {
 }
 
 macro_rules! library {
-    ($(#[doc = $doc:literal] $name:literal ($($parameter:ident),* $(; $([$($required:ident),*])? $($option:ident),*)?) $reach:ident $expand:expr;)*) => {
+    ($(#[doc = $doc:literal] $name:literal ($($parameter:ident),* $(; $([$($required:ident),*])? $($option:ident),*)?) $reach:ident $expand:expr $(, $rule:path)?;)*) => {
         const LIBRARY: &[Row] = &[$(Row {
             name: $name,
             parameters: &[$(stringify!($parameter)),*],
@@ -144,11 +156,13 @@ macro_rules! library {
             reach: Reach::$reach,
             doc: $doc.trim_ascii(),
             expand: |call| $expand(call).map(Value::from),
+            rule: present!($($rule as Rule)?),
         }),*];
     };
 }
 
-// A row is: name (parameters; [required options] other options) reach, and the code that expands it.
+// A row is: name (parameters; [required options] other options) reach, the code that expands it, and any rule for its
+// derivative.
 library! {
     /// Logical not of a `bool`; bitwise not of an integer.
     "!" (a) Element elementwise::not;
@@ -157,15 +171,15 @@ library! {
     /// Logical or; `b` raises no error where `a` is true.
     "||" (a, b) Element elementwise::or;
     /// -1, 0 or 1; NaN stays NaN.
-    "sign" (x) Element elementwise::sign;
+    "sign" (x) Element elementwise::sign, rules::steps;
     /// `log(exp(a) + exp(b))`, with no overflow inside.
-    "logaddexp" (a, b) Element elementwise::logaddexp;
+    "logaddexp" (a, b) Element elementwise::logaddexp, rules::logaddexp;
     /// Division rounded down.
-    "floor_divide" (a, b) Element elementwise::floor_divide;
+    "floor_divide" (a, b) Element elementwise::floor_divide, rules::steps;
     /// The remainder of `floor_divide`, with the sign of `b`.
-    "remainder" (a, b) Element elementwise::remainder;
+    "remainder" (a, b) Element elementwise::remainder, rules::remainder;
     /// `minimum(maximum(x, low), high)`.
-    "clamp" (x, low, high) Element elementwise::clamp;
+    "clamp" (x, low, high) Element elementwise::clamp, rules::clamp;
     /// Whether `x` is NaN.
     "isnan" (x) Element elementwise::isnan;
     /// Whether `x` is infinite.
@@ -173,15 +187,15 @@ library! {
     /// Whether `x` is neither infinite nor NaN.
     "isfinite" (x) Element elementwise::isfinite;
     /// `maximum(x, 0)`.
-    "relu" (x) Element elementwise::relu;
+    "relu" (x) Element elementwise::relu, rules::relu;
     /// `1 / (1 + exp(-x))`.
-    "sigmoid" (x) Element elementwise::sigmoid;
+    "sigmoid" (x) Element elementwise::sigmoid, rules::sigmoid;
     /// `x * sigmoid(x)`.
-    "silu" (x) Element elementwise::silu;
+    "silu" (x) Element elementwise::silu, rules::silu;
     /// `x` times the normal distribution function of `x` (not the tanh approximation).
     "gelu" (x) Element elementwise::gelu;
     /// `log(1 + exp(x))`, with no overflow inside.
-    "softplus" (x) Element elementwise::softplus;
+    "softplus" (x) Element elementwise::softplus, rules::softplus;
     /// The derivative of `lgamma`; NaN at a negative integer.
     "digamma" (x) Element super::special::digamma;
     /// The bits of `x`, as the unsigned integer of its width.
@@ -192,21 +206,21 @@ library! {
     "astype" (x, dtype) Element super::bits::astype;
 
     /// The sum; 64-bit for integers and `bool`.
-    "sum" (x; axis, keepdims, segments) Reduction reductions::sum;
+    "sum" (x; axis, keepdims, segments) Reduction reductions::sum, rows::sum;
     /// The product; 64-bit for integers and `bool`.
     "prod" (x; axis, keepdims, segments) Reduction reductions::prod;
     /// The least element; NaN wins.
-    "min" (x; axis, keepdims, segments) Reduction reductions::min;
+    "min" (x; axis, keepdims, segments) Reduction reductions::min, rows::extreme;
     /// The greatest element; NaN wins.
-    "max" (x; axis, keepdims, segments) Reduction reductions::max;
+    "max" (x; axis, keepdims, segments) Reduction reductions::max, rows::extreme;
     /// The average; `f64` for integers.
-    "mean" (x; axis, keepdims, segments) Reduction reductions::mean;
+    "mean" (x; axis, keepdims, segments) Reduction reductions::mean, rows::mean;
     /// The variance, dividing by the count less `ddof` (default 0); `f64` for integers.
-    "var" (x; axis, keepdims, segments, ddof) Reduction reductions::var;
+    "var" (x; axis, keepdims, segments, ddof) Reduction reductions::var, rows::var;
     /// The square root of `var`.
-    "std" (x; axis, keepdims, segments, ddof) Reduction reductions::std;
+    "std" (x; axis, keepdims, segments, ddof) Reduction reductions::std, rows::std;
     /// The square root of the sum of squares; `f64` for integers.
-    "norm" (x; axis, keepdims, segments) Reduction reductions::norm;
+    "norm" (x; axis, keepdims, segments) Reduction reductions::norm, rows::norm;
     /// The position of the first least element, or of the first NaN.
     "argmin" (x; axis, keepdims, segments) Reduction reductions::argmin;
     /// The position of the first greatest element, or of the first NaN.
@@ -218,21 +232,30 @@ library! {
     /// How many elements are not zero.
     "count_nonzero" (x; axis, keepdims, segments) Reduction reductions::count_nonzero;
     /// `log(sum(exp(x)))`, in one pass and with no overflow inside.
-    "logsumexp" (x; axis, keepdims, segments) Reduction reductions::logsumexp;
+    "logsumexp" (x; axis, keepdims, segments) Reduction reductions::logsumexp, rows::logsumexp;
     /// Folds `x` in order with an associative closure whose identity is `init`.
     "reduce" (x, init, combine; axis, keepdims, segments) Reduction reductions::reduce;
 
     /// `exp(x) / sum(exp(x))` along `axis` (default -1), with no overflow inside.
-    "softmax" (x; axis, segments) Row softmax::softmax;
+    "softmax" (x; axis, segments) Row softmax::softmax, rows::softmax;
     /// The logarithm of `softmax`.
-    "log_softmax" (x; axis, segments) Row softmax::log_softmax;
+    "log_softmax" (x; axis, segments) Row softmax::log_softmax, rows::log_softmax;
     /// `(x - mean(x)) / sqrt(var(x) + eps)` along `axis` (default -1); `eps` defaults to 1e-5.
-    "layer_norm" (x; axis, eps, segments) Row norms::layer_norm;
+    "layer_norm" (x; axis, eps, segments) Row norms::layer_norm, rows::layer_norm;
     /// `x / sqrt(mean(x * x) + eps)` along `axis` (default -1); `eps` defaults to 1e-5.
-    "rms_norm" (x; axis, eps, segments) Row norms::rms_norm;
+    "rms_norm" (x; axis, eps, segments) Row norms::rms_norm, rows::rms_norm;
 
     /// The matrix product over the last two axes. The others broadcast, and a vector is a row of `a` or a column of `b`.
     "matmul" (a, b) Product products::matmul;
+
+    /// The derivative of the single value `loss` by each of `variables`.
+    "grad" (loss, variables) Anywhere derive::grad;
+    /// Reverse mode: for each of `variables`, the derivative of the sum of `outputs` times `cotangents`.
+    "vjp" (outputs, variables, cotangents) Anywhere derive::vjp;
+    /// Forward mode: the change in each of `outputs` as `variables` move along `tangents`.
+    "jvp" (outputs, variables, tangents) Anywhere derive::jvp;
+    /// `x`, as a constant to every derivative.
+    "stop_gradient" (x) Element derive::stop_gradient;
 
     /// The axes in the order `axes`, or reversed.
     "transpose" (x; axes) Anywhere views::transpose;
@@ -277,9 +300,9 @@ library! {
     /// Running products.
     "cumprod" (x; axis, exclusive, reverse, segments) Axes scans::cumprod;
     /// Running minima; NaN sticks.
-    "cummin" (x; axis, exclusive, reverse, segments) Axes scans::cummin;
+    "cummin" (x; axis, exclusive, reverse, segments) Axes scans::cummin, rules::cummin;
     /// Running maxima; NaN sticks.
-    "cummax" (x; axis, exclusive, reverse, segments) Axes scans::cummax;
+    "cummax" (x; axis, exclusive, reverse, segments) Axes scans::cummax, rules::cummax;
     /// The running results of `reduce`.
     "scan" (x, init, combine; axis, exclusive, reverse, segments) Axes scans::scan;
 

@@ -93,7 +93,12 @@ fn binned<'t>(call: &Call<'t>, bin: Tensor<'t>, counted: Expr<'t>, bins: usize) 
 /// A bin is a column of 64-bit limbs, each worth 2^28 of the one before, so 2^35 elements cannot overflow one.
 /// Weights of like size use few limbs, so the part of the table that is in use is dense.
 /// Two more limbs count the infinities of each sign; a NaN counts as both.
-fn exact_sums<'t>(bin: Expr<'t>, weight: Expr<'t>, counted: Expr<'t>, bins: usize) -> Result<Expr<'t>> {
+pub(super) fn exact_sums<'t>(
+    bin: Expr<'t>,
+    weight: Expr<'t>,
+    counted: Expr<'t>,
+    bins: usize,
+) -> Result<Expr<'t>> {
     const LIMB_BITS: i64 = 28;
     let terms = bin.terms;
     let (raw, signed, fraction_bits, top_exponent) = match weight.dtype() {

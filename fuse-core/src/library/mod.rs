@@ -7,6 +7,7 @@ mod bits;
 mod call;
 pub(crate) mod closures;
 mod comparisons;
+pub(crate) mod derive;
 pub(crate) mod elementwise;
 pub(crate) mod exchange;
 mod folding;

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::term::{Expr, RowFunction};
 
 /// The option `eps` in the dtype of `x`, and whether it is known to dwarf any square that underflows.
-fn eps<'t>(call: &Call<'t>, x: Expr<'t>) -> Result<(Expr<'t>, bool)> {
+pub(super) fn eps<'t>(call: &Call<'t>, x: Expr<'t>) -> Result<(Expr<'t>, bool)> {
     let eps = match call.get("eps").given() {
         Some(eps) => eps.single()?.numeric()?.x,
         None => call.terms.literal(1e-5),
@@ -35,10 +35,20 @@ fn reciprocal_root<'t>(mean_square: Expr<'t>, eps: Expr<'t>, squares: &Squares<'
 pub(crate) fn rms_norm<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     Folding::map_rows(call, |rows, x| {
         let (eps, ordinary_eps) = eps(call, x)?;
-        let squares = scales(x, ordinary_eps).sum(rows, x, Some(eps));
-        let scaled = x * rows.spread(squares.scale);
-        Ok(scaled * rows.spread(reciprocal_root(squares.sum / rows.count().cast(x.dtype()), eps, &squares)))
+        let [scale, root] = rms_factors(rows, x, eps, ordinary_eps);
+        Ok(x * rows.spread(scale) * rows.spread(root))
     })
+}
+
+/// The two factors that normalise each row. Their product may be subnormal.
+pub(super) fn rms_factors<'t>(
+    rows: &Folding<'t>,
+    x: Expr<'t>,
+    eps: Expr<'t>,
+    ordinary_eps: bool,
+) -> [Expr<'t>; 2] {
+    let squares = scales(x, ordinary_eps).sum(rows, x, Some(eps));
+    [squares.scale, reciprocal_root(squares.sum / rows.count().cast(x.dtype()), eps, &squares)]
 }
 
 pub(crate) fn layer_norm<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
@@ -48,6 +58,8 @@ pub(crate) fn layer_norm<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     })
 }
 
+/// A layer norm, and the factor that it gives the deviations.
+///
 /// A mean is off by some ULPs of the data, which may be all of the spread. So both forms take the data's offsets
 /// from a value near the mean, and then subtract the mean of those. They work on halves, whose differences cannot overflow.
 pub(super) fn expand<'t>(
@@ -56,7 +68,7 @@ pub(super) fn expand<'t>(
     eps: Expr<'t>,
     ordinary_eps: bool,
     form: Form,
-) -> Expr<'t> {
+) -> [Expr<'t>; 2] {
     let (scales, count, eps) = (scales(x, ordinary_eps), rows.count().cast(x.dtype()), eps * 0.25);
     let (offset, correction, variance, squares);
     if let Some(first) = rows.first(x).filter(|_| form == Form::OneFold) {
@@ -74,6 +86,7 @@ pub(super) fn expand<'t>(
         correction = residue.abs().lt(f64::INFINITY).select(residue, 0) * squares.scale / count;
         variance = (squares.sum / count - correction * correction).max(0);
     }
-    offset.fma(rows.spread(squares.scale), rows.spread(-correction))
-        * rows.spread(reciprocal_root(variance, eps, &squares))
+    let deviations = offset.fma(rows.spread(squares.scale), rows.spread(-correction));
+    let root = reciprocal_root(variance, eps, &squares);
+    [deviations * rows.spread(root), rows.spread(root * 0.5 * squares.scale).broadcast(&x.shape())]
 }

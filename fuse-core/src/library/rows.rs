@@ -36,6 +36,9 @@ pub(super) fn apply<'t>(
     match function {
         RowFunction::Softmax => softmax::expand(rows, x, false, form),
         RowFunction::LogSoftmax => softmax::expand(rows, x, true, form),
-        RowFunction::LayerNorm { ordinary_eps } => norms::expand(rows, x, scalars[0], ordinary_eps, form),
+        RowFunction::LayerNorm { ordinary_eps } => norms::expand(rows, x, scalars[0], ordinary_eps, form)[0],
+        RowFunction::LayerNormFactor { ordinary_eps } => {
+            norms::expand(rows, x, scalars[0], ordinary_eps, form)[1]
+        }
     }
 }

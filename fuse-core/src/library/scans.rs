@@ -7,7 +7,11 @@ use super::{closures, selection};
 use crate::Result;
 use crate::term::{Combiner, Expr};
 
-fn running<'t>(call: &Call<'t>, combiner: &Combiner<'t>, parts: &[Tensor<'t>]) -> Result<Vec<Tensor<'t>>> {
+pub(super) fn running<'t>(
+    call: &Call<'t>,
+    combiner: &Combiner<'t>,
+    parts: &[Tensor<'t>],
+) -> Result<Vec<Tensor<'t>>> {
     running_or(call, combiner, parts, &combiner.identity)
 }
 

@@ -108,10 +108,14 @@ impl<'t> Segments<'t> {
 
     /// `x` inside the segments, and `outside` before the first and after the last.
     pub fn or_outside(&self, x: Expr<'t>, outside: Expr<'t>) -> Expr<'t> {
-        let positions = x.terms.iota(self.len, DType::I64);
+        self.checked(self.inside().select(x, outside))
+    }
+
+    /// Whether each position along the axis is in a segment.
+    pub fn inside(&self) -> Expr<'t> {
+        let positions = self.offsets.terms.iota(self.len, DType::I64);
         let [first, last] = [0, self.starts.len()].map(|end| self.offsets.slice(0, end, 1));
-        let is_inside = (positions.ge(first) & positions.lt(last)).spread_along(self.axis, self.rank);
-        self.checked(is_inside.select(x, outside))
+        (positions.ge(first) & positions.lt(last)).spread_along(self.axis, self.rank)
     }
 
     fn checked(&self, x: Expr<'t>) -> Expr<'t> {

@@ -30,7 +30,10 @@ pub(super) struct Squares<'t> {
 /// Whether `x` was widened from a dtype whose sums and squares stay far from both ends of its new range.
 pub(super) fn has_headroom(x: Expr<'_>) -> bool {
     let mut source = x;
-    while matches!(source.primitive(), Primitive::View(_) | Primitive::Reshape | Primitive::Cast) {
+    while matches!(
+        source.primitive(),
+        Primitive::View(_) | Primitive::Reshape | Primitive::Cast | Primitive::Mark(_)
+    ) {
         source = source.operands()[0];
         let is_narrow = match source.dtype() {
             DType::F64 => return false,

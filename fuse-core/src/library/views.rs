@@ -177,7 +177,7 @@ pub(crate) fn roll<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 }
 
 /// The index counted from the start, clamped into the axis, and faulted where it was outside.
-fn checked_index<'t>(index: Tensor<'t>, len: usize) -> Result<Expr<'t>> {
+pub(super) fn checked_index<'t>(index: Tensor<'t>, len: usize) -> Result<Expr<'t>> {
     let is_narrow = index.dtype.promote(DType::I32) == Some(DType::I32) && i32::try_from(len).is_ok();
     let (signed, unsigned) = if is_narrow { (DType::I32, DType::U32) } else { (DType::I64, DType::U64) };
     let (given, extent) = (index.index()?.cast(signed), index.x.terms.number(len));

@@ -86,6 +86,7 @@ macro_rules! present {
         Some($value)
     };
 }
+pub(crate) use present;
 
 macro_rules! meaning {
     ($apply:ident $form:ident $parameters:tt) => { None };

@@ -5,6 +5,7 @@
 
 mod fields;
 mod folds;
+mod marks;
 mod order;
 mod products;
 mod rebuild;
@@ -20,6 +21,9 @@ use crate::term::{Expr, Primitive, Program, RowFunction};
 /// Every pass, in order. One that has nothing to do costs no copy.
 pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Program> {
     let mut program = Cow::Borrowed(program);
+    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Mark(_))) {
+        program = Cow::Owned(marks::remove(&program));
+    }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Product(_))) {
         program = Cow::Owned(rebuild(&program, products::choose_form));
     }
@@ -56,7 +60,7 @@ fn expand_rows<'t>(site: &Site<'t>, options: PlanOptions, has_stages: bool) -> O
         _ if has_stages => LONGEST_BLOCK_ROW,
         // A logarithm mostly goes on to a loss. That is another stage, and so rules out a cluster.
         RowFunction::LogSoftmax => LONGEST_BLOCK_ROW,
-        RowFunction::Softmax | RowFunction::LayerNorm { .. } => LONGEST_HELD_ROW,
+        _ => LONGEST_HELD_ROW,
     };
     let len: usize = axes.iter().map(|&axis| site.shape[axis]).product();
     let form = if options.many_threads && len > longest_held { Form::OneFold } else { Form::TwoFolds };

@@ -38,7 +38,7 @@ pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'
     let totals = if options.loops && element_count(shape) >= fewest {
         fold.by_loops(parts, identity, bounds, true)
     } else {
-        fold.by_scan(parts, bounds)
+        fold.combiner.fold_segments_by_scan(parts, axis, bounds)
     };
     Some(totals[*part])
 }
@@ -50,16 +50,6 @@ struct Fold<'t> {
 }
 
 impl<'t> Fold<'t> {
-    fn by_scan(&self, parts: &[Expr<'t>], [starts, ends]: [Expr<'t>; 2]) -> Vec<Expr<'t>> {
-        let (shape, axis, has_items) = (parts[0].shape(), self.axis, starts.lt(ends));
-        let restarts = starts.marks(has_items, shape[axis]).spread(&[axis], &shape);
-        let running = self.combiner.scan_segments(restarts, parts, axis, false, false);
-        let total = |(part, &identity): (Expr<'t>, &Expr<'t>)| {
-            has_items.spread_along(axis, shape.len()).select(part.take(axis, (ends - 1).max(0)), identity)
-        };
-        running.into_iter().zip(&self.combiner.identity).map(total).collect()
-    }
-
     /// `is_data` says that `parts` are the program's own, and no totals of chunks.
     fn by_loops(
         &self,

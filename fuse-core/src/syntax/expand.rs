@@ -170,6 +170,9 @@ impl<'a> Expander<'a> {
                 if function.is_fold() {
                     return self.fold(items, &options, extent);
                 }
+                if let Some(model) = function.result_like() {
+                    return self.derivative(arguments, &options, arguments[model], extent);
+                }
                 let node = self.draft.call(&self.nodes(arguments)?, &options);
                 let value = Value::Node(node.map_err(|error| blame(error, items, extent))?);
                 let Some(len) = function.tuple_len() else { return Ok(value) };
@@ -221,6 +224,32 @@ impl<'a> Expander<'a> {
         let parts = self.draft.end_fold(&fold, &self.nodes(&results)?, options);
         let parts = parts.map_err(|error| blame(error, &[&results, &items[3..]].concat(), result.extent))?;
         Ok(self.shaped_like(items[0], &parts, extent).value)
+    }
+
+    /// `grad`, `vjp` or `jvp`. The graph has lists for their tuples, and the result is a tuple if `model` is one.
+    fn derivative(
+        &mut self,
+        arguments: &[Item],
+        options: &Options,
+        model: Item,
+        extent: Extent,
+    ) -> Parse<Value> {
+        let (mut operands, mut items) = (Vec::new(), Vec::new());
+        for &argument in arguments {
+            let parts = self.parts(argument)?;
+            let nodes = self.nodes(&parts)?;
+            self.set_places(argument.extent, &parts);
+            let operand =
+                if let Value::Tuple(_) = argument.value { self.draft.list(&nodes) } else { Ok(nodes[0]) };
+            operands.push(operand.map_err(|error| blame(error, &parts, argument.extent))?);
+            items.extend(operands.last().map(|&id| Item { value: Value::Node(id), ..argument }));
+        }
+        self.set_places(extent, &items);
+        let call = self.draft.call(&operands, options).map_err(|error| blame(error, &items, extent))?;
+        let Value::Tuple(index) = model.value else { return Ok(Value::Node(call)) };
+        let parts =
+            self.take_apart(Item { value: Value::Node(call), extent }, self.tuples[index].len(), extent)?;
+        Ok(self.tuple(parts))
     }
 
     /// `parts` as a tuple if `model` is one, or else its one part.

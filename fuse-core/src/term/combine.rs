@@ -143,7 +143,13 @@ impl<'t> Combiner<'t> {
         reachable(values).into_iter().all(|id| simple(values[0].terms.expr(id)))
     }
 
-    /// The states `left` and `right`, which have no axes, combined in order.
+    /// The uniforms that its steps use.
+    pub fn uniforms(&self) -> Vec<Expr<'t>> {
+        let steps = reachable(&self.in_order).into_iter().map(|id| self.identity[0].terms.expr(id));
+        steps.filter(|step| matches!(step.primitive(), Primitive::Uniform(_))).collect()
+    }
+
+    /// The states `left` and `right`, whose parts have one shape, combined in order.
     pub fn apply(&self, left: &[Expr<'t>], right: &[Expr<'t>]) -> Vec<Expr<'t>> {
         let terms = self.identity[0].terms;
         let mut copies: BTreeMap<TermId, Expr<'t>> = BTreeMap::new();
@@ -153,7 +159,10 @@ impl<'t> Combiner<'t> {
             let copy = match term.primitive {
                 Primitive::State { right: true, part } => right[part],
                 Primitive::State { part, .. } => left[part],
-                primitive => terms.push(primitive, &operands, term.dtype, &[]),
+                primitive => {
+                    let shape = operands.iter().map(|operand| operand.shape()).max_by_key(Vec::len);
+                    terms.push(primitive, &operands, term.dtype, &shape.unwrap_or_default())
+                }
             };
             copies.insert(id, copy);
         }
@@ -212,6 +221,22 @@ impl<'t> Combiner<'t> {
                 lengths,
             )
         })
+    }
+
+    /// [`Combiner::fold_segments`], as the ends of a scan that restarts at each.
+    pub fn fold_segments_by_scan(
+        &self,
+        parts: &[Expr<'t>],
+        axis: usize,
+        [starts, ends]: [Expr<'t>; 2],
+    ) -> Vec<Expr<'t>> {
+        let (shape, has_items) = (parts[0].shape(), starts.lt(ends));
+        let restarts = starts.marks(has_items, shape[axis]).spread(&[axis], &shape);
+        let running = self.scan_segments(restarts, parts, axis, false, false);
+        let total = |(part, &identity): (Expr<'t>, &Expr<'t>)| {
+            has_items.spread_along(axis, shape.len()).select(part.take(axis, (ends - 1).max(0)), identity)
+        };
+        running.into_iter().zip(&self.identity).map(total).collect()
     }
 
     /// Scans `parts` along `axis`, starting afresh wherever `restarts`, of the same shape, holds.

@@ -5,7 +5,7 @@ use std::ops;
 
 use super::{Primitive, Term, TermId, Terms};
 use crate::host::{Conversion, HostStep};
-use crate::{DType, Op, Scalar};
+use crate::{DType, NodeId, Op, Scalar};
 
 /// A term. Operators broadcast, and give a scalar the dtype of the other operand.
 #[derive(Clone, Copy)]
@@ -194,6 +194,19 @@ impl<'t> Expr<'t> {
 
     pub fn fma(self, factor: Expr<'t>, addend: Expr<'t>) -> Expr<'t> {
         self.apply(Op::Fma, &[factor, addend])
+    }
+
+    /// The same value as a [mark](Primitive::Mark) with this number. A scalar stays one.
+    pub fn marked(self, number: usize) -> Expr<'t> {
+        match self.host() {
+            Some(id) => self.terms.marked_scalar(id),
+            None => self.terms.push(Primitive::Mark(number), &[self], self.dtype(), &self.shape()),
+        }
+    }
+
+    /// The node that first needed it.
+    pub fn origin(self) -> NodeId {
+        self.terms.terms.borrow()[self.id.index()].origin
     }
 
     /// Has an unfused run store this value, or the array that it is a view of.

@@ -20,7 +20,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
 pub(crate) use self::combine::{Combiner, Order};
-pub(crate) use self::expr::{Expr, broadcast_shapes};
+pub(crate) use self::expr::{Expr, Operand, broadcast_shapes};
 pub(crate) use self::order::{Neighbour, Places};
 pub use self::product::Weights;
 pub(crate) use self::program::{Program, Results, Returned};
@@ -54,6 +54,9 @@ pub(crate) enum Primitive {
     Bits,
     /// The first operand. The second is its fault code. With no second, it has no faults at all.
     Guard,
+    /// The operand, as a term that is shared with no other, so that differentiation can tell its uses apart. The rewrite
+    /// pass removes it.
+    Mark(usize),
     /// For each axis of the operand, where its index comes from.
     View(Vec<AxisMap>),
     Reshape,
@@ -125,6 +128,10 @@ pub(crate) enum RowFunction {
     /// Its scalar is `eps`.
     LayerNorm {
         /// Whether `eps` is known to dwarf any square that underflows.
+        ordinary_eps: bool,
+    },
+    /// What a layer norm multiplies the deviations by, for its derivative.
+    LayerNormFactor {
         ordinary_eps: bool,
     },
 }

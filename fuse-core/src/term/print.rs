@@ -62,6 +62,7 @@ impl Display for Primitive {
             Primitive::Product(weights) => write!(f, "product {weights:?} "),
             Primitive::Positions(places) => write!(f, "positions {places:?} "),
             Primitive::Sorting(sorting) => write!(f, "{sorting:?} "),
+            Primitive::Mark(number) => write!(f, "mark {number} "),
             Primitive::Part(part) => write!(f, "part {part} "),
             Primitive::Scatter(how) => write!(f, "scatter {how:?} "),
             Primitive::Rows { function, axes } => write!(f, "{function:?} along {axes:?} "),

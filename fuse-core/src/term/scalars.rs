@@ -205,6 +205,17 @@ impl Terms {
         self.host_term(id)
     }
 
+    /// `value`, as a step that only the node being checked has.
+    pub(super) fn marked_scalar(&self, value: HostId) -> Expr<'_> {
+        let always = self.literal(true).host().expect("a literal is a host value");
+        let key = (HostStep::Select([always, value, value]), Some(self.origin.get()));
+        let mut scalars = self.scalars.borrow_mut();
+        let (Facts { source, fault, .. }, computed) = (scalars.steps[value.index()], scalars.values[value]);
+        let id = scalars.push(key, computed, source, fault);
+        drop(scalars);
+        self.host_term(id)
+    }
+
     /// The scalar as a constant or a uniform of `dtype`.
     pub(super) fn settle(&self, id: HostId, dtype: DType, conversion: Conversion) -> Expr<'_> {
         let mut scalars = self.scalars.borrow_mut();
@@ -232,6 +243,25 @@ impl<'t> Expr<'t> {
             Primitive::Host(id) => Some(id),
             _ => None,
         }
+    }
+
+    /// How a host value is computed.
+    pub fn host_step(self) -> Option<HostStep> {
+        Some(self.terms.scalars.borrow().steps.get_index(self.host()?.index())?.0.0.clone())
+    }
+
+    /// The host values that this one, or this uniform, is computed from.
+    pub fn scalar_operands(self) -> Vec<Expr<'t>> {
+        let ids = match self.primitive() {
+            Primitive::Uniform(uniform) => vec![self.terms.scalars.borrow().uniforms[uniform].0],
+            _ => self.host_step().map_or(Vec::new(), |step| step.operands().to_vec()),
+        };
+        ids.into_iter().map(|id| self.terms.host_term(id)).collect()
+    }
+
+    /// Whether it is a host value that comes from literals alone.
+    pub fn is_literal(self) -> bool {
+        self.host().is_some_and(|id| self.terms.scalars.borrow().steps[id.index()].source == Source::Literal)
     }
 
     /// A host value as one of the family of `dtype`.

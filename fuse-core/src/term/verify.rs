@@ -45,7 +45,7 @@ impl Program {
             (Primitive::Join(_), [_, _, ..]) => dtypes.iter().all(|&dtype| dtype == term.dtype),
             (Primitive::Product(_), [a, b]) => a.wide() == term.dtype && b.wide() == term.dtype,
             (Primitive::Bits, [from]) => from.size() == term.dtype.size(),
-            (Primitive::View(_) | Primitive::Reshape, &[from])
+            (Primitive::View(_) | Primitive::Reshape | Primitive::Mark(_), &[from])
             | (Primitive::Guard, &[from] | &[from, DType::U32])
             | (Primitive::Gather(_), &[from, DType::I64])
             | (Primitive::Rows { .. }, &[from, ..]) => from == term.dtype,
@@ -89,7 +89,7 @@ impl Program {
             Primitive::Map(_) | Primitive::Select | Primitive::Cast | Primitive::Bits => {
                 shapes.iter().all(|shape| **shape == term.shape || element_count(shape) == 1)
             }
-            Primitive::Guard | Primitive::Part(_) | Primitive::Scan { .. } => {
+            Primitive::Guard | Primitive::Mark(_) | Primitive::Part(_) | Primitive::Scan { .. } => {
                 are_equal && *shapes[0] == term.shape
             }
             Primitive::Rows { .. } => shapes.iter().all(|shape| **shape == term.shape || shape.is_empty()),

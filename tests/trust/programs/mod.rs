@@ -139,10 +139,17 @@ fn check_family(name: &str, steps: &'static [(usize, Step)]) {
     check_programs(name, Programs { steps, most_elements }, 1, backends);
 }
 
+/// The random program of any family that `seed` gives, as a line.
+pub fn line(seed: u64, most_elements: usize) -> String {
+    format!(
+        "{:?}",
+        Author::write(seed, steps::FAMILIES[seed as usize % steps::FAMILIES.len()], most_elements)
+    )
+}
+
 /// A fixed set of random programs, as lines. They are small, since writing one evaluates it.
 pub fn seeded_lines() -> Vec<String> {
-    let write = |seed: u64| Author::write(seed, steps::FAMILIES[seed as usize % steps::FAMILIES.len()], 5000);
-    let seeded = (0..setting("FUSE_TEST_PROGRAMS").unwrap_or(600)).map(|seed| format!("{:?}", write(seed)));
+    let seeded = (0..setting("FUSE_TEST_PROGRAMS").unwrap_or(600)).map(|seed| line(seed, 5000));
     seeded.chain(lines(include_str!("../regressions.txt")).map(String::from)).collect()
 }
 
@@ -197,6 +204,8 @@ fn every_function_and_dtype_is_written() {
     let (words, symbols): (BTreeSet<&str>, BTreeSet<&str>) =
         (words(&text).collect(), text.split([' ', 'x', 'v']).collect());
     let names = Function::all().map(Function::name).chain(DType::ALL.iter().map(|dtype| dtype.name()));
+    // `gradients::` differentiates these programs.
+    let names = names.filter(|name| !["grad", "vjp", "jvp", "stop_gradient"].contains(name));
     let is_written = |name: &&str| words.contains(name) || symbols.contains(name);
     assert_eq!(names.filter(|name| !is_written(name)).collect::<Vec<_>>(), [""; 0]);
 }
