@@ -12,11 +12,17 @@ fn some_axes(author: &mut Author, x: &Named) -> Option<Vec<usize>> {
     (!axes.is_empty()).then_some(axes)
 }
 
+/// Whether the oracle is quick over `times` as many elements as `x` has.
+fn has_room(x: &Named, times: usize) -> bool {
+    x.value.volume().saturating_mul(times) <= 1 << 19
+}
+
 fn padded(author: &mut Author, x: &Named, axes: &[usize]) -> String {
     let mut pair = |axis: usize| {
         let extent = x.value.shape[axis];
         let widths = [0, 1, 1, 1, 2, 3, 4, extent.saturating_sub(1), extent, 2 * extent + 1];
-        format!("[{}, {}]", author.pick(&widths), author.pick(&widths))
+        let widths = if has_room(x, 5usize.pow(axes.len() as u32)) { &widths[..] } else { &widths[..7] };
+        format!("[{}, {}]", author.pick(widths), author.pick(widths))
     };
     let pairs: Vec<String> = axes.iter().map(|&axis| pair(axis)).collect();
     let width = match author.rng.usize(..3) {
@@ -46,8 +52,13 @@ pub fn windows(author: &mut Author, x: &Named) -> Option<String> {
     let source = if author.one_in(2) { padded(author, x, &axes) } else { x.name.clone() };
     let mut size = |&axis: &usize| author.pick(&[0, 1, 2, 2, 3, 3, 3, 4, 5, 9, 40, x.value.shape[axis]]);
     let sizes: Vec<usize> = axes.iter().map(&mut size).collect();
-    let steps = list(sizes.iter().map(|&size| author.pick(&[1, 1, 2, 3, size.max(1)])), ", ");
-    let step = author.maybe(2, &format!(", step = [{steps}]"));
+    let steps: Vec<usize> = sizes.iter().map(|&size| author.pick(&[1, 1, 2, 3, size.max(1)])).collect();
+    let step = author.maybe(2, &format!(", step = [{}]", list(&steps, ", ")));
+    let overlap = |(&size, &own): (&usize, &usize)| size.div_ceil(if step.is_empty() { 1 } else { own });
+    let times = sizes.iter().zip(&steps).map(overlap).fold(1, usize::saturating_mul);
+    if times > 3 && !has_room(x, times) {
+        return None;
+    }
     let axis = if author.one_in(5) { String::new() } else { format!(", axis = [{}]", list(&axes, ", ")) };
     let windows = format!("windows({source}, [{}]{axis}{step})", list(&sizes, ", "));
     let inside = list(-(axes.len() as i64)..0, ", ");
