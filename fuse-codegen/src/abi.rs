@@ -84,8 +84,11 @@ pub struct Kernel {
     pub source: String,
     /// The NVRTC options that it needs, other than the architecture.
     pub options: Vec<&'static str>,
-    /// The number of blocks, along x. Blocks need not be resident together.
+    /// The number of blocks, along x. Blocks need not be resident together, unless it is cooperative.
     pub grid: u32,
+    /// Whether it needs a cooperative launch. It may then have fewer blocks than `grid`, as long as each multiprocessor
+    /// of the [`Gpu`](crate::Gpu) that it was generated for has one.
+    pub cooperative: bool,
     /// Threads per block, along x. All shared memory is static.
     pub block: u32,
     /// Blocks per cluster; 1 for no clusters. The source declares it, so a launch need not.

@@ -27,13 +27,16 @@ pub fn generate(graph: &Graph, inputs: &[InputSpec], gpu: impl Into<Gpu>, fuse: 
 }
 
 fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: bool) -> Result<Compiled> {
-    let (stages_per_kernel, mut held_lengths) = (if fuse { usize::MAX } else { 1 }, Vec::new());
+    let mut held_lengths = Vec::new();
     let (checked, row_vector) = (Checked::new(graph, inputs)?, policy.row_vector(inputs));
     for longest_row in policy.longest_rows() {
         let mut plan = Plan::of(
             &checked,
             PlanOptions { fuse, longest_row, loops: true, many_threads: true, row_vector },
         )?;
+        // No host comes between the passes of a loop, so even unfused stages then share a kernel.
+        let fuse = fuse || !plan.loops.is_empty();
+        let stages_per_kernel = if fuse { usize::MAX } else { 1 };
         let stages: Vec<usize> = (0..plan.stages.len()).collect();
         let kernels: Vec<_> = stages
             .chunks(stages_per_kernel)

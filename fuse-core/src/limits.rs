@@ -18,6 +18,12 @@ pub const MAX_NESTING: usize = 128;
 /// Each item of a call's list past the first [`MAX_RANK`] counts as one more.
 pub const MAX_OPERATIONS: usize = 10_000;
 
+/// The most `for` loops in a program, counting one in a closure at each call.
+pub const MAX_LOOPS: usize = 64;
+
+/// How deep `for` loops may nest.
+pub const MAX_LOOP_NESTING: usize = 4;
+
 /// The most names, numbers and operations that may be met while closures are expanded, repeats included.
 pub const MAX_EXPANSION: usize = 200_000;
 

@@ -7,6 +7,7 @@
 
 mod interrupt;
 mod kernel;
+mod loops;
 mod lower;
 mod machine;
 mod pool;
@@ -27,6 +28,7 @@ use pulp::Arch;
 
 pub use crate::interrupt::interruptible;
 pub use crate::kernel::custom::CustomLoop;
+use crate::loops::Task;
 use crate::machine::Arguments;
 pub use crate::pool::parallel_for;
 pub use crate::process::{PerProcess, generation};
@@ -50,6 +52,8 @@ pub struct Executable {
     /// For each routine, the sortings that precede it, and how many buffers there are with theirs.
     sorters: Vec<Vec<Sorter>>,
     buffers: usize,
+    /// The stages and their loops.
+    tasks: Vec<Task>,
     /// For each routine, the temporaries that it is the first to use.
     temporaries: Vec<Vec<Lifetime>>,
     faults: Vec<Error>,
@@ -83,6 +87,10 @@ impl Executable {
                 buffers.iter().for_each(|&id| users[id].get_or_insert((number, number)).1 = number);
             }
         }
+        for (id, stages) in plan.lives_in_loops() {
+            let (first, last) = users[id].get_or_insert((stages.start, 0));
+            (*first, *last) = (stages.start.min(*first), (stages.end - 1).max(*last));
+        }
         let mut temporaries = vec![Vec::new(); plan.stages.len()];
         for (id, buffer) in plan.buffers.iter_enumerated() {
             if let (Role::Temporary, Some((first_stage, last_stage))) = (buffer.role, users[id]) {
@@ -90,7 +98,16 @@ impl Executable {
             }
         }
         let (routines, sorters, buffers) = sorting::lower(plan, arch);
-        Executable { routines, sorters, buffers, temporaries, faults: plan.faults.clone(), threads: None }
+        let tasks = loops::prepare(plan, &plan.regions());
+        Executable {
+            tasks,
+            routines,
+            sorters,
+            buffers,
+            temporaries,
+            faults: plan.faults.clone(),
+            threads: None,
+        }
     }
 
     /// Sets the most threads that a stage is shared among. The default is one for each core, or
@@ -115,23 +132,42 @@ impl Executable {
         if buffers.len() < self.buffers {
             buffers.to_mut().resize(self.buffers, std::ptr::null_mut());
         }
-        let mut live = Vec::new();
-        for (number, (routine, fresh)) in self.routines.iter().zip(&self.temporaries).enumerate() {
-            for lifetime in fresh {
+        let (mut run, mut live) = (Run { executable: self, buffers, uniforms }, Vec::new());
+        for task in &self.tasks {
+            for lifetime in self.temporaries[task.stages()].iter().flatten() {
                 let (_, memory) = live.push_mut((lifetime.last_stage, Temporary::new(&lifetime.buffer)?));
-                buffers.to_mut()[lifetime.id.index()] = memory.address();
+                run.buffers.to_mut()[lifetime.id.index()] = memory.address();
             }
-            // SAFETY: as for the routine, which reads what these leave in their temporaries.
-            let sort = |sorter: &Sorter| unsafe { sorter.run(buffers.to_mut(), uniforms, self.threads) };
-            let _sorted = self.sorters[number].iter().map(sort).collect::<Result<Vec<_>>>()?;
-            // SAFETY: the caller vouches for its buffers, and this stage's temporaries are live.
-            let fault =
-                unsafe { team::run(routine, Arguments { buffers: &buffers, uniforms }, self.threads) }?;
-            if fault > 0 {
-                return Err(self.faults[fault as usize - 1].clone());
-            }
-            live.retain(|(last_stage, _)| *last_stage > number);
+            // SAFETY: the caller vouches for its buffers, and the task's temporaries are live.
+            unsafe { run.task(task) }?;
+            live.retain(|(last_stage, _)| *last_stage >= task.stages().end);
         }
         Ok(())
+    }
+}
+
+/// One run of an [`Executable`].
+struct Run<'a> {
+    executable: &'a Executable,
+    buffers: Cow<'a, [*mut u8]>,
+    uniforms: &'a [u64],
+}
+
+impl Run<'_> {
+    /// # Safety
+    /// As for [`Run::task`].
+    unsafe fn stage(&mut self, number: usize) -> Result<()> {
+        let (&Executable { ref routines, ref sorters, ref faults, threads, .. }, uniforms) =
+            (self.executable, self.uniforms);
+        // SAFETY: as for the routine, which reads what these leave in their temporaries.
+        let sort = |sorter: &Sorter| unsafe { sorter.run(self.buffers.to_mut(), uniforms, threads) };
+        let _sorted = sorters[number].iter().map(sort).collect::<Result<Vec<_>>>()?;
+        // SAFETY: the caller vouches for the buffers.
+        match unsafe {
+            team::run(&routines[number], Arguments { buffers: &self.buffers, uniforms }, threads)
+        }? {
+            0 => Ok(()),
+            fault => Err(faults[fault as usize - 1].clone()),
+        }
     }
 }

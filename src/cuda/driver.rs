@@ -25,10 +25,22 @@ type CaptureInfo = unsafe extern "C" fn(
     *mut usize,
 ) -> CUresult;
 
+/// A `CUdevResource`, with room for what later drivers add to it.
+#[repr(C, align(8))]
+pub(super) struct Resource {
+    head: [u8; 96],
+    pub multiprocessors: u32,
+    tail: [u8; 156],
+}
+
+type ContextResource = unsafe extern "C" fn(sys::CUcontext, *mut Resource, u32) -> CUresult;
+
 pub(crate) struct Driver {
     pub version: (u32, u32),
     /// `cuStreamGetCaptureInfo_v2`. cudarc's CUDA 13 bindings have only its successor, which needs a 12.3 driver.
     pub capture_info: CaptureInfo,
+    /// `cuCtxGetDevResource`, which came with green contexts, in CUDA 12.4.
+    pub(super) context_resource: Option<ContextResource>,
     _library: Library,
 }
 
@@ -61,6 +73,9 @@ fn probe() -> &'static Result<Driver, Unusable> {
         };
         // SAFETY: the type is that of cuda.h, and the library outlives the pointer.
         let capture_info = unsafe { library.get::<CaptureInfo>("cuStreamGetCaptureInfo_v2").map(|f| *f) };
+        // SAFETY: likewise.
+        let context_resource =
+            unsafe { library.get::<ContextResource>("cuCtxGetDevResource").map(|f| *f).ok() };
         let version = (number / 1000, number % 1000 / 10);
         let Some(capture_info) = capture_info.ok().filter(|_| version >= OLDEST_CUDA) else {
             let message =
@@ -69,7 +84,9 @@ fn probe() -> &'static Result<Driver, Unusable> {
         };
         // SAFETY: the driver is loaded.
         match unsafe { sys::cuInit(0) } {
-            CUresult::CUDA_SUCCESS => Ok(Driver { version, capture_info, _library: library }),
+            CUresult::CUDA_SUCCESS => {
+                Ok(Driver { version, capture_info, context_resource, _library: library })
+            }
             CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY => Err(unusable(
                 true,
                 "the NVIDIA driver sees no GPU",

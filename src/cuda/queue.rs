@@ -77,6 +77,20 @@ impl Queue {
         Ok(id)
     }
 
+    /// How many multiprocessors it runs on: those of its green context, or else the GPU's.
+    pub fn multiprocessors(&self) -> Result<u32> {
+        /// `CU_DEV_RESOURCE_TYPE_SM`.
+        const MULTIPROCESSORS: u32 = 1;
+        let (_current, all) = (self.gpu.bind()?, self.gpu.info.multiprocessors);
+        let Some(find) = self.gpu.driver.context_resource else { return Ok(all) };
+        // SAFETY: zero is valid for each field, and a live stream's context is live.
+        unsafe {
+            let mut resource = std::mem::zeroed();
+            find(self.context()?, &mut resource, MULTIPROCESSORS).or("count a stream's multiprocessors")?;
+            Ok(resource.multiprocessors.min(all))
+        }
+    }
+
     fn create_in_current_context(gpu: &'static Gpu) -> Result<Queue> {
         let mut raw = null_mut();
         // SAFETY: the context is current.

@@ -42,6 +42,7 @@ struct Launch {
     function: usize,
     grid: u32,
     block: u32,
+    cooperative: bool,
     arguments: Vec<Argument>,
 }
 
@@ -70,6 +71,7 @@ impl Launches {
                 function: module.function() as usize,
                 grid,
                 block,
+                cooperative: kernel.cooperative,
                 arguments,
             });
             loaded.push(module);
@@ -237,6 +239,12 @@ impl Launches {
             value: sys::CUlaunchAttributeValue { pad: [0; 64] },
         };
         attribute.value.programmaticStreamSerializationAllowed = 1;
+        // The driver then starts no block until all can be resident.
+        let mut together = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
+            ..attribute
+        };
+        together.value.cooperative = 1;
         for kernel in &self.kernels {
             if frame.values.len() < kernel.arguments.len() {
                 frame.values.resize(kernel.arguments.len(), 0);
@@ -267,8 +275,8 @@ impl Launches {
                 blockDimZ: 1,
                 sharedMemBytes: 0,
                 hStream: raw,
-                attrs: &mut attribute,
-                numAttrs: overlaps.into(),
+                attrs: if kernel.cooperative { &mut together } else { &mut attribute },
+                numAttrs: (overlaps || kernel.cooperative).into(),
             };
             // SAFETY: the kernel was generated for these arguments and layouts, and stays within them. Its
             // memory is reused only by work that follows it, and its module is unloaded only when idle.

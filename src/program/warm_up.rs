@@ -44,7 +44,7 @@ impl Program {
         Ok(kernels.len())
     }
 
-    /// The kernels that `stream` can launch. Where that turns on how large a cluster fits, also the
+    /// The kernels that `stream` can launch. Where that turns on how many blocks fit, or how large a cluster, also the
     /// [context](cuda::queue::Queue::context_id) that they were chosen for. Only the driver knows what fits, and
     /// it answers for a loaded kernel.
     pub(super) fn generate_on(
@@ -54,6 +54,9 @@ impl Program {
     ) -> Result<(Compiled, Option<u64>)> {
         let (gpu, mut context) = (stream.gpu(), None);
         let compiled = self.generate_and_dump(inputs, gpu.limits)?;
+        if compiled.kernels.iter().any(|kernel| kernel.cooperative) {
+            return Ok((self.fit_cooperative(compiled, stream, inputs)?, Some(stream.queue.context_id()?)));
+        }
         for kernel in clustered(&compiled) {
             context = Some(stream.queue.context_id()?);
             if !gpu.modules.get(stream, kernel)?.fits_a_cluster(kernel, &stream.queue)? {
@@ -61,6 +64,24 @@ impl Program {
             }
         }
         Ok((compiled, context))
+    }
+
+    /// `compiled`, or what takes its place, with no more blocks than the multiprocessors of `stream` hold at once.
+    fn fit_cooperative(
+        &self,
+        mut compiled: Compiled,
+        stream: &Stream,
+        inputs: &[InputSpec],
+    ) -> Result<Compiled> {
+        let (mut limits, multiprocessors) = (stream.gpu().limits, stream.queue.multiprocessors()?);
+        if limits.multiprocessors.replace(multiprocessors as usize) != limits.multiprocessors {
+            compiled = self.generate_and_dump(inputs, limits)?;
+        }
+        for kernel in &mut compiled.kernels {
+            let resident = stream.gpu().modules.get(stream, kernel)?.resident_blocks(kernel.block)?;
+            kernel.grid = kernel.grid.min(resident * multiprocessors);
+        }
+        Ok(compiled)
     }
 
     fn generate_and_dump(&self, inputs: &[InputSpec], gpu: Gpu) -> Result<Compiled> {

@@ -14,6 +14,7 @@ mod floats;
 mod gradients;
 mod huge;
 mod large;
+mod loops;
 mod nvrtc;
 mod oracle;
 mod order;

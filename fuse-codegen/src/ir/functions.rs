@@ -8,7 +8,7 @@ use super::Type::{self, *};
 /// The `.cuh` files, each after those that it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[rustfmt::skip]
-pub enum Header { Ptx, Math, Pack, Loop, Team, Grid, Parts, Persistent, Cluster, Histogram, Compact, Sort, Select, Partition }
+pub enum Header { Ptx, Math, Pack, Loop, Team, Grid, Parts, Persistent, Barrier, Cluster, Histogram, Compact, Sort, Select, Partition }
 
 pub struct Row {
     pub header: Header,
@@ -110,6 +110,11 @@ table! {
     Piece Persistent "$0.piece" [PersistentBlocks] => Scalar(U32);
     NextPiece Persistent "$0.next_piece()" [PersistentBlocks] => Void;
 
+    FirstTicket Grid "fuse::Ticket{$0, 1}" [Scalar(U32)] => Ticket;
+    Swap Barrier "fuse::swap($0, $1)" [a, b] if a == b => Void;
+    ClearWords Barrier "$0.clear($1, $2)" [GridBarrier, Pointer(U64, true, _), Scalar(I64)] => Void;
+    FinishGrid Barrier "$0.finish()" [GridBarrier] => Void;
+
     AddToBin Histogram "$0.add($1, $2, $3)" [Histogram { .. }, Pointer(I64, true, _), int!(), Scalar(I64)] => Void;
     SetPosition Compact "$0.positions[$1] = $2" [IndexedItems(..), int!(), Scalar(I32)] => Void;
     SetItem Compact "$0.values[$1] = $2" [IndexedItems(dtype, _), int!(), Scalar(x)] if x == dtype => Void;
@@ -128,6 +133,9 @@ table! {
     Broadcast Grid "fuse::broadcast($0, $1)" [cell, value] if cell == value => value;
     FinishesLast Grid "fuse::finishes_last($0, $1, $2)" [Scalar(U32), Pointer(U32, true, _), int!()] => Scalar(Bool);
     Signal Grid "fuse::signal($0)" [Pointer(U32, true, _)] => Void;
+    GridWait Barrier "$0.wait()" [GridBarrier] => Void;
+    GridAny Barrier "$0.any($1)" [GridBarrier, Scalar(Bool)] => Scalar(Bool);
+    GridAnyOf Barrier "$0.any($1, $2)" [GridBarrier, Pointer(Bool, ..), Scalar(I64)] => Scalar(Bool);
     ClearBins Histogram "$0.clear()" [Histogram { .. }] => Void;
     FlushBins Histogram "$0.flush($1)" [Histogram { .. }, Pointer(I64, true, _)] => Void;
     SortKeys Sort "fuse::sort($0, $1)" [Workspace { .. }, Pointer(U32 | U64, ..)] => Void;

@@ -124,6 +124,7 @@ pub enum Type {
     LookBack(usize),
     Ticket,
     PersistentBlocks,
+    GridBarrier,
     Histogram {
         bins: usize,
         wide: bool,

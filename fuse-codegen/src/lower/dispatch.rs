@@ -30,7 +30,7 @@ pub fn first_thread() -> Expr {
     call!(ThreadIndex).equals(0)
 }
 
-pub fn lower(parameters: &Parameters<'_>) {
+pub fn lower<'a>(parameters: &'a Parameters<'a>) {
     let (b, stages) = (parameters.b, &parameters.schedule.stages[..]);
     let handovers = stages.iter().map(|_| Handover::default()).collect();
     let mut dispatcher =
@@ -40,6 +40,7 @@ pub fn lower(parameters: &Parameters<'_>) {
         Dispatch::Persistent { leading } => dispatcher.persistent(leading),
         Dispatch::Tickets => dispatcher.tickets(),
         Dispatch::TicketLoop => dispatcher.ticket_loop(),
+        Dispatch::Cooperative => super::cooperative::lower(parameters),
     }
 }
 

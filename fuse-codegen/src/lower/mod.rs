@@ -5,6 +5,7 @@
 //! [`address::Context`], and `at` is the [`point::Point`] that says where in the stage a thread is.
 
 mod address;
+mod cooperative;
 mod dispatch;
 mod folds;
 mod frame;

@@ -9,8 +9,8 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::Argument;
 use crate::ir::{self, Builder, Expr, Intrinsic, Name, Space, Type, Var, call};
-use crate::schedule::KernelSchedule;
 use crate::schedule::written;
+use crate::schedule::{Dispatch, KernelSchedule};
 
 /// CUDA allows 32,764 bytes of parameters.
 const MAX_PARAMETERS: usize = 4000;
@@ -51,13 +51,31 @@ pub struct Parameters<'a> {
     status_bytes: Cell<usize>,
     cells: OnceCell<Cells>,
     written: IndexSet<BufferId>,
+    /// The pointers to the buffers of loops' variables, which change places.
+    movable: RefCell<IndexMap<BufferId, Var>>,
+    /// In a cooperative kernel, the stamped words that have not been zeroed again, with their number.
+    stamped: RefCell<IndexMap<Name, (Var, usize)>>,
 }
 
 impl<'a> Parameters<'a> {
     pub fn new(b: &'a Builder, plan: &'a Plan, schedule: &'a KernelSchedule<'a>, memory: &'a Memory) -> Self {
         let (list, uniforms, counter_bytes, status_bytes, cells) = Default::default();
         let written = schedule.stages.iter().flat_map(|stage| written(stage.stage)).collect();
-        Parameters { b, plan, schedule, memory, list, uniforms, counter_bytes, status_bytes, cells, written }
+        let (movable, stamped) = Default::default();
+        Parameters {
+            b,
+            plan,
+            schedule,
+            memory,
+            movable,
+            stamped,
+            list,
+            uniforms,
+            counter_bytes,
+            status_bytes,
+            cells,
+            written,
+        }
     }
 
     fn get(&self, name: impl Into<Name>, ty: Type, argument: impl FnOnce() -> Argument) -> Var {
@@ -72,6 +90,9 @@ impl<'a> Parameters<'a> {
 
     /// No pointer is `__restrict__`: the compiler would then move loads above the wait for the previous kernel.
     pub fn buffer(&self, id: BufferId) -> Var {
+        if let Some(&pointer) = self.movable.borrow().get(&id) {
+            return pointer;
+        }
         let buffer = &self.plan.buffers[id];
         let (name, argument) = match buffer.role {
             Role::Input(_) => ("in", Argument::Buffer(id)),
@@ -81,6 +102,13 @@ impl<'a> Parameters<'a> {
         // Any byte but 0 is true in an input, while a C++ `bool` must be 0 or 1.
         let as_bytes = buffer.dtype == DType::Bool && matches!(buffer.role, Role::Input(_));
         self.get((name, id), Type::Pointer(buffer.dtype, self.written.contains(&id), as_bytes), || argument)
+    }
+
+    /// Has [`Parameters::buffer`] give a variable from now on, which may be pointed at other memory.
+    pub fn make_movable(&self, id: BufferId) {
+        let ty = Type::Pointer(self.plan.buffers[id].dtype, true, false);
+        let start = self.get(("temporary", id), ty, || Argument::Scratch(self.memory.scratch.offsets[id]));
+        self.movable.borrow_mut().insert(id, self.b.mutable(("state", id), ty, start));
     }
 
     pub fn uniform(&self, uniform: usize) -> Var {
@@ -100,10 +128,25 @@ impl<'a> Parameters<'a> {
     }
 
     /// Points to `count` stamped words of status memory. Every kernel's first claim is its tickets.
+    /// A stage in a loop would need a stamp for each pass, so a cooperative kernel takes counters, and zeroes them after use.
     pub fn status(&self, name: impl Into<Name>, count: usize) -> Var {
+        if let Dispatch::Cooperative = self.schedule.dispatch {
+            let name = name.into();
+            return self
+                .stamped
+                .borrow_mut()
+                .entry(name)
+                .or_insert((self.counters(name, DType::U64, count), count))
+                .0;
+        }
         self.cells();
         let claim = || Argument::Status(self.memory.claim(&self.status_bytes, count * DType::U64.size()));
         self.get(name, Type::Pointer(DType::U64, true, false), claim)
+    }
+
+    /// The stamped words that have been asked for since the last call, with their number.
+    pub fn take_stamped(&self) -> Vec<(Var, usize)> {
+        self.stamped.take().into_values().collect()
     }
 
     pub fn cells(&self) -> &Cells {

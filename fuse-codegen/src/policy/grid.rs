@@ -37,7 +37,10 @@ impl<'a> Policy<'a> {
         }
         let waits =
             |schedule: &Schedule| schedules.len() > 1 && !plan.stages[schedule.stage].needs.is_empty();
-        let (dispatch, grid) = self.dispatch(schedules, schedules.iter().position(waits));
+        let (dispatch, grid) = match plan.loops.is_empty() {
+            true => self.dispatch(schedules, schedules.iter().position(waits)),
+            false => (Dispatch::Cooperative, self.cooperative_blocks(plan, schedules)),
+        };
         let writes = |schedule: &Schedule| {
             written(&plan.stages[schedule.stage]).zip(std::iter::repeat(schedule.stage))
         };

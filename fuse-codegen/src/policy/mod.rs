@@ -11,6 +11,7 @@ mod columns;
 mod demand;
 mod gpu;
 mod grid;
+mod loops;
 mod maps;
 mod occupancy;
 mod pairs;
@@ -33,7 +34,7 @@ use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW};
 use gpu_fuse_core::{ArraySpec, DType, InputSpec, Plan};
 pub(crate) use tuning::{Literals, Tuning};
 
-use crate::loops;
+use crate::loops::items_in_step;
 use crate::{Cover, Home, Loads, RowOrder, Schedule, Scope, Split, Stores, Walk};
 
 /// The most vectors that a thread adds in turn. The documented bound on a sum's error rests on it.
@@ -118,7 +119,7 @@ impl Policy<'_> {
         let (alone, main_size) = (stages.len() == 1, main_element_size(inputs));
         let waits = !alone && demands.iter().any(|demand| demand.scans || !demand.stage.needs.is_empty());
         let most_points = demands.iter().map(Demand::points).max().unwrap_or(0);
-        let has_segments = demands.iter().any(|demand| loops::items_in_step(demand.stage).is_some());
+        let has_segments = demands.iter().any(|demand| items_in_step(demand.stage).is_some());
         let choose = |threads| {
             stages.iter().zip(&demands).map(move |(&stage, demand)| {
                 let was_held = held_lengths.contains(&demand.len);

@@ -122,9 +122,10 @@ impl<'a> Printer<'a> {
             None => Ok(()),
             Some(Expr::New(Type::Monoid(_), parts)) => self.list('{', parts, '}'),
             Some(Expr::New(_, parts)) if parts.is_empty() => self.out.write_str(" = {}"),
-            Some(Expr::New(Type::Team { .. } | Type::Cluster { .. } | Type::PersistentBlocks, parts)) => {
-                self.list('(', parts, ')')
-            }
+            Some(Expr::New(
+                Type::Team { .. } | Type::Cluster { .. } | Type::PersistentBlocks | Type::GridBarrier,
+                parts,
+            )) => self.list('(', parts, ')'),
             Some(value) => self.text(" = ").expr(value, 0),
         }
     }

@@ -11,7 +11,7 @@ use gpu_fuse_core::{DType, Graph, Op, Plan};
 
 use crate::Arch;
 use crate::ir::{Body, Header, Kernel, Monoid, Space, Type, Var};
-use crate::schedule::KernelSchedule;
+use crate::schedule::{Dispatch, KernelSchedule};
 
 /// The line of a kernel's source that parts the included headers from what is generated.
 pub const KERNEL_MARKER: &str = "// ---- generated ----";
@@ -26,6 +26,7 @@ fn text(header: Header) -> &'static str {
         Header::Grid => include_str!("../../cuda/grid.cuh"),
         Header::Parts => include_str!("../../cuda/parts.cuh"),
         Header::Persistent => include_str!("../../cuda/persistent.cuh"),
+        Header::Barrier => include_str!("../../cuda/barrier.cuh"),
         Header::Cluster => include_str!("../../cuda/cluster.cuh"),
         Header::Histogram => include_str!("../../cuda/histogram.cuh"),
         Header::Sort => include_str!("../../cuda/sort.cuh"),
@@ -65,6 +66,7 @@ pub(crate) fn kernel(
         source: pieces.concat(),
         options,
         grid: schedule.grid as u32,
+        cooperative: matches!(schedule.dispatch, Dispatch::Cooperative),
         block: schedule.threads as u32,
         cluster: schedule.cluster as u32,
         schedules: schedule.stages.into_iter().map(|stage| stage.tile.schedule).collect(),
@@ -216,6 +218,7 @@ impl Printer<'_> {
             Type::Cluster { blocks, words } => class!(Cluster "fuse::Cluster<{blocks}, {words}>"),
             Type::Carried(monoid) => class!(Team "fuse::Carried<{}::State>", name(monoid)),
             Type::LookBack(siblings) => class!(Parts "fuse::LookBack<{siblings}>"),
+            Type::GridBarrier => class!(Barrier "fuse::GridBarrier"),
             Type::Ticket => class!(Grid "fuse::Ticket"),
             Type::PersistentBlocks => class!(Persistent "fuse::PersistentBlocks"),
             Type::Histogram { bins, wide, hashed, copies } => {

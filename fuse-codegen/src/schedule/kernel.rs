@@ -37,6 +37,8 @@ pub enum Dispatch {
     Tickets,
     /// Persistent blocks take one ticket after another.
     TicketLoop,
+    /// All blocks are resident, and go through the stages and their loops in step.
+    Cooperative,
 }
 
 /// When a stage's block waits for the stages that it needs.
@@ -200,6 +202,13 @@ pub struct Histogram {
     pub copies: usize,
     /// If each row adds to a stretch of its own, the elements of the stretches of a block's rows. Its bins are for those.
     pub window: Option<usize>,
+}
+
+impl<'a> KernelSchedule<'a> {
+    /// The schedule of the plan's stage at `position`, which is one of the kernel's.
+    pub fn stage(&self, position: usize) -> &StageSchedule<'a> {
+        &self.stages[self.stages.partition_point(|own| own.tile.schedule.stage < position)]
+    }
 }
 
 impl StageSchedule<'_> {

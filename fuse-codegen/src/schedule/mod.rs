@@ -7,12 +7,14 @@
 //! `span` alone.
 
 mod kernel;
+mod rounds;
 
 use std::fmt;
 
 use gpu_fuse_core::DType;
 use gpu_fuse_core::plan::{Stage, StepId};
 pub(crate) use kernel::*;
+pub(crate) use rounds::{Round, rounds};
 
 /// The threads of a warp.
 pub(crate) const WARP: usize = 32;

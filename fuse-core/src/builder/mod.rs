@@ -6,6 +6,7 @@
 mod defined;
 mod expr;
 mod functions;
+mod loops;
 mod operand;
 mod operators;
 mod slice;
@@ -16,6 +17,7 @@ use std::fmt;
 #[doc(hidden)]
 pub use self::defined::{Caller, Probe};
 pub use self::expr::Expr;
+pub use self::loops::Pass;
 use self::operand::Term;
 pub use self::operand::{Operand, Operands};
 pub use self::slice::{Index, Indices};

@@ -1,12 +1,15 @@
 //! Checks a graph against its inputs' dtypes and shapes, and writes it in terms.
 //!
-//! It visits each node once, and knows nothing of any back end.
+//! It visits each node once, unless that is in a [loop](loops), and knows nothing of any back end.
 
+mod loops;
 mod spread;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::rc::Rc;
 
+use self::loops::{Frame, Guesses};
 use self::spread::Spread;
 use crate::error::counted;
 use crate::graph::{Activity, Node};
@@ -54,18 +57,28 @@ fn check(graph: &Graph, inputs: &[InputSpec]) -> Result<Program> {
             format!("{arrays} input arrays are past the limit of {MAX_ARRAYS}"),
         ));
     }
-    let terms = Terms::new(graph.ids().next().ok_or_else(|| Error::syntax("the program is empty"))?);
-    let results = Checker {
-        graph,
-        inputs,
-        terms: &terms,
-        values: Vec::new(),
-        spreads: Vec::new(),
-        activities: graph.activities(),
-        tape: Rc::default(),
+    let first = graph.ids().next().ok_or_else(|| Error::syntax("the program is empty"))?;
+    let mut guesses = Guesses::default();
+    loop {
+        let terms = Terms::new(first);
+        let checker = Checker {
+            graph,
+            inputs,
+            terms: &terms,
+            values: vec![Value::Absent; graph.ids().len()],
+            spreads: Vec::new(),
+            exchange: Rc::new(Exchange::new(None)),
+            guesses: &mut guesses,
+            frames: HashMap::new(),
+            unrolled_nodes: 0,
+            activities: graph.activities(),
+            tape: Rc::default(),
+        };
+        let results = checker.run();
+        if !std::mem::take(&mut guesses.is_stale) {
+            return Ok(terms.finish(results?));
+        }
     }
-    .run()?;
-    Ok(terms.finish(results))
 }
 
 /// `value` as an output of `dtype`, compacted if it has a `mask`.
@@ -91,6 +104,12 @@ struct Checker<'t> {
     values: Vec<Value<'t>>,
     /// For a sharded program, how each value relates to the shards.
     spreads: Vec<Spread>,
+    exchange: Rc<Exchange<'t>>,
+    guesses: &'t mut Guesses,
+    /// The loops that have begun, by their headers.
+    frames: HashMap<NodeId, Frame<'t>>,
+    /// How many more nodes have been visited because loops were written out.
+    unrolled_nodes: usize,
     activities: Vec<Activity>,
     tape: Rc<Tape<'t>>,
 }
@@ -98,19 +117,9 @@ struct Checker<'t> {
 impl<'t> Checker<'t> {
     fn run(mut self) -> Result<Results> {
         let step = self.graph.sharding().map(|sharding| sharding.step);
-        let exchange =
+        self.exchange =
             Rc::new(Exchange::new((step == Some(Step::Merge)).then(|| self.stacked_states()).transpose()?));
-        for id in self.graph.ids() {
-            self.terms.origin.set(id);
-            let arguments: Vec<_> =
-                self.graph.operands(id).iter().map(|&operand| self.argument(operand)).collect();
-            let value = self
-                .crosses_shards(id, &arguments)
-                .and_then(|crosses| self.node(id, arguments, crosses.then(|| exchange.clone())));
-            let value = value.map_err(|error| error.at(id))?;
-            let is_variable = self.activities[id.index()] == Activity::Variable;
-            self.values.push(if is_variable { self.tape.variable(value) } else { value });
-        }
+        self.graph.ids().try_for_each(|id| self.visit(id))?;
         let mut results = Results::default();
         if let Some(step) = step {
             for &id in self.graph.outputs() {
@@ -121,7 +130,7 @@ impl<'t> Checker<'t> {
                     Error::new(ErrorKind::Argument, "a sharded program cannot assign in place").at(id)
                 );
             }
-            if let Some(state) = exchange.finish(self.terms)?.filter(|_| step == Step::Partial) {
+            if let Some(state) = self.exchange.finish(self.terms)?.filter(|_| step == Step::Partial) {
                 results.outputs.push(returned(state, DType::U64, None));
                 return Ok(results);
             }
@@ -135,6 +144,19 @@ impl<'t> Checker<'t> {
             results.assignments.push((input, value.x.cast(value.dtype).id));
         }
         Ok(results)
+    }
+
+    fn visit(&mut self, id: NodeId) -> Result<()> {
+        self.terms.origin.set(id);
+        let arguments: Vec<_> =
+            self.graph.operands(id).iter().map(|&operand| self.argument(operand)).collect();
+        let value = self
+            .crosses_shards(id, &arguments)
+            .and_then(|crosses| self.node(id, arguments, crosses.then(|| self.exchange.clone())));
+        let value = value.map_err(|error| error.at(id))?;
+        let is_variable = self.activities[id.index()] == Activity::Variable;
+        self.values[id.index()] = if is_variable { self.tape.variable(value) } else { value };
+        Ok(())
     }
 
     fn stacked_states(&self) -> Result<Expr<'t>> {
@@ -183,7 +205,7 @@ impl<'t> Checker<'t> {
     }
 
     fn node(
-        &self,
+        &mut self,
         id: NodeId,
         arguments: Vec<Argument<'t>>,
         exchange: Option<Rc<Exchange<'t>>>,
@@ -198,6 +220,14 @@ impl<'t> Checker<'t> {
         }
         let tensor = match node {
             Node::Absent => return Ok(Value::Absent),
+            Node::For(_)
+            | Node::Counter
+            | Node::Variable(_)
+            | Node::Break
+            | Node::Repeat
+            | Node::Final(_) => {
+                return self.loop_node(id, &arguments);
+            }
             Node::Text(text) => return Ok(Value::Text(text.clone())),
             Node::List => return Ok(Value::List(arguments.into_iter().map(|item| item.value).collect())),
             Node::Item { position, length } => {

@@ -37,6 +37,9 @@ pub(crate) fn spread<'t>(
     if differentiates && spreads.iter().any(|&spread| spread != Spread::Shared) {
         return Err(refuse("it is a derivative"));
     }
+    if matches!(node, Node::For(_)) {
+        return Err(refuse("it is a loop").with_help("write the loop round the call"));
+    }
     if !spreads.contains(&Spread::Split) {
         return Ok((spreads.iter().copied().max().unwrap_or(Spread::Shared), false));
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use petgraph::visit::DfsPostOrder;
 
+use super::loops::Loops;
 use super::notation::token_too_long;
 use super::operands::Lists;
 use super::{Graph, Node, NodeId, Options, Place, Source, Subscript, Vertex, check_arity};
@@ -24,7 +25,8 @@ pub(crate) struct Draft {
     /// Each assigned input with its latest value, in the order of their latest assignments.
     assigned: IndexMap<usize, NodeId>,
     /// Whether the closure of a fold is being expanded.
-    folding: bool,
+    pub(super) folding: bool,
+    pub(super) loops: Loops,
     /// Where the nodes that are added next were written.
     pub place: Option<Place>,
     /// Where their operands stand in that text.
@@ -51,6 +53,7 @@ impl Draft {
             names,
             assigned,
             folding: false,
+            loops: Loops::default(),
             place: None,
             operand_places,
         }
@@ -321,7 +324,7 @@ impl Draft {
         let Node::Input(position) = *self.graph.node(input) else {
             return Err(Error::syntax("only an input can be assigned").at(target));
         };
-        self.check_closed(value)?;
+        self.check_closed(value).and(self.check_within(value, 0))?;
         let assignment = self.add_over_values(Node::Assign, &[input, value])?;
         self.assigned.shift_remove(&position);
         self.assigned.insert(position, assignment);
@@ -337,6 +340,7 @@ impl Draft {
         }
         check_limit(outputs.len(), MAX_ARRAYS, "outputs")?;
         outputs.iter().try_for_each(|&output| self.check_value(output).and(self.check_closed(output)))?;
+        outputs.iter().try_for_each(|&output| self.check_within(output, 0))?;
 
         let old = &self.graph;
         let mut graph = Graph {
@@ -347,7 +351,7 @@ impl Draft {
         };
         let mut renumbered = vec![NodeId::from(0); old.dag.node_count()];
         let mut walk = DfsPostOrder::empty(&old.dag);
-        let mut operations = 0;
+        let (mut operations, mut loops) = (0, 0);
         for root in outputs.iter().chain(self.assigned.values()) {
             walk.move_to(root.vertex());
             // petgraph stacks neighbours newest first, so operands come off in their order.
@@ -356,6 +360,9 @@ impl Draft {
                 if let Node::Input(position) = &mut vertex.node {
                     graph.inputs.push(old.inputs[*position].clone());
                     *position = graph.inputs.len() - 1;
+                }
+                if let Node::For(number) = &mut vertex.node {
+                    (*number, loops) = (loops, loops + 1);
                 }
                 let id = NodeId::from(index.index());
                 operations = self.operations_in(id).saturating_add(operations);
@@ -383,6 +390,7 @@ impl Draft {
             Node::Call(_) | Node::Slice(_) | Node::Item { .. } => {
                 self.graph.operands(id).iter().map(excess).fold(1, usize::saturating_add)
             }
+            Node::Break | Node::Repeat => self.graph.operands(id).len(),
             Node::Cast(_) | Node::If | Node::Assign => 1,
             _ => 0,
         }
@@ -418,7 +426,7 @@ impl Draft {
         Ok(self.add(node, operands.to_vec()))
     }
 
-    fn add(&mut self, node: Node, operands: Vec<NodeId>) -> NodeId {
+    pub(super) fn add(&mut self, node: Node, operands: Vec<NodeId>) -> NodeId {
         *self.known.entry((node, operands)).or_insert_with_key(|(node, operands)| {
             let open = match node {
                 Node::State { .. } => true,
@@ -432,6 +440,7 @@ impl Draft {
                 node: node.clone(),
                 operands: operands.clone(),
                 open,
+                loops: 0,
                 place,
                 operand_places,
             });
@@ -440,11 +449,11 @@ impl Draft {
         })
     }
 
-    fn check_value(&self, id: NodeId) -> Result<()> {
+    pub(super) fn check_value(&self, id: NodeId) -> Result<()> {
         self.lists.check_value(&self.graph, id)
     }
 
-    fn check_closed(&self, id: NodeId) -> Result<()> {
+    pub(super) fn check_closed(&self, id: NodeId) -> Result<()> {
         if self.graph.is_open(id) {
             return Err(
                 Error::syntax("a parameter of a `reduce` or `scan` closure is used outside it").at(id)

@@ -7,6 +7,7 @@
 mod arguments;
 mod derivatives;
 mod draft;
+mod loops;
 pub(crate) mod notation;
 mod operands;
 mod print;
@@ -22,6 +23,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 pub(crate) use self::arguments::{Options, check_arity};
 pub(crate) use self::derivatives::Activity;
 pub(crate) use self::draft::{Draft, pattern_mismatch};
+pub use self::loops::LoopNodes;
 pub(crate) use self::source::{Place, Source};
 use crate::error::Excerpt;
 pub use crate::id::NodeId;
@@ -77,6 +79,18 @@ pub enum Node {
     Part(usize),
     /// What an input holds after `y = value`. Operands: the [`Node::Input`] and the value.
     Assign,
+    /// The start of the `for` loop with this number. Operands: its two bounds, then each variable's first value.
+    For(usize),
+    /// A loop's counter. Operand: its [`Node::For`].
+    Counter,
+    /// What this variable of a loop holds at the start of a pass. Operand: the [`Node::For`].
+    Variable(usize),
+    /// A `break`. Operands: the condition under which a pass reaches it, then what each variable holds there.
+    Break,
+    /// The end of a loop. Operands: its [`Node::For`], what each variable holds after a pass, then each [`Node::Break`].
+    Repeat,
+    /// What this variable holds after a loop. Operand: the [`Node::Repeat`].
+    Final(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -86,6 +100,8 @@ struct Vertex {
     operands: Vec<NodeId>,
     /// Whether it depends on a [`Node::State`] outside the fold that binds it.
     open: bool,
+    /// See [`Graph::loops_round`].
+    loops: u64,
     /// Where it was first written.
     place: Option<Place>,
     /// Where each operand stands in that text. A shared operand has its own place elsewhere.
@@ -232,7 +248,8 @@ impl Graph {
         }
     }
 
-    fn push(&mut self, vertex: Vertex) -> NodeId {
+    fn push(&mut self, mut vertex: Vertex) -> NodeId {
+        vertex.loops = self.loops_round_new(&vertex.node, &vertex.operands);
         let operands = vertex.operands.clone();
         let index = self.dag.add_node(vertex);
         for (position, operand) in operands.into_iter().enumerate() {

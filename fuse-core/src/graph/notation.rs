@@ -46,7 +46,7 @@ pub(crate) const BINARY: &[(&str, Precedence)] = &[
 /// The words that are names only when written `r#word`.
 pub(crate) const RESERVED: &[&str] = &[
     "let", "mut", "move", "if", "else", "as", "true", "false", "None", "INF", "NAN", "PI", "for", "while",
-    "loop", "match", "fn", "return",
+    "loop", "match", "fn", "return", "break",
 ];
 
 /// How an identifier spells the punctuation of a Rust field or path.

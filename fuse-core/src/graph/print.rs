@@ -63,7 +63,7 @@ fn choose_named(graph: &Graph) -> Vec<bool> {
     graph.outputs().iter().for_each(|output| uses[output.index()] += 1);
     for id in graph.ids().rev() {
         let (operands, times) = match graph.node(id) {
-            Node::State { .. } => continue,
+            Node::State { .. } | Node::Counter | Node::Variable(_) | Node::Final(_) => continue,
             Node::Assign => (&graph.operands(id)[1..], 1),
             Node::List => (graph.operands(id), uses[id.index()]),
             _ => (graph.operands(id), 1),
@@ -78,6 +78,8 @@ fn choose_named(graph: &Graph) -> Vec<bool> {
             Node::Input(input) => uses > 0 && graph.assigns(*input),
             Node::Assign => uses > 0,
             Node::Call(function) if function.is_fold() => true,
+            Node::Repeat => true,
+            Node::For(_) | Node::Counter | Node::Variable(_) | Node::Break | Node::Final(_) => false,
             Node::Literal(_)
             | Node::Text(_)
             | Node::Absent
@@ -87,7 +89,7 @@ fn choose_named(graph: &Graph) -> Vec<bool> {
             _ => uses > 1 || depth >= INLINE_DEPTH,
         };
         named.push(name);
-        depths.push(if name { 0 } else { depth });
+        depths.push(if name || matches!(graph.node(id), Node::For(_)) { 0 } else { depth });
     }
     named
 }
@@ -107,9 +109,7 @@ impl Printer<'_> {
         if graph.fast_math() {
             self.out.write_str("#![fast_math]\n")?;
         }
-        for id in graph.ids().filter(|&id| !graph.is_open(id)) {
-            self.binding(id, "\n")?;
-        }
+        self.bindings(None)?;
         // An assignment that is read was printed above; repeating it adds no node, and fixes the order.
         for (position, &(_, id)) in graph.assignments().iter().enumerate() {
             self.definition(id, usize::MAX)?;
@@ -120,6 +120,46 @@ impl Printer<'_> {
             [] => Ok(()),
             outputs => self.tuple(outputs, usize::MAX),
         }
+    }
+
+    /// The statements of the loop with this number, or of the program itself.
+    fn bindings(&mut self, number: Option<usize>) -> fmt::Result {
+        let graph = self.graph;
+        let innermost = |id: NodeId| graph.loops_round(id).checked_ilog2().map(|bit| bit as usize);
+        let mut own = graph.ids().filter(|&id| !graph.is_open(id) && innermost(id) == number);
+        own.try_for_each(|id| {
+            if *graph.node(id) == Node::Repeat { self.for_loop(id) } else { self.binding(id, "\n") }
+        })
+    }
+
+    /// The loop that `id` ends, after the declarations of its variables.
+    fn for_loop(&mut self, id: NodeId) -> fmt::Result {
+        let (graph, nodes) = (self.graph, self.graph.loop_nodes(id));
+        let counter = format!("t{}{}", self.mark, nodes.header.index());
+        for (part, first) in nodes.first.chunks(1).enumerate() {
+            self.sequence(&format!("let mut {counter}_{part} = "), first, ";\n", usize::MAX)?;
+        }
+        self.loop_head(&counter, nodes.bounds, usize::MAX)?;
+        self.out.write_str(" {\n")?;
+        self.bindings(Some(nodes.number))?;
+        let variables = self.names(&format!("{counter}_"), nodes.first.len());
+        for operands in nodes.breaks.iter().map(|&own| graph.operands(own)) {
+            self.out.write_str("if ")?;
+            self.operand(operands[0], Precedence::Or, usize::MAX)?;
+            write!(self.out, " {{ {variables} = ")?;
+            self.tuple(&operands[1..], usize::MAX)?;
+            self.out.write_str("; break; }\n")?;
+        }
+        write!(self.out, "{variables} = ")?;
+        self.tuple(nodes.next, usize::MAX)?;
+        self.out.write_str(";\n}\n")
+    }
+
+    fn loop_head(&mut self, counter: &str, [start, end]: [NodeId; 2], depth: usize) -> fmt::Result {
+        write!(self.out, "for {counter} in ")?;
+        self.operand(start, Precedence::Or, depth)?;
+        self.out.write_str("..")?;
+        self.operand(end, Precedence::Or, depth)
     }
 
     /// The `let` of `id`, if it has one.
@@ -146,8 +186,11 @@ impl Printer<'_> {
 
     /// `stem0`, or `(stem0, stem1, …)` with a name for each item of `list`.
     fn pattern(&self, stem: &str, list: NodeId) -> String {
-        let names: Vec<_> =
-            (0..self.graph.operands(list).len()).map(|part| format!("{stem}{part}")).collect();
+        self.names(stem, self.graph.operands(list).len())
+    }
+
+    fn names(&self, stem: &str, count: usize) -> String {
+        let names: Vec<_> = (0..count).map(|part| format!("{stem}{part}")).collect();
         if names.len() == 1 { names.concat() } else { format!("({})", names.join(", ")) }
     }
 
@@ -162,7 +205,10 @@ impl Printer<'_> {
             write!(self.out, "t{}{}", self.mark, id.index())
         } else if *node == Node::Assign {
             self.definition(self.graph.operands(id)[0], depth)
-        } else if depth == 0 && !self.graph.operands(id).is_empty() && !matches!(node, Node::State { .. }) {
+        } else if depth == 0
+            && !self.graph.operands(id).is_empty()
+            && !matches!(node, Node::State { .. } | Node::Counter | Node::Variable(_))
+        {
             self.out.write_str("...")
         } else if precedence(node) < least {
             self.out.write_str("(")?;
@@ -222,6 +268,20 @@ impl Printer<'_> {
                 let parts = graph.operands(graph.operands(operands[0])[0]).len();
                 if parts > 1 { write!(self.out, ".{part}") } else { Ok(()) }
             }
+            Node::Counter if self.named.is_some() => {
+                write!(self.out, "t{}{}", self.mark, operands[0].index())
+            }
+            Node::Counter => self.out.write_str("counter"),
+            Node::Variable(part) | Node::Final(part) if self.named.is_some() => {
+                let is_final = matches!(graph.node(id), Node::Final(_));
+                let header = if is_final { graph.loop_nodes(operands[0]).header } else { operands[0] };
+                write!(self.out, "t{}{}_{part}", self.mark, header.index())
+            }
+            Node::Variable(part) => write!(self.out, "variable{part}"),
+            Node::Final(part) => write!(self.out, "variable{part} after its loop"),
+            Node::For(_) => self.loop_head("_", [operands[0], operands[1]], below),
+            Node::Repeat => self.definition(operands[0], depth),
+            Node::Break => self.sequence("if ", &operands[..1], " { break; }", below),
             Node::Assign => {
                 self.definition(operands[0], below)?;
                 self.sequence(" = ", &operands[1..], "", below)

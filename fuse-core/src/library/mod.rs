@@ -38,5 +38,5 @@ pub(crate) mod views;
 pub(crate) mod windows;
 
 pub(crate) use call::{Argument, Call};
-pub(crate) use value::{Tensor, Value};
-use value::{common_dtype, common_shape, meet, working_dtype};
+pub(crate) use value::{Tensor, Value, common_dtype};
+use value::{common_shape, meet, working_dtype};

@@ -14,6 +14,7 @@ use crate::{DType, NodeId, Op, Scalar};
 /// How many recent stages of a shape are tried for a new result. It keeps planning linear.
 const STAGES_TRIED: usize = 8;
 
+#[derive(Clone)]
 pub(super) struct Draft {
     pub space: Space,
     pub effects: Vec<(StepId, Level)>,
@@ -38,6 +39,7 @@ pub(super) enum Definition {
     Tuple(Vec<StepId>),
 }
 
+#[derive(Clone)]
 pub(super) struct Slot {
     pub definition: Option<Definition>,
     pub dtype: DType,

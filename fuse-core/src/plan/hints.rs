@@ -82,6 +82,7 @@ pub(super) fn hints(
             _ if has_segments => None,
             Primitive::Fold { .. } | Primitive::Scan { .. } | Primitive::Sorting(_) => Some(id),
             Primitive::Across { .. } | Primitive::Scatter(_) | Primitive::Join(_) => None,
+            Primitive::Repeat { .. } | Primitive::Final(_) => None,
             Primitive::Gather(_) => inherited(&operands[1..]),
             primitive => inherited(operands).filter(|_| primitive.keeps_order()),
         };
@@ -89,7 +90,7 @@ pub(super) fn hints(
             spans(term, operands.iter().flat_map(|&operand| hints[operand].spans.iter().copied()).collect());
         let windowed = match &term.primitive {
             Primitive::View(maps) if maps.iter().any(is_close_window) => true,
-            Primitive::Part(_) | Primitive::Gather(_) | Primitive::Scatter(_) => false,
+            Primitive::Final(_) | Primitive::Part(_) | Primitive::Gather(_) | Primitive::Scatter(_) => false,
             _ => operands.iter().any(|&operand| hints[operand].windowed),
         };
         let as_long =
@@ -146,6 +147,9 @@ fn spans(term: &Term, mut inherited: Vec<u32>) -> Vec<u32> {
     match &term.primitive {
         Primitive::Reshape if inherited.is_empty() => {}
         Primitive::Input(_)
+        | Primitive::Carried { .. }
+        | Primitive::Repeat { .. }
+        | Primitive::Final(_)
         | Primitive::Reshape
         | Primitive::Gather(_)
         | Primitive::Join(_)

@@ -15,12 +15,13 @@ use typed_index_collections::{TiVec, ti_vec};
 use super::draft::{Definition, Drafts, Place};
 use super::hints::{Hint, hints};
 use super::index::{Affine, Index, Variable};
+use super::loops::{Looping, footprints};
 use super::space::{Level, Space};
 use super::{Access, Action, Buffer, BufferId, MonoidId, PlanOptions, Role, StepId};
 use crate::action::Sorting;
 use crate::signature::row_major_strides;
 use crate::target::LONGEST_HELD_COLUMN;
-use crate::term::{AxisMap, Primitive, Program, Scatter, Term, TermId, element_count};
+use crate::term::{AxisMap, Primitive, Program, Scatter, Term, TermId, element_count, loops_round};
 use crate::{DType, NodeId, Op, Scalar};
 
 /// A term wanted at more indices, or by more stages, is stored, so that code grows linearly.
@@ -55,6 +56,9 @@ pub(super) struct Typed<'a> {
     program: &'a Program,
     spaces: TiVec<TermId, Option<Space>>,
     pub hints: TiVec<TermId, Hint>,
+    /// For each term, the loops whose passes may change it, and its [footprint](footprints).
+    pub loops: TiVec<TermId, Vec<usize>>,
+    pub footprints: TiVec<TermId, usize>,
     /// How many terms use each.
     users: TiVec<TermId, usize>,
     /// By the extents that they are given: the shapes that are reshaped, unless a fold or scan has those extents too.
@@ -84,8 +88,16 @@ impl<'a> Typed<'a> {
         let mut users = ti_vec![0; terms.len()];
         terms.iter().flat_map(|term| &term.operands).for_each(|&operand| users[operand] += 1);
         let is_view = |id: TermId| matches!(terms[id].primitive, Primitive::View(_) | Primitive::Reshape);
-        let hints = hints(terms, &spaces, |id| users[id] > 1 && (program.facts[id].boundary || is_view(id)));
-        Typed { hints, users, program, spaces, reshaped }
+        let mut hints =
+            hints(terms, &spaces, |id| users[id] > 1 && (program.facts[id].boundary || is_view(id)));
+        let loops = loops_round(terms);
+        // No stage lies both inside a loop and outside it.
+        for (id, hint) in hints.iter_mut_enumerated() {
+            let is_near = |anchor: TermId| loops[anchor].last() == loops[id].last();
+            hint.anchor = hint.anchor.filter(|&anchor| is_near(anchor));
+            hint.transposed = hint.transposed.take().filter(|transposed| is_near(transposed.0));
+        }
+        Typed { loops, footprints: footprints(terms), hints, users, program, spaces, reshaped }
     }
 
     /// Whether the term only scales another that has further users. Storing that one serves them all.
@@ -113,7 +125,8 @@ pub(super) struct Lowering<'a> {
     pub typed: &'a Typed<'a>,
     pub options: PlanOptions,
     /// Where each array input lies.
-    inputs: &'a [Option<Place>],
+    pub inputs: &'a [Option<Place>],
+    pub looping: Looping,
     pub buffers: TiVec<BufferId, Buffer>,
     pub drafts: Drafts<'a>,
     pub sinks: TiVec<TermId, Vec<Sink>>,
@@ -152,6 +165,7 @@ impl<'a> Lowering<'a> {
             readers,
             requests,
             groups: IndexMap::new(),
+            looping: Looping::default(),
             unrolled_items: 0,
             swept_lengths: BTreeSet::new(),
         }
@@ -170,6 +184,7 @@ impl<'a> Lowering<'a> {
         for (id, term) in self.typed.terms.iter_enumerated().rev().filter(|(_, term)| term.len() > 0) {
             self.drafts.origin = self.typed.facts[id].origin;
             match term.primitive {
+                _ if self.crosses_loop(id) => {}
                 Primitive::Scatter(how) => self.scatter(id, how),
                 Primitive::Across { monoid, group, .. } => self.across(id, monoid, group),
                 Primitive::Part(part)
@@ -301,8 +316,16 @@ impl<'a> Lowering<'a> {
             self.sinks[id].push(Sink::Keep(buffer));
             self.load(id, buffer, loaded, id);
         }
+        self.deliver_sinks(id);
+        self.compute_requests(id);
+    }
+
+    pub fn deliver_sinks(&mut self, id: TermId) {
         let (sinks, readers) = (take(&mut self.sinks[id]), take(&mut self.readers[id]));
         self.deliver(id, sinks, &readers);
+    }
+
+    pub fn compute_requests(&mut self, id: TermId) {
         for (request, slot) in take(&mut self.requests[id]) {
             self.drafts.slots[slot].definition = Some(self.compute(id, &request));
         }

@@ -14,6 +14,7 @@ mod hoist;
 mod index;
 mod inline;
 mod joins;
+mod loops;
 mod lower;
 mod nest;
 mod passes;
@@ -34,6 +35,7 @@ pub use crate::action::{DIGIT_BITS, Sorting};
 use crate::host::HostProgram;
 pub use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW, PlanOptions};
 use crate::{DType, Error, NodeId};
+pub use loops::{Loop, Region, Variable};
 pub use scratch::Scratch;
 pub use sortings::Separated;
 
@@ -54,6 +56,8 @@ pub struct Plan {
     pub monoids: TiVec<MonoidId, Monoid>,
     /// The stages, each after those that it needs.
     pub stages: Vec<Stage>,
+    /// The runs of stages that repeat, in the order in which they start. One comes before those inside it.
+    pub loops: Vec<Loop>,
     /// What can go wrong with the data. [`Action::Raise`] names one by its position plus one.
     pub faults: Vec<Error>,
 }

@@ -6,11 +6,12 @@ use indexmap::IndexSet;
 use typed_index_collections::TiVec;
 
 use super::draft::{Drafts, Place};
+use super::loops::{Finishing, Sequence, splice};
 use super::lower::{Lowering, Sink, Typed};
 use super::nest::Nest;
-use super::simplify::{Pieces, Simplifier};
+use super::simplify::Simplifier;
 use super::space::{Level, Space};
-use super::{Action, Buffer, BufferId, Monoid, Output, Plan, PlanOptions, Role, Stage, sequence, stage};
+use super::{Action, Buffer, BufferId, Monoid, Output, Plan, PlanOptions, Role, sequence, stage};
 use crate::check::Checked;
 use crate::graph::Node;
 use crate::rewrite::rewrite;
@@ -52,7 +53,7 @@ impl Plan {
         let planner = Planner { typed: &typed, places: &places, outputs: &outputs, options };
         let mut monoids = typed.monoids.iter().cloned().collect();
         let mut staged = BTreeSet::new();
-        let (stages, buffers) = loop {
+        let ((stages, loops), buffers) = loop {
             match planner.stages(buffers.clone(), &mut monoids, &mut scalars, &staged) {
                 Ok(planned) => break planned,
                 Err(racing) => staged.extend(racing),
@@ -72,6 +73,7 @@ impl Plan {
             outputs,
             monoids: monoids.into_iter().collect(),
             stages,
+            loops,
             faults: faults.iter().map(|fault| graph.locate(fault.clone())).collect(),
         };
         debug_assert_eq!(plan.verify(inputs, options), Ok(()), "{plan}");
@@ -131,7 +133,7 @@ impl Planner<'_> {
         monoids: &mut IndexSet<Monoid>,
         scalars: &mut Scalars,
         staged: &BTreeSet<usize>,
-    ) -> Result<(Vec<Stage>, Buffers), Vec<usize>> {
+    ) -> Result<(Sequence, Buffers), Vec<usize>> {
         let mut lowering = Lowering::new(
             self.typed,
             self.options,
@@ -162,13 +164,20 @@ impl Planner<'_> {
         }
         lowering.run();
 
-        let Lowering { mut drafts, mut buffers, .. } = lowering;
+        let Lowering { mut drafts, mut buffers, looping, .. } = lowering;
+        let (typed, options) = (self.typed, self.options);
+        let bodies = Finishing { typed, options, buffers: &mut buffers, scalars: drafts.scalars, monoids }
+            .bodies(looping.bodies);
         let mut simplifier = Simplifier::new(drafts.scalars, &self.typed.monoids, &mut buffers, self.options);
         let nests: Vec<_> =
             drafts.stages.iter().map(|draft| simplifier.tidy(Nest::of(draft, &drafts.slots))).collect();
         let pieces: Vec<_> = nests.iter().map(|nest| simplifier.specialise(nest)).collect();
         let mut finish = |nest| stage::finish(nest, monoids, &buffers);
-        let stages: Vec<_> = nests.into_iter().map(&mut finish).collect();
+        let mut stages: Vec<_> = nests.into_iter().map(&mut finish).collect();
+        // An input is overwritten only after the loops that read it.
+        for (&draft, (body, _)) in &bodies {
+            stages[draft].steps = body.iter().flat_map(|stage| &stage.steps).cloned().collect();
+        }
         let racing: Vec<_> = assignments()
             .map(|(input, _)| input)
             .filter(|&input| !sequence::overwrite_last(place(input).buffer, &stages, &mut drafts))
@@ -176,15 +185,11 @@ impl Planner<'_> {
         if !racing.is_empty() {
             return Err(racing);
         }
-        let stages = stages.into_iter().zip(pieces).map(|(whole, pieces)| match pieces {
-            Some(Pieces { independent, closing }) => {
-                let needs = (0..independent.len()).collect();
-                let closing = closing.map(|nest| Stage { needs, ..finish(nest) });
-                independent.into_iter().map(&mut finish).chain(closing).collect()
-            }
-            None => vec![whole],
-        });
-        Ok((sequence::sort(stages.collect(), &drafts), buffers))
+        let stages = stages
+            .into_iter()
+            .zip(pieces)
+            .map(|(whole, pieces)| pieces.map_or(vec![whole], |own| own.stages(&mut finish)));
+        Ok((splice(stages.collect(), bodies, &drafts.stages), buffers))
     }
 
     fn deliver(&self, lowering: &mut Lowering<'_>, id: TermId, sink: Sink) {

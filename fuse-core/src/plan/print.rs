@@ -18,6 +18,12 @@ impl Display for Plan {
         for (id, monoid) in self.monoids.iter_enumerated() {
             writeln!(f, "monoid m{id}: {monoid}")?;
         }
+        for own in &self.loops {
+            write!(f, "loop over stages {:?}, {} times:", own.stages, own.passes)?;
+            own.variables.iter().try_for_each(|own| write!(f, " b{} <-> b{}", own.current, own.next))?;
+            own.running.iter().try_for_each(|&mask| write!(f, ", while b{}", own.variables[mask].current))?;
+            writeln!(f)?;
+        }
         for (number, stage) in self.stages.iter().enumerate() {
             write!(f, "stage {number}: rows {:?}, axis {:?}", stage.rows, stage.axis)?;
             if stage.group > 1 {

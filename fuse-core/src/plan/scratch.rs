@@ -71,6 +71,7 @@ impl Plan {
             let buffers = stage.steps.iter().flat_map(|step| step.action.buffers());
             buffers.for_each(|&buffer| _ = users[buffer].insert(number));
         }
+        self.lives_in_loops().for_each(|(buffer, stages)| users[buffer].extend(stages));
         let mut temporaries: Vec<_> = (self.buffers.iter_enumerated().zip(users))
             .filter(|((_, buffer), users)| buffer.role == Role::Temporary && !users.is_empty())
             .map(|((id, buffer), users)| Temporary {

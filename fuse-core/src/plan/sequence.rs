@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::draft::Drafts;
+use super::draft::{Draft, Drafts};
+use super::nest::Nest;
+use super::simplify::Pieces;
 use super::{BufferId, Stage, StepId};
 
 /// Makes the stage that overwrites `buffer` wait for all that read it. Says whether that is
@@ -28,6 +30,15 @@ pub(super) fn overwrite_last(buffer: BufferId, stages: &[Stage], drafts: &mut Dr
     })
 }
 
+impl Pieces {
+    /// The pieces as stages, whose needs count from the first of them.
+    pub fn stages(self, finish: &mut impl FnMut(Nest) -> Stage) -> Vec<Stage> {
+        let needs = (0..self.independent.len()).collect();
+        let closing = self.closing.map(|nest| Stage { needs, ..finish(nest) });
+        self.independent.into_iter().map(finish).chain(closing).collect()
+    }
+}
+
 fn feeds_items(stage: &Stage, source: StepId) -> bool {
     let mut fed = BTreeSet::from([source]);
     stage.steps.iter_enumerated().any(|(id, step)| {
@@ -36,15 +47,16 @@ fn feeds_items(stage: &Stage, source: StepId) -> bool {
 }
 
 /// The stages, each after those that it needs. A draft may have become any number of stages, whose own `needs`
-/// count from the first of those.
-pub(super) fn sort(stages: Vec<Vec<Stage>>, drafts: &Drafts<'_>) -> Vec<Stage> {
+/// count from the first of those. Also gives the position of each draft's first stage.
+pub(super) fn sort(stages: Vec<Vec<Stage>>, drafts: &[Draft]) -> (Vec<Stage>, Vec<usize>) {
+    let mut starts = vec![0; stages.len()];
     let mut unplaced: Vec<Option<Vec<Stage>>> = stages.into_iter().map(Some).collect();
     // For each draft, the stages to wait for in its place.
     let (mut sorted, mut numbers) = (Vec::new(), vec![BTreeSet::new(); unplaced.len()]);
     // Drafts were opened from the outputs backwards, so the last is the first to run.
     let mut pending: Vec<usize> = (0..unplaced.len()).collect();
     while let Some(&draft) = pending.last() {
-        let needs = &drafts.stages[draft].needs;
+        let needs = &drafts[draft].needs;
         let waiting = pending.len();
         pending.extend(needs.iter().filter(|&&need| unplaced[need].is_some()));
         if pending.len() > waiting {
@@ -55,6 +67,7 @@ pub(super) fn sort(stages: Vec<Vec<Stage>>, drafts: &Drafts<'_>) -> Vec<Stage> {
             let needs: BTreeSet<usize> =
                 needs.iter().flat_map(|&need| numbers[need].iter().copied()).collect();
             let first = sorted.len();
+            starts[draft] = first;
             sorted.extend(pieces.into_iter().map(|stage| {
                 let own = stage.needs.iter().map(|need| first + need);
                 Stage { needs: needs.iter().copied().chain(own).collect(), ..stage }
@@ -62,5 +75,5 @@ pub(super) fn sort(stages: Vec<Vec<Stage>>, drafts: &Drafts<'_>) -> Vec<Stage> {
             numbers[draft] = if sorted.len() > first { (first..sorted.len()).collect() } else { needs };
         }
     }
-    sorted
+    (sorted, starts)
 }

@@ -84,6 +84,15 @@ pub(super) enum Action {
     Let(Pattern),
     /// Pops the target and its new value, and keeps the result in this slot.
     Assign(usize),
+    /// Pops a loop's bounds and its variables' first values, and binds its counter and the variables' slots.
+    For {
+        counter: Pattern,
+        variables: Vec<usize>,
+    },
+    /// Pops a condition, and the values of so many variables.
+    Break(usize),
+    /// Pops what a pass leaves in each variable, and keeps what the loop leaves in these slots. Each has its last assignment.
+    Repeat(Vec<(usize, Extent)>),
     /// Widens the extent of the top value to its brackets.
     Group,
 }
@@ -133,6 +142,9 @@ impl Action {
             Action::Cast(_) | Action::Let(_) | Action::Group => 1,
             Action::Assign(_) => 2,
             Action::If => 3,
+            Action::For { variables, .. } => 2 + variables.len(),
+            Action::Break(variables) => 1 + variables,
+            Action::Repeat(slots) => slots.len(),
             Action::Tuple(length) | Action::List(length) => *length,
             Action::Slice { present, .. } => 1 + present.iter().filter(|&&present| present).count(),
             Action::Call(call) => call.arguments + call.options.len(),

@@ -99,6 +99,10 @@ impl<'a> Expander<'a> {
                     self.store(frame, *slot, Value::Node(assignment));
                     continue;
                 }
+                Action::For { .. } | Action::Break(_) | Action::Repeat(_) => {
+                    self.control(action, items, frame, extent)?;
+                    continue;
+                }
                 Action::Group => items[0].value,
                 Action::Load(variable) => self.load(*variable, frame),
                 Action::Closure(index) => Value::Closure { index: *index, frame },
@@ -121,6 +125,29 @@ impl<'a> Expander<'a> {
             self.draft.place = Some(whole.place().within(self.call));
             self.draft.operand_places = operands.iter().filter_map(place).collect();
         }
+    }
+
+    /// Begins, leaves or ends a loop.
+    fn control(&mut self, action: &Action, mut items: Vec<Item>, frame: usize, extent: Extent) -> Parse {
+        if let Action::Repeat(slots) = action {
+            items.iter_mut().zip(slots).for_each(|(item, slot)| item.extent = slot.1);
+            self.set_places(extent, &items);
+        }
+        let (operands, blamed) = (self.nodes(&items)?, |error| blame(error, &items, extent));
+        let (slots, values) = match action {
+            Action::For { counter, variables } => {
+                let begun = self.draft.begin_loop([operands[0], operands[1]], &operands[2..]);
+                let (count, values) = begun.map_err(blamed)?;
+                self.bind(counter, Item { value: Value::Node(count), extent }, frame)?;
+                (variables.clone(), values)
+            }
+            Action::Repeat(slots) => {
+                (slots.iter().map(|slot| slot.0).collect(), self.draft.end_loop(&operands).map_err(blamed)?)
+            }
+            _ => return self.draft.break_loop(operands[0], &operands[1..]).map_err(blamed),
+        };
+        slots.into_iter().zip(values).for_each(|(slot, value)| self.store(frame, slot, Value::Node(value)));
+        Ok(())
     }
 
     /// Performs an action that makes one node of its operands.

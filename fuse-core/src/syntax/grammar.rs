@@ -6,9 +6,10 @@ use syn::buffer::Cursor;
 use syn::parse::discouraged::AnyDelimiter;
 use syn::parse::{ParseStream, Parser as _};
 
-use super::code::{Action, Builtin, Call, Closure, Code, Extent, Instruction};
+use super::code::{Action, Builtin, Call, Closure, Code, Extent, Instruction, Variable};
 use super::embedded::{Callee, Linkage};
 use super::hints::{expected, no_fields, unknown_function};
+use super::loops::Flow;
 use super::scope::Scope;
 use super::tokens::{Reader, name_of, symbol_at};
 use super::{Mistake, literal, paths};
@@ -24,6 +25,7 @@ pub(super) struct Parser {
     /// `main` holds the instructions of the innermost closure while that is being parsed.
     pub code: Code,
     pub scope: Scope,
+    pub flow: Flow,
     pub linkage: Linkage,
     free_names: IndexMap<String, Ident>,
     depth: usize,
@@ -68,8 +70,13 @@ impl Parser {
     }
 
     pub fn emit_name(&mut self, ident: &Ident) {
+        self.emit_variable(ident, self.scope.find(&name_of(ident)));
+    }
+
+    /// Pushes `variable`, or if there is none, the input `ident`.
+    pub fn emit_variable(&mut self, ident: &Ident, variable: Option<Variable>) {
         let name = name_of(ident);
-        let action = self.scope.find(&name).map(Action::Load).unwrap_or_else(|| {
+        let action = variable.map(Action::Load).unwrap_or_else(|| {
             self.free_names.entry(name.clone()).or_insert_with(|| ident.clone());
             Action::Input(name)
         });

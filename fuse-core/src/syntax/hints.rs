@@ -28,7 +28,7 @@ const SYMBOLS: &[(&str, &str)] = &[
     ("&", "write the bare name: inputs are borrowed for you"),
     ("*", "write the bare name: references are followed for you"),
     ("#", "comments start with `//`, and `#![fast_math]` comes first in a program"),
-    ("=", "compare with `==`; only a whole input can be assigned, at the top level of the program"),
+    ("=", "compare with `==`; an assignment is a statement"),
     (".", "a number needs a digit before its point, as in `0.5`"),
 ];
 
@@ -50,7 +50,9 @@ const WORDS: &[(&[&str], &str)] = &[
     (&["and"], "write `&&`"),
     (&["or"], "write `||`"),
     (&["if", "else"], "write `if c { a } else { b }`"),
-    (&["for", "while", "loop"], "there are no loops: use `map`, `reduce` or `scan`"),
+    (&["while", "loop"], "write `for _ in 0..most { if done { break; } ... }`, which always ends"),
+    (&["for"], "a loop is a statement: end the one before it with `;`, and assign `mut` variables in it"),
+    (&["break"], "write `if condition { break; }` among the statements of a `for`"),
     (&["match"], "use `if` and `else if`"),
     (&["fn"], "define a closure: `let f = |a, b| ...;`"),
     (&["return"], "a program's last expression is its result"),

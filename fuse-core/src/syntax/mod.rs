@@ -3,6 +3,7 @@
 //! Tokens are tidied, parsed into flat postfix code with every name resolved, and expanded into a
 //! graph. Nothing is a tree, so a long chain costs no stack.
 
+mod assignment;
 mod code;
 mod comments;
 mod custom;
@@ -11,6 +12,7 @@ mod expand;
 mod grammar;
 mod hints;
 mod literal;
+mod loops;
 mod paths;
 mod scope;
 mod statement;

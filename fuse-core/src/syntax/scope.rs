@@ -9,8 +9,16 @@ struct Binding {
     /// How many closures enclose it.
     level: usize,
     slot: usize,
-    /// Whether it is the new value of an input, rather than a `let` or a parameter.
-    assigned: bool,
+    kind: Kind,
+}
+
+/// What a name stands for. An assignment gives it a new binding of the same kind.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Input,
+    /// A `mut` variable, with the scope's [mark](Scope::mark) at its declaration.
+    Mutable(usize),
+    Fixed,
 }
 
 #[derive(Default)]
@@ -27,22 +35,31 @@ pub(super) struct Scope {
 
 impl Scope {
     /// Gives `name` a new slot, shadowing any earlier one.
-    pub fn bind(&mut self, name: String, assigned: bool) -> usize {
-        let binding = Binding { level: self.outer_slots.len(), slot: self.slots, assigned };
-        self.slots += 1;
+    pub fn bind(&mut self, name: String, kind: Kind) -> usize {
+        let binding = Binding { level: self.outer_slots.len(), slot: self.new_slot(), kind };
         self.bindings.entry(name.clone()).or_default().push(binding);
         self.order.push(name);
         binding.slot
     }
 
+    /// A slot that no name has yet.
+    pub fn new_slot(&mut self) -> usize {
+        self.slots += 1;
+        self.slots - 1
+    }
+
     pub fn find(&self, name: &str) -> Option<Variable> {
-        let binding = self.innermost(name)?;
+        self.find_kind(name, self.kind(name))
+    }
+
+    /// The latest binding of `name` that is of this `kind`, whether or not another shadows it.
+    pub fn find_kind(&self, name: &str, kind: Kind) -> Option<Variable> {
+        let binding = self.bindings.get(name)?.iter().rfind(|binding| binding.kind == kind)?;
         Some(Variable { hops: self.outer_slots.len() - binding.level, slot: binding.slot })
     }
 
-    /// Whether `name` stands for an input, assigned or not.
-    pub fn is_input(&self, name: &str) -> bool {
-        self.innermost(name).is_none_or(|binding| binding.assigned)
+    pub fn kind(&self, name: &str) -> Kind {
+        self.innermost(name).map_or(Kind::Input, |binding| binding.kind)
     }
 
     /// Whether `name` was bound in this frame at or after `slot`.

@@ -4,10 +4,10 @@ use proc_macro2::{Delimiter, TokenTree};
 use syn::parse::ParseStream;
 
 use super::code::{Action, Extent, Pattern};
-use super::grammar::{Parse, Parser, assigned_name, assignment_symbol, at_group, is_name, separated, within};
+use super::grammar::{Parse, Parser, assignment_symbol, at_group, is_name, separated, within};
 use super::hints::expected;
+use super::scope::Kind;
 use super::tokens::{Reader, name_of};
-use crate::Function;
 
 impl Parser {
     pub fn program(&mut self, input: ParseStream) -> Parse {
@@ -22,7 +22,7 @@ impl Parser {
             }
             self.code.fast_math = true;
         }
-        self.statements(input, true).map(drop)
+        self.statements(input).map(drop)
     }
 
     pub fn block(&mut self, input: ParseStream) -> Parse {
@@ -30,21 +30,23 @@ impl Parser {
             return Err(expected(input, "`{`"));
         }
         let (extent, mark) = (Extent::of(input.cursor().span()), self.scope.mark());
-        if !within(input, |inner| self.statements(inner, false))? {
+        let outer = (self.flow.block.replace(mark), std::mem::take(&mut self.flow.loops));
+        if !within(input, |inner| self.statements(inner))? {
             return Err(extent.mistake("this block has no value", "end it with an expression, and no `;`"));
         }
+        (self.flow.block, self.flow.loops) = outer;
         self.scope.forget_since(mark);
         Ok(())
     }
 
     /// Parses to the end of `input`, and says whether that gives a value.
-    fn statements(&mut self, input: ParseStream, top_level: bool) -> Parse<bool> {
+    pub fn statements(&mut self, input: ParseStream) -> Parse<bool> {
         while !input.is_empty() {
-            if input.take_symbol(";").is_some() {
+            if input.take_symbol(";").is_some() || self.control(input)? {
                 continue;
             } else if input.at_word("let") {
                 self.binding(input)?;
-            } else if !self.assignment(input, top_level)? {
+            } else if !self.assignment(input)? {
                 return self.result(input).map(|()| true);
             }
             if !input.is_empty() && input.take_symbol(";").is_none() {
@@ -90,36 +92,6 @@ impl Parser {
         Ok(())
     }
 
-    /// Parses an assignment, if one comes next.
-    fn assignment(&mut self, input: ParseStream, top_level: bool) -> Parse<bool> {
-        let Some((target, symbol)) = assigned_name(input).filter(|(target, _)| is_name(target)) else {
-            return Ok(false);
-        };
-        let (name, at) = (name_of(&target), Extent::of(target.span()));
-        if !self.scope.is_input(&name) {
-            let help = format!("give it a new value with `let {name} = ...;`");
-            return Err(at.mistake(format!("`{name}` is not an input, so it cannot be assigned"), help));
-        }
-        if !top_level {
-            let help = format!("assign at the top level, as in `{name} = if c {{ a }} else {{ {name} }};`");
-            return Err(at.mistake("cannot assign inside a block or closure", help));
-        }
-        input.take_ident();
-        input.take_symbol(symbol);
-        self.emit_name(&target);
-        match symbol.trim_end_matches('=') {
-            "" => self.expression(input)?,
-            operator => {
-                self.emit_name(&target);
-                self.expression(input)?;
-                self.emit_operator(Function::named(operator), input.since(at.first));
-            }
-        }
-        let slot = self.scope.bind(name, true);
-        self.emit(Action::Assign(slot), input.since(at.first));
-        Ok(true)
-    }
-
     /// Parses a pattern and binds its names, which must differ from those bound since `first_slot`.
     pub fn pattern(&mut self, input: ParseStream, first_slot: usize) -> Parse<Pattern> {
         let extent = Extent::of(input.cursor().span());
@@ -138,11 +110,8 @@ impl Parser {
         if input.take_word("_").is_some() {
             return Ok(Pattern::Ignore);
         }
-        if input.at_word("mut") {
-            return Err(
-                extent.mistake("variables are never mutable", "remove `mut`, and shadow it with a new `let`")
-            );
-        }
+        let kind =
+            if input.take_word("mut").is_some() { Kind::Mutable(self.scope.mark()) } else { Kind::Fixed };
         let (word, _) = input
             .cursor()
             .ident()
@@ -153,6 +122,6 @@ impl Parser {
         if self.scope.is_bound_since(&name, first_slot) {
             return Err(extent.mistake(format!("`{name}` is bound twice"), "give one of them another name"));
         }
-        Ok(Pattern::Slot(self.scope.bind(name, false)))
+        Ok(Pattern::Slot(self.scope.bind(name, kind)))
     }
 }

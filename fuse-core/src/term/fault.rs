@@ -83,7 +83,7 @@ impl Terms {
         let repeat =
             |operands: &[Expr<'t>]| self.push(term.primitive.clone(), operands, DType::U32, &term.shape);
         match &term.primitive {
-            Primitive::Choice(_) => None,
+            Primitive::Choice(_) | Primitive::Repeat { .. } => None,
             Primitive::Guard if operands.len() == 1 => None,
             Primitive::Guard => worst(&[faults[0], faults[1], Some(operands[1])]),
             Primitive::Select => {

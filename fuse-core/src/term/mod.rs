@@ -10,6 +10,7 @@ mod order;
 mod print;
 mod product;
 mod program;
+mod repeat;
 mod scalars;
 mod verify;
 mod view;
@@ -24,6 +25,7 @@ pub(crate) use self::expr::{Expr, Operand, broadcast_shapes};
 pub(crate) use self::order::{Neighbour, Places};
 pub use self::product::Weights;
 pub(crate) use self::program::{Program, Results, Returned};
+pub(crate) use self::repeat::{OpenLoop, loops_round};
 pub(crate) use self::scalars::Scalars;
 pub(crate) use self::view::{AxisMap, ends};
 use crate::action::{Action, Monoid, MonoidId, Sorting, StepId};
@@ -103,6 +105,18 @@ pub(crate) enum Primitive {
     /// An array made from operands in threes: in-range index, value, mask. If it has several axes, it has the
     /// operands' rows, and each of those writes its own.
     Scatter(Scatter),
+    /// What a variable of the loop with the number `repeat` holds at the start of a pass.
+    Carried {
+        repeat: usize,
+        part: usize,
+    },
+    /// The end of a loop. See [`Term::loop_terms`] for its operands, and [`OpenLoop::end`] for `running`.
+    Repeat {
+        number: usize,
+        running: Option<usize>,
+    },
+    /// What this variable holds after the loop that its operand ends.
+    Final(usize),
     /// A function of rows along `axes`. The operands are the data, a `bool` mask of the elements that take part if
     /// there is one, and any scalars. The rewrite pass expands it, so it never reaches the planner.
     Rows {

@@ -64,6 +64,9 @@ impl Display for Primitive {
             Primitive::Sorting(sorting) => write!(f, "{sorting:?} "),
             Primitive::Mark(number) => write!(f, "mark {number} "),
             Primitive::Part(part) => write!(f, "part {part} "),
+            Primitive::Carried { repeat, part } => write!(f, "variable {part} of loop {repeat}"),
+            Primitive::Repeat { number, .. } => write!(f, "repeat loop {number} "),
+            Primitive::Final(part) => write!(f, "final variable {part} "),
             Primitive::Scatter(how) => write!(f, "scatter {how:?} "),
             Primitive::Rows { function, axes } => write!(f, "{function:?} along {axes:?} "),
             Primitive::Iota

@@ -4,6 +4,7 @@
 //! - The operands of an elementwise term have its shape or a single element. Those of an op have one wide dtype.
 //! - A view stays inside its operand, and a reshape keeps the number of elements. The pieces of a join fit together.
 //! - The operands of a fold, a scan or an `Across` have one shape, and the dtypes of its monoid's state.
+//! - A loop's variables have the dtypes and shapes of their first and next values.
 //! - A term's fault codes are `u32`, in its shape.
 //! - No result is a scalar that lacks a dtype.
 
@@ -65,6 +66,10 @@ impl Program {
                 let state = &self.terms[term.operands[0]].operands;
                 state.get(*part).is_some_and(|&part| self.terms[part].dtype == term.dtype)
             }
+            (Primitive::Repeat { .. }, [DType::I64, ..]) | (Primitive::Carried { .. }, []) => true,
+            (Primitive::Final(part), [_]) => {
+                self.terms[self.terms[term.operands[0]].loop_terms().carried[*part]].dtype == term.dtype
+            }
             (Primitive::Scatter(_), _) => {
                 dtypes.chunks(3).all(|write| write == [DType::I64, term.dtype, DType::Bool])
             }
@@ -86,6 +91,14 @@ impl Program {
                 term.shape.is_empty()
             }
             Primitive::Iota => term.shape.len() == 1,
+            Primitive::Carried { .. } | Primitive::Final(_) => true,
+            Primitive::Repeat { .. } => {
+                let (own, of) =
+                    (term.loop_terms(), |id: &TermId| (self.terms[*id].dtype, &self.terms[*id].shape));
+                [own.first, own.next]
+                    .iter()
+                    .all(|values| values.iter().map(of).eq(own.carried.iter().map(of)))
+            }
             Primitive::Map(_) | Primitive::Select | Primitive::Cast | Primitive::Bits => {
                 shapes.iter().all(|shape| **shape == term.shape || element_count(shape) == 1)
             }

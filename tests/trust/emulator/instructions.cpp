@@ -35,6 +35,19 @@ unsigned __ballot_sync(unsigned mask, int predicate) {
   return votes & present;
 }
 
+int __syncthreads_or(int predicate) {
+  // Only cooperative kernels vote, and they have few blocks.
+  static bool votes[1 << 12];
+  bool& any = votes[blockIdx.x];
+  any |= predicate != 0;
+  machine::block_barrier();
+  const bool found = any;
+  machine::block_barrier();
+  any = false;
+  machine::block_barrier();
+  return found;
+}
+
 template <class T> static T update(T* to, T value) {
   races::access(to, sizeof(T), true, true);
   T old = *to;

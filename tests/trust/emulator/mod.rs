@@ -10,7 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use gpu_fuse_codegen::{Arch, Argument, Compiled, generate};
+use gpu_fuse_codegen::{Arch, Argument, Compiled, Gpu, generate};
 use gpu_fuse_core::plan::{BufferId, Role};
 use gpu_fuse_core::{Graph, Scalar, TiVec};
 
@@ -85,9 +85,24 @@ impl Machine {
         status
     }
 
+    /// A cooperative kernel is made for this machine, each of whose multiprocessors holds one block.
+    fn generate(self, graph: &Graph, case: &Case) -> gpu_fuse_core::Result<Compiled> {
+        let (specs, mut gpu) = (case.specs(graph.inputs()), Gpu::from(self.arch));
+        let mut compiled = generate(graph, &specs, gpu, self.fuse)?;
+        if compiled.kernels.iter().any(|kernel| kernel.cooperative) {
+            gpu.multiprocessors = Some(self.resident as usize);
+            compiled = generate(graph, &specs, gpu, self.fuse)?;
+            compiled
+                .kernels
+                .iter_mut()
+                .for_each(|kernel| kernel.grid = kernel.grid.min(self.resident as u32));
+        }
+        Ok(compiled)
+    }
+
     pub fn run(self, graph: &Graph, case: &Case) -> Outcome {
         let Compiled { plan, kernels, scratch_bytes, counter_bytes, status_bytes } =
-            generate(graph, &case.specs(graph.inputs()), self.arch, self.fuse)?;
+            self.generate(graph, case)?;
         if self.fuse && kernels.len() > 1 {
             return Err(format!("a fused program has {} kernels", kernels.len()).into());
         }

@@ -74,6 +74,7 @@ inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 
 #define __syncthreads machine::block_barrier
+int __syncthreads_or(int predicate);
 inline void __syncwarp(unsigned mask = ~0u) { machine::exchange(machine::SYNC, mask, 0); }
 unsigned __shfl_sync(unsigned mask, unsigned value, int lane, int width = 32);
 unsigned __shfl_xor_sync(unsigned mask, unsigned value, int lanes, int width = 32);

@@ -12,6 +12,7 @@ mod elementwise;
 mod folds;
 pub mod functions;
 mod grouping;
+mod loops;
 mod order;
 mod products;
 pub mod random;
@@ -229,14 +230,10 @@ pub struct Oracle {
 impl Oracle {
     /// The outputs of `graph` and then its assigned arrays, not yet rounded for storage.
     pub fn evaluate(&self, graph: &Graph, input: impl Fn(&str) -> Value) -> Answer<Vec<Value>> {
-        let mut values: Vec<Item> = Vec::new();
-        for id in graph.ids() {
-            values.push(match graph.node(id) {
-                Node::Input(position) => Item::One(input(&graph.inputs()[*position])),
-                _ if closures::is_open(graph, id, &values) => Item::Open,
-                _ => self.node(graph, id, &values)?,
-            });
-        }
+        let values = vec![Item::Absent; graph.ids().len()];
+        let mut evaluation = loops::Evaluation { oracle: self, graph, input: &input, values };
+        evaluation.run(0..graph.ids().len())?;
+        let values = evaluation.values;
         let results = graph.outputs().iter().chain(graph.assignments().iter().map(|(_, id)| id));
         results.map(|id| values[id.index()].one().cloned()).collect()
     }
@@ -317,7 +314,7 @@ impl Oracle {
                 }
                 library(&call)?
             }
-            Node::Input(_) | Node::State { .. } => unreachable!("the caller has the values of these"),
+            _ => unreachable!("the caller has the values of these"),
         };
         check_size(&value.shape)?;
         Ok(Item::One(value))

@@ -1,0 +1,146 @@
+//! A kernel with loops. All its blocks are resident together, and go through its stages in step.
+//!
+//! Stages that need nothing of each other make a round. Blocks take a round's pieces in turn, lowest first, so a piece
+//! that waits for earlier ones cannot deadlock. A barrier over the grid ends each round. Which block takes a piece
+//! changes no bit, so any number of blocks will do.
+
+use gpu_fuse_core::DType::{Bool, I64, U32};
+use gpu_fuse_core::plan::{Action, Loop, Region, Variable};
+
+use super::parameters::Parameters;
+use super::stage::{self, Handover};
+use crate::ir::Collective::*;
+use crate::ir::Intrinsic::*;
+use crate::ir::{self, Builder, Expr, Stmt, Type, Var, call};
+use crate::schedule::{Round, rounds};
+
+/// The counters of a `fuse::GridBarrier`.
+const BARRIER_COUNTERS: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct Grid<'a> {
+    pub b: &'a Builder,
+    pub parameters: &'a Parameters<'a>,
+    pub barrier: Var,
+}
+
+pub fn lower<'a>(parameters: &'a Parameters<'a>) {
+    let (b, plan) = (parameters.b, parameters.plan);
+    let barrier =
+        b.construct("grid", Type::GridBarrier, &[parameters.counters("barrier", U32, BARRIER_COUNTERS)]);
+    for variable in plan.loops.iter().flat_map(|own| &own.variables) {
+        [variable.current, variable.next].into_iter().for_each(|buffer| parameters.make_movable(buffer));
+    }
+    Grid { b, parameters, barrier }.regions(&plan.regions(), false);
+    b.run(call!(FinishGrid, barrier));
+}
+
+impl Grid<'_> {
+    /// Runs `regions`, and then a barrier if `more` follows.
+    fn regions(self, regions: &[Region<'_>], more: bool) {
+        let rounds = rounds(self.parameters.plan, regions);
+        for (position, round) in rounds.iter().enumerate() {
+            let more = more || position + 1 < rounds.len();
+            match *round {
+                Round::Stages(ref stages) => self.round(stages, more),
+                Round::Loop(own, body) => self.repeat(own, body),
+            }
+        }
+    }
+
+    fn round(self, stages: &[usize], more: bool) {
+        let Grid { b, parameters, barrier } = self;
+        let chosen = |number: usize| parameters.schedule.stage(number);
+        let mut total = 0;
+        let mut end = |&number: &usize| {
+            total += chosen(number).blocks();
+            parameters.number(("end_s", number), U32, total as i64)
+        };
+        let ends: Vec<_> = stages.iter().map(&mut end).collect();
+        b.count(
+            "work",
+            U32,
+            [BlockIndex.into(), ends[ends.len() - 1].into(), GridSize.into()],
+            true,
+            |work| {
+                // Status words start from zero each time, so one stamp serves.
+                let ticket = b.bind("ticket", Type::Ticket, call!(FirstTicket, work));
+                let handover = Handover { ticket: Some(ticket), ..Handover::default() };
+                for (position, &number) in stages.iter().enumerate() {
+                    let start = position.checked_sub(1).map(|before| ends[before]);
+                    b.when(
+                        start
+                            .map(|start| work.at_least(start))
+                            .into_iter()
+                            .chain([work.below(ends[position])]),
+                        || {
+                            let block = b.bind("block", U32, work - start.unwrap_or(Var::ZERO));
+                            stage::lower(parameters, chosen(number), &handover, block, true);
+                        },
+                    );
+                }
+                // The next piece uses the same shared memory.
+                b.push(Stmt::Barrier);
+            },
+        );
+        let stamped = parameters.take_stamped();
+        if !stamped.is_empty() {
+            b.run(call!(GridWait, barrier));
+        }
+        for (position, (words, len)) in stamped.into_iter().enumerate() {
+            let name = ir::Name { stage: Some(stages[0]), ..("stamped", position).into() };
+            b.run(call!(ClearWords, barrier, words, parameters.number(name, I64, len as i64)));
+        }
+        if more {
+            b.run(call!(GridWait, barrier));
+        }
+    }
+
+    /// Declares the number of passes of `own`.
+    pub fn passes(self, own: &Loop) -> Var {
+        let passes = match own.passes {
+            Action::Constant(constant) => Expr::Constant(constant),
+            Action::Uniform(uniform) => self.parameters.uniform(uniform).into(),
+            ref load => Expr::Load(self.parameters.buffer(load.buffers()[0]), Box::new(0.into())),
+        };
+        self.b.bind("passes", I64, passes)
+    }
+
+    /// Runs `pass` so many times, or until the flag that it is given is false.
+    pub fn each_pass(self, passes: Var, rolled: bool, pass: impl FnOnce(Var)) {
+        let (b, left) = (self.b, self.b.variable("passes_left", I64, &[], ir::Space::Mutable));
+        let running = b.mutable("running", Bool, true);
+        let (condition, step) = (Some(left.at_least(1).and(running)), Some(left.increase(-1)));
+        b.repeat(ir::Loop { start: Some((left, passes.into())), condition, step, rolled }, || pass(running));
+    }
+
+    /// Exchanges the addresses of a variable's buffers.
+    pub fn exchange(self, Variable { current, next }: Variable) {
+        let [current, next] = [current, next].map(|buffer| self.parameters.buffer(buffer));
+        self.b.run(call!(Swap, current, next));
+    }
+
+    fn repeat(self, own: &Loop, body: &[Region<'_>]) {
+        let Grid { b, parameters, barrier } = self;
+        b.block(|| {
+            self.each_pass(self.passes(own), true, |running| {
+                self.regions(body, true);
+                own.variables.iter().for_each(|&variable| self.exchange(variable));
+                if let Some(mask) = own.running.map(|position| own.variables[position].current) {
+                    let (flags, len) = (parameters.buffer(mask), parameters.plan.buffers[mask].len);
+                    b.run(running.set(match len {
+                        1 => Expr::Load(flags, Box::new(0.into())),
+                        _ => call!(
+                            GridAnyOf,
+                            barrier,
+                            flags,
+                            parameters.number(("len_b", mask), I64, len as i64)
+                        ),
+                    }));
+                }
+            });
+        });
+        // A loop round this one will overwrite what was read last: the mask, or with no passes, their number.
+        b.run(call!(GridWait, barrier));
+    }
+}

@@ -1,0 +1,320 @@
+//! Plans a loop's body, as a run of stages over buffers that hold its variables.
+//!
+//! The body has a [`Lowering`] of its own. What it uses that no pass changes is *captured*: the stages round the loop store
+//! it once, unless it is as cheap to read again or would be larger than what it is made from. To those stages, the whole
+//! loop is one draft.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::ops::Range;
+
+use indexmap::IndexSet;
+use typed_index_collections::{TiSlice, TiVec};
+
+use super::draft::{Draft, Drafts, Place, Slot};
+use super::lower::{Lowering, Sink, Typed};
+use super::nest::Nest;
+use super::simplify::Simplifier;
+use super::space::Space;
+use super::{
+    Access, Action, Buffer, BufferId, Monoid, Plan, PlanOptions, Position, Stage, StepId, sequence, stage,
+};
+use crate::NodeId;
+use crate::term::{Primitive, Scalars, Term, TermId};
+
+/// A value that no pass changes is stored if the body wants it at more indices than this, so that code grows linearly.
+const MOST_RECOMPUTED_INDICES: usize = 16;
+
+/// Stages that run again and again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loop {
+    /// Its body, with those of the loops inside it. It starts once the needs of its first stage are met.
+    pub stages: Range<usize>,
+    /// How many passes it makes, as an `i64`: a constant, a uniform, or a load of a buffer's only element.
+    pub passes: Action,
+    /// Its variables.
+    pub variables: Vec<Variable>,
+    /// The position of a `bool` variable, if the loop may end once all of that is false. More passes would change nothing.
+    pub running: Option<usize>,
+    /// The node of the user's program that it came from.
+    pub origin: NodeId,
+}
+
+/// Two temporaries of one size, which exchange their contents after each pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Variable {
+    /// What a pass reads. Earlier stages store the first value there, and later ones find the last.
+    pub current: BufferId,
+    /// What a pass writes.
+    pub next: BufferId,
+}
+
+/// A stage, or a loop with what it repeats.
+#[derive(Clone, Debug)]
+pub enum Region<'a> {
+    /// The stage at this position.
+    Stage(usize),
+    /// A loop and its body.
+    Loop(&'a Loop, Vec<Region<'a>>),
+}
+
+impl Plan {
+    /// The plan's stages in order, grouped by their loops.
+    pub fn regions(&self) -> Vec<Region<'_>> {
+        regions(0..self.stages.len(), &self.loops)
+    }
+
+    /// For each buffer that a loop uses, all the stages for which it must stay alive.
+    pub fn lives_in_loops(&self) -> impl Iterator<Item = (BufferId, Range<usize>)> {
+        let users = |buffer: BufferId| {
+            let uses = |stage: &Stage| stage.steps.iter().any(|step| step.action.buffers().contains(&buffer));
+            self.stages.iter().position(uses).into_iter().chain(self.stages.iter().rposition(uses))
+        };
+        self.loops.iter().flat_map(move |own| {
+            let steps = self.stages[own.stages.clone()].iter().flat_map(|stage| &stage.steps);
+            let buffers = steps.flat_map(|step| step.action.buffers()).chain(own.passes.buffers());
+            // The rest of a body's temporaries live and die within one pass.
+            let older = buffers.filter(move |&&buffer| users(buffer).any(|user| user < own.stages.start));
+            // After an odd number of passes, each of a variable's buffers has the other's memory.
+            let variables = own.variables.iter().flat_map(move |&Variable { current, next }| {
+                let life = users(current)
+                    .fold(own.stages.clone(), |life, user| life.start.min(user)..life.end.max(user + 1));
+                let outermost =
+                    self.loops.iter().find(|outer| outer.stages.contains(&own.stages.start)).unwrap_or(own);
+                let life = life.start.min(outermost.stages.start)..life.end.max(outermost.stages.end);
+                [(current, life.clone()), (next, life)]
+            });
+            older.map(|&buffer| (buffer, own.stages.clone())).chain(variables)
+        })
+    }
+}
+
+/// `loops` are those among `stages`, in the order in which they start.
+fn regions(mut stages: Range<usize>, mut loops: &[Loop]) -> Vec<Region<'_>> {
+    let mut found = Vec::new();
+    while let Some((own, later)) = loops.split_first() {
+        let inner;
+        (inner, loops) = later.split_at(later.partition_point(|other| other.stages.start < own.stages.end));
+        found.extend((stages.start..own.stages.start).map(Region::Stage));
+        found.push(Region::Loop(own, regions(own.stages.clone(), inner)));
+        stages.start = own.stages.end;
+    }
+    found.extend(stages.map(Region::Stage));
+    found
+}
+
+/// What a [`Lowering`] knows of loops.
+#[derive(Clone, Default)]
+pub(super) struct Looping {
+    /// The number of the loop whose body it plans, if any.
+    inside: Option<usize>,
+    /// The variables of that loop and of those round it, and of those in it whose results are used, by their carried terms.
+    variables: BTreeMap<TermId, Variable>,
+    /// The terms that the body wants stored before the loop.
+    captured: Vec<(TermId, BufferId)>,
+    /// The bodies of the loops in it, by the drafts that stand for them.
+    pub bodies: BTreeMap<usize, Body>,
+}
+
+/// A loop whose body is still drafts.
+#[derive(Clone)]
+pub(super) struct Body {
+    own: Loop,
+    drafts: Vec<Draft>,
+    slots: TiVec<StepId, Slot>,
+    inner: BTreeMap<usize, Body>,
+}
+
+/// For each term, the elements of the largest array that it is an elementwise function of, or its own if it is no such function.
+pub(super) fn footprints(terms: &TiSlice<TermId, Term>) -> TiVec<TermId, usize> {
+    let mut footprints: TiVec<TermId, usize> = TiVec::with_capacity(terms.len());
+    for term in terms {
+        footprints.push(match term.primitive {
+            Primitive::Constant(_) | Primitive::Uniform(_) => 0,
+            Primitive::Map(_)
+            | Primitive::Select
+            | Primitive::Cast
+            | Primitive::Bits
+            | Primitive::Guard
+            | Primitive::Reshape
+            | Primitive::View(_) => term
+                .value_operands()
+                .iter()
+                .map(|&operand| footprints[operand])
+                .max()
+                .unwrap_or(0)
+                .min(term.len()),
+            _ => term.len(),
+        });
+    }
+    footprints
+}
+
+impl Lowering<'_> {
+    /// Plans `id` if it lies on the border of a loop, and says whether it did.
+    pub fn crosses_loop(&mut self, id: TermId) -> bool {
+        let terms = &self.typed.terms;
+        let is_invariant = self.looping.inside.is_some_and(|number| !self.typed.loops[id].contains(&number));
+        let is_wanted = !self.requests[id].is_empty() || !self.sinks[id].is_empty();
+        match terms[id].primitive {
+            Primitive::Carried { .. } if is_wanted => {
+                self.read_from(id, self.looping.variables[&id].current, id)
+            }
+            _ if is_invariant && is_wanted && self.is_captured(id) => {
+                let buffer = self.temporary(terms[id].dtype, terms[id].len());
+                self.looping.captured.push((id, buffer));
+                self.read_from(id, buffer, id);
+            }
+            _ if is_invariant && is_wanted => {
+                self.deliver_sinks(id);
+                self.compute_requests(id);
+            }
+            Primitive::Final(part) if is_wanted => {
+                let repeat = terms[id].operands[0];
+                let variable = self.variable(terms[repeat].loop_terms().carried[part]);
+                self.read_from(id, variable.current, repeat);
+            }
+            Primitive::Repeat { number, running } if !self.readers[id].is_empty() => {
+                self.repeat(id, number, running)
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn is_captured(&self, id: TermId) -> bool {
+        let (terms, term) = (&self.typed.terms, &self.typed.terms[id]);
+        let is_crowded = self.requests[id].len() > MOST_RECOMPUTED_INDICES;
+        match term.primitive {
+            Primitive::Input(_)
+            | Primitive::Constant(_)
+            | Primitive::Uniform(_)
+            | Primitive::View(_)
+            | Primitive::Reshape
+            | Primitive::Guard => false,
+            // The CPU moves a loop from one share of its arrays to the next, which would not move an index.
+            Primitive::Iota => !self.options.many_threads,
+            Primitive::Cast if terms[term.operands[0]].dtype.size() < term.dtype.size() => false,
+            _ => self.typed.footprints[id] == term.len() || is_crowded,
+        }
+    }
+
+    /// Serves all that want `id` from `buffer`, for which `producer` must be waited.
+    fn read_from(&mut self, id: TermId, buffer: BufferId, producer: TermId) {
+        self.deliver_sinks(id);
+        let requests = take(&mut self.requests[id]);
+        self.load(id, buffer, requests, producer);
+    }
+
+    fn variable(&mut self, carried: TermId) -> Variable {
+        if !self.looping.variables.contains_key(&carried) {
+            let term = &self.typed.terms[carried];
+            let [current, next] = [(); 2].map(|()| self.temporary(term.dtype, term.len()));
+            self.looping.variables.insert(carried, Variable { current, next });
+        }
+        self.looping.variables[&carried]
+    }
+
+    fn repeat(&mut self, id: TermId, number: usize, running: Option<usize>) {
+        let (typed, origin) = (self.typed, self.typed.facts[id].origin);
+        let terms = typed.terms[id].loop_terms();
+        let variables: Vec<_> = terms.carried.iter().map(|&carried| self.variable(carried)).collect();
+        let draft = self.drafts.open_closed(Space::open(&[]), origin);
+        for reader in take(&mut self.readers[id]) {
+            self.drafts.stages[reader].needs.insert(draft);
+        }
+        let drafts = Drafts::new(self.drafts.scalars, origin);
+        let mut body = Lowering::new(typed, self.options, self.inputs, take(&mut self.buffers), drafts);
+        body.looping =
+            Looping { inside: Some(number), variables: self.looping.variables.clone(), ..Looping::default() };
+        terms
+            .next
+            .iter()
+            .zip(&variables)
+            .for_each(|(&next, own)| body.sinks[next].push(Sink::Keep(own.next)));
+        body.run();
+        let Lowering { buffers, drafts: Drafts { stages: drafts, slots, .. }, looping, .. } = body;
+        self.buffers = buffers;
+
+        let first = terms
+            .first
+            .iter()
+            .zip(&variables)
+            .map(|(&first, own)| (first, Sink::Assign(Place::dense(own.current))));
+        let mut before: Vec<_> =
+            first.chain(looping.captured.iter().map(|&(id, buffer)| (id, Sink::Keep(buffer)))).collect();
+        let passes = match typed.terms[terms.passes].primitive {
+            Primitive::Constant(constant) => Action::Constant(constant),
+            Primitive::Uniform(uniform) => Action::Uniform(uniform),
+            _ => {
+                let buffer = self.temporary(crate::DType::I64, 1);
+                before.push((terms.passes, Sink::Keep(buffer)));
+                Action::Load(Access {
+                    buffer,
+                    position: Position { offset: 0, strides: Vec::new(), dynamic: None },
+                })
+            }
+        };
+        for (id, sink) in before {
+            self.sinks[id].push(sink);
+            self.readers[id].insert(draft);
+        }
+        let own = Loop { stages: 0..0, passes, variables, running, origin };
+        self.looping.bodies.insert(draft, Body { own, drafts, slots, inner: looping.bodies });
+    }
+}
+
+/// What finishing a body takes from the plan round it.
+pub(super) struct Finishing<'a> {
+    pub typed: &'a Typed<'a>,
+    pub options: PlanOptions,
+    pub buffers: &'a mut TiVec<BufferId, Buffer>,
+    pub scalars: &'a mut Scalars,
+    pub monoids: &'a mut IndexSet<Monoid>,
+}
+
+/// Stages in order, and the loops over them.
+pub(super) type Sequence = (Vec<Stage>, Vec<Loop>);
+
+impl Finishing<'_> {
+    /// The stages of each of `bodies`. The first of a body's loops is its own.
+    pub fn bodies(&mut self, bodies: BTreeMap<usize, Body>) -> BTreeMap<usize, Sequence> {
+        bodies.into_iter().map(|(draft, body)| (draft, self.body(body))).collect()
+    }
+
+    fn body(&mut self, Body { own, drafts, slots, inner }: Body) -> Sequence {
+        let inner = self.bodies(inner);
+        let mut simplifier = Simplifier::new(self.scalars, &self.typed.monoids, self.buffers, self.options);
+        let nests: Vec<_> = drafts.iter().map(|draft| simplifier.tidy(Nest::of(draft, &slots))).collect();
+        let pieces: Vec<_> = nests.iter().map(|nest| simplifier.specialise(nest)).collect();
+        let mut finish = |nest| stage::finish(nest, self.monoids, self.buffers);
+        let stages = nests.into_iter().zip(pieces).map(|(whole, pieces)| match pieces {
+            Some(pieces) => pieces.stages(&mut finish),
+            None => vec![finish(whole)],
+        });
+        let (stages, mut loops) = splice(stages.collect(), inner, &drafts);
+        loops.insert(0, Loop { stages: 0..stages.len(), ..own });
+        (stages, loops)
+    }
+}
+
+/// Sorts the `stages` of each of `drafts`, with `bodies` in the places of the drafts that stand for them.
+pub(super) fn splice(
+    mut stages: Vec<Vec<Stage>>,
+    bodies: BTreeMap<usize, Sequence>,
+    drafts: &[Draft],
+) -> Sequence {
+    let mut loops = Vec::new();
+    for (draft, (own, inner)) in bodies {
+        stages[draft] = own;
+        loops.extend(inner.into_iter().map(|inner| (draft, inner)));
+    }
+    let (stages, starts) = sequence::sort(stages, drafts);
+    let shifted = |(draft, own): (usize, Loop)| Loop {
+        stages: starts[draft] + own.stages.start..starts[draft] + own.stages.end,
+        ..own
+    };
+    let mut loops: Vec<_> = loops.into_iter().map(shifted).collect();
+    loops.sort_by_key(|own| own.stages.start);
+    (stages, loops)
+}
