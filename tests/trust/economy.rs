@@ -56,7 +56,7 @@ fn lengths(random: usize) -> Vec<usize> {
 
 /// The most kernels that all the lengths of a program may take.
 const MOST_KERNELS: [(&str, usize); 4] =
-    [("a * x + y", 12), ("sum(abs(x))", 32), ("cumsum(x)", 80), ("softmax(x)", 48)];
+    [("a * x + y", 12), ("sum(abs(x))", 35), ("cumsum(x)", 80), ("softmax(x)", 48)];
 
 #[test]
 fn the_manual_states_the_counts_of_kernels() {

@@ -104,6 +104,8 @@ fn evaluations(line: &str, op: Op) -> usize {
 fn costly_work_is_not_repeated() {
     assert_eq!(evaluations("x * cos(t * f) @ x=f32[64,4096,64] t=f32[4096,1] f=f32[64]", Op::Cos), 4096 * 64);
     assert_eq!(evaluations("mean(windows(sin(x), 60), axis = 1) @ x=f32[1000000]", Op::Sin), 1000000);
+    let blur = "sum(windows(sum(windows(x, 11) * k, axis = -1), 11, axis = 0) * k, axis = -1) @ x=f32[1010,1010] k=f32[11]";
+    assert_eq!(evaluations(blur, Op::Mul), 11 * (1010 + 1000) * 1000);
     let forces =
         "(sum(exp(r)[..., None] * d, axis = 1), sum(exp(r), axis = 1)) @ r=f32[500,64] d=f32[500,64,3]";
     assert_eq!(evaluations(forces, Op::Exp), 500 * 64);

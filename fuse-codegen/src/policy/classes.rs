@@ -21,6 +21,14 @@ impl Context<'_> {
         demand.is_flat() && demand.commutes && !is_round && !is_involved
     }
 
+    /// Whether a lone row that is not held takes the tests and the gather of any length. They slow a medium row by up to
+    /// a quarter, so it takes them only beside other stages, whose classes multiply its own.
+    pub fn is_general(&self, schedule: &Schedule) -> bool {
+        let costs_little =
+            self.is_small() || schedule.span >= self.tuning.grid.tail_min_tiles * schedule.tile();
+        self.demand.rows == 1 && self.shares_a_kernel() && (costs_little || !self.alone)
+    }
+
     /// Whether the stage has so few teams of `team_size` that small blocks suit it at any length that they take.
     pub fn has_few_teams(&self, team_size: usize) -> bool {
         self.shares_a_kernel()
@@ -79,7 +87,7 @@ pub fn test_bounds(context: &Context<'_>, schedule: &mut Schedule, sure_vectors:
         return;
     }
     // Where there are several rows, the length also sets their alignment, and so the kernel.
-    let is_streamed_alone = demand.rows == 1
+    let is_streamed_alone = context.is_general(schedule)
         && schedule.home == Home::Tile
         && schedule.vector > 1
         && demand.work <= context.tuning.occupancy.light_instructions

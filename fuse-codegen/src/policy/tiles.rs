@@ -50,7 +50,7 @@ fn count_blocks(context: &Context<'_>, schedule: &mut Schedule) {
 /// instructions, and registers that a scan needs.
 fn cut_tail(context: &Context<'_>, schedule: &mut Schedule) {
     let demand = context.demand;
-    let is_shared = demand.rows == 1 && demand.folds && context.shares_a_kernel();
+    let is_shared = demand.folds && context.is_general(schedule);
     let tested = (schedule.sure_vectors < schedule.unroll || is_shared) && schedule.unroll > 1;
     let along = schedule.spacing == 1 || demand.lies_in_columns() && !demand.scans;
     let flat = demand.is_flat() && along && schedule.home != Home::Row;
@@ -90,7 +90,7 @@ fn split(context: &Context<'_>, schedule: &mut Schedule, parts: usize) {
     let words = (schedule.rows * demand.fold_state_bytes).div_ceil(REGISTER_BYTES).max(1);
     let many = words == 1 && (parts > grid.gathered_words * schedule.team_size || schedule.chains > 1);
     let wanted = if many { grid.many_gathered_words } else { grid.gathered_words };
-    let batch = if parts > schedule.team_size || demand.rows == 1 && context.shares_a_kernel() {
+    let batch = if parts > schedule.team_size || context.is_general(schedule) {
         floor_power(wanted / words)
     } else {
         1

@@ -18,6 +18,10 @@ use crate::term::{Primitive, TermId, element_count};
 const SHORT_PAIRWISE_FOLD: usize = 32;
 /// The items of all the copies of a short fold, so that nested folds do not multiply the code.
 const MOST_COPIED_ITEMS: usize = 128;
+/// Overlapping windows of a short fold, as in a separable filter, fold the same items again. With more of those for each
+/// result, storing the results is quicker, if they are enough to repay a stage.
+const MOST_REPEATED_ITEMS: usize = 48;
+const FEWEST_STORED: usize = 1 << 18;
 /// The longest fold for each pair that is not stored, and its most copies.
 const LONGEST_INNER_FOLD: usize = 4096;
 const MOST_LONG_COPIES: usize = 4;
@@ -37,7 +41,10 @@ impl Lowering<'_> {
         let repeats_little = len <= TINY_FOLD || term.len() == 1 || term.len().saturating_mul(2) > points;
         let pairwise = self.typed.hints[id].is_pairwise(term.shape.len());
         let fits = if len <= if pairwise { SHORT_PAIRWISE_FOLD } else { LONGEST_TREE_ROW } {
-            len.saturating_mul(copies) <= MOST_COPIED_ITEMS
+            let repeats = copies.saturating_mul(points).div_ceil(term.len()).min(copies).saturating_sub(1);
+            let wastes =
+                term.len() >= FEWEST_STORED && len > TINY_FOLD && len * repeats > MOST_REPEATED_ITEMS;
+            len.saturating_mul(copies) <= MOST_COPIED_ITEMS && !wastes
         } else {
             copies <= MOST_LONG_COPIES && self.is_long_inner_fold(id) && self.gains_by_inlining(id, request)
         };
