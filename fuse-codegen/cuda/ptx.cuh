@@ -122,6 +122,21 @@ __device__ __forceinline__ unsigned short f32_to_bf16(float value) {
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
 }
+// Two `bf16`s or two `f16`s in a word.
+template <bool BFLOAT> __device__ __forceinline__ unsigned f32_to_halves(float low, float high) {
+  unsigned pair;
+  if constexpr (BFLOAT) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+// For the whole warp: adds a 16 x 16 matrix times a 16 x 8 one to `c`, on the tensor cores.
+#define FUSE_MMA(type) \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
+template <bool BFLOAT>
+__device__ __forceinline__ void mma(float (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+  if constexpr (BFLOAT) FUSE_MMA("bf16"); else FUSE_MMA("f16");
+}
 // NaN wins, and -0 is below +0.
 __device__ __forceinline__ float max_nan(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -19,7 +19,7 @@ use gpu_fuse_core::{Checked, Error, ErrorKind, Graph, InputSpec, Plan, Result};
 pub use policy::Gpu;
 use policy::{Policy, Tuning};
 pub use print::KERNEL_MARKER;
-pub use schedule::{Cover, Home, Loads, Patch, RowOrder, Schedule, Scope, Split, Stores, Walk};
+pub use schedule::{Cover, Cut, Home, Loads, Patch, RowOrder, Schedule, Scope, Split, Stores, Tiling, Walk};
 
 /// Plans, schedules, lowers and prints `graph` for a [`Gpu`] or an [`Arch`]: one kernel if `fuse`, otherwise one for each operation.
 pub fn generate(graph: &Graph, inputs: &[InputSpec], gpu: impl Into<Gpu>, fuse: bool) -> Result<Compiled> {
@@ -56,7 +56,7 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
             return Ok(Compiled {
                 plan,
                 kernels,
-                scratch_bytes: memory.scratch.bytes,
+                scratch_bytes: memory.scratch.bytes.saturating_add(memory.private_bytes),
                 counter_bytes: memory.counter_bytes,
                 status_bytes: memory.status_bytes,
             });

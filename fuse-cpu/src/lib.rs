@@ -12,6 +12,7 @@ mod lower;
 mod machine;
 mod pool;
 mod process;
+mod product;
 mod routine;
 mod sorting;
 mod team;
@@ -32,6 +33,7 @@ use crate::loops::Task;
 use crate::machine::Arguments;
 pub use crate::pool::parallel_for;
 pub use crate::process::{PerProcess, generation};
+use crate::product::Product;
 use crate::routine::Routine;
 use crate::sorting::Sorter;
 use crate::temporary::Temporary;
@@ -48,7 +50,7 @@ pub const PLAN_OPTIONS: PlanOptions = PlanOptions {
 /// A plan, prepared to run many times and from many threads.
 #[derive(Debug)]
 pub struct Executable {
-    routines: Vec<Routine>,
+    routines: Vec<Prepared>,
     /// For each routine, the sortings that precede it, and how many buffers there are with theirs.
     sorters: Vec<Vec<Sorter>>,
     buffers: usize,
@@ -58,6 +60,13 @@ pub struct Executable {
     temporaries: Vec<Vec<Lifetime>>,
     faults: Vec<Error>,
     threads: Option<usize>,
+}
+
+/// How a stage runs.
+#[derive(Debug)]
+enum Prepared {
+    Tiles(Box<Routine>),
+    Product(Box<Product>),
 }
 
 #[derive(Clone, Debug)]
@@ -164,7 +173,12 @@ impl Run<'_> {
         let _sorted = sorters[number].iter().map(sort).collect::<Result<Vec<_>>>()?;
         // SAFETY: the caller vouches for the buffers.
         match unsafe {
-            team::run(&routines[number], Arguments { buffers: &self.buffers, uniforms }, threads)
+            match &routines[number] {
+                Prepared::Tiles(routine) => {
+                    team::run(routine, Arguments { buffers: &self.buffers, uniforms }, threads)
+                }
+                Prepared::Product(product) => product.run(&self.buffers, threads).map(|()| 0),
+            }
         }? {
             0 => Ok(()),
             fault => Err(faults[fault as usize - 1].clone()),

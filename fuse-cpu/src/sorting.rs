@@ -10,7 +10,9 @@ use gpu_fuse_core::plan::{Buffer, BufferId, Separated, Sorting};
 use gpu_fuse_core::{DType, Plan, Result};
 use pulp::Arch;
 
+use crate::Prepared;
 use crate::machine::Arguments;
+use crate::product::Product;
 use crate::routine::Routine;
 use crate::temporary::Temporary;
 use crate::{lower, pool, team};
@@ -28,7 +30,7 @@ pub struct Sorter {
 }
 
 /// A routine for each stage of `plan`, the sorters that precede each, and the number of buffers with theirs.
-pub fn lower(plan: &Plan, arch: Arch) -> (Vec<Routine>, Vec<Vec<Sorter>>, usize) {
+pub fn lower(plan: &Plan, arch: Arch) -> (Vec<Prepared>, Vec<Vec<Sorter>>, usize) {
     let mut extended = Cow::Borrowed(plan);
     let stages = plan.stages.iter().map(|stage| match stage.sortings().next() {
         Some(_) => Some(stage.separate_sortings(&mut extended.to_mut().buffers)),
@@ -38,7 +40,8 @@ pub fn lower(plan: &Plan, arch: Arch) -> (Vec<Routine>, Vec<Vec<Sorter>>, usize)
     let lower = |(stage, separated): (_, &Option<(Vec<Separated>, _)>)| {
         let (sortings, stage) = separated.as_ref().map_or((&[][..], stage), |(own, rest)| (own, rest));
         let sorters = sortings.iter().map(|sorting| Sorter::new(&extended, sorting, arch)).collect();
-        (lower::lower(&extended, stage, arch), sorters)
+        let tiles = || Prepared::Tiles(lower::lower(&extended, stage, arch).into());
+        (Product::of(stage).map_or_else(tiles, |product| Prepared::Product(product.into())), sorters)
     };
     let (routines, sorters) = plan.stages.iter().zip(&separated).map(lower).unzip();
     (routines, sorters, extended.buffers.len())

@@ -24,6 +24,8 @@ pub(super) fn fetches(
     let combines = stage.steps.iter().any(|step| step.action.monoid().is_some());
     // Blocks take rows in order, and the items too where there is one row. Columns are taken side by side instead.
     let ordered = match stage.rows.len() {
+        // The blocks of a product that read the same part of its larger operand run together.
+        _ if schedule.tiling.is_some() => 0,
         _ if combines && schedule.spacing > 1 && schedule.parts > 1 => 0,
         0 => extents.len(),
         rows => rows,

@@ -14,6 +14,7 @@
 mod cache;
 mod dot;
 mod findings;
+mod products;
 mod resources;
 #[cfg(test)]
 mod tests;
@@ -21,7 +22,9 @@ mod text;
 mod time;
 pub(crate) mod traffic;
 
-pub use gpu_fuse_codegen::{Cover, Home, Loads, Patch, RowOrder, Schedule, Scope, Split, Stores, Walk};
+pub use gpu_fuse_codegen::{
+    Cover, Cut, Home, Loads, Patch, RowOrder, Schedule, Scope, Split, Stores, Tiling, Walk,
+};
 pub use resources::Resources;
 pub use text::Bytes;
 pub use traffic::Traffic;

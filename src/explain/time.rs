@@ -80,7 +80,9 @@ impl StageTime {
         }
         for_item += shared / SHARING_ITEMS;
         let memory = Traffic::of(walks).total() as f64 / BYTES_PER_US;
-        let arithmetic = rows * (len * for_item as f64 + for_row as f64) / INSTRUCTIONS_PER_US;
+        let of_products = super::products::instructions(stage, |step| instructions(plan, stage, step));
+        let arithmetic =
+            of_products.unwrap_or(rows * (len * for_item as f64 + for_row as f64)) / INSTRUCTIONS_PER_US;
         let sectors: f64 =
             walks.iter().filter(|walk| walk.window > L1_BYTES).map(|walk| walk.gathered_sectors as f64).sum();
         let scattering = sectors / SECTORS_PER_US + additions / ADDITIONS_PER_US;

@@ -206,7 +206,7 @@ impl<'a> Site<'a> {
         let (varying, passes, from_data) = (varying_dimensions(stage), stage.loop_counts(), from_data(stage));
         let site = |(id, step): (StepId, &'a Step)| {
             let own = step.action.access()?;
-            let axis = if step.per_item { &stage.axis[..] } else { &[] };
+            let axis = if step.per_item { &stage.extents()[stage.rows.len()..] } else { &[] };
             let access = along_passes(stage, own);
             let (pace, scattered) = match access.position.dynamic {
                 None => (Pace::Strides(&own.position.strides), BTreeSet::new()),

@@ -20,6 +20,7 @@ mod oracle;
 mod order;
 mod pairs;
 mod partitions;
+mod products;
 mod programs;
 mod repeatability;
 mod schedules;

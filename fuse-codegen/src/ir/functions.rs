@@ -8,7 +8,7 @@ use super::Type::{self, *};
 /// The `.cuh` files, each after those that it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[rustfmt::skip]
-pub enum Header { Ptx, Math, Pack, Loop, Team, Grid, Parts, Persistent, Barrier, Cluster, Histogram, Compact, Sort, Select, Partition }
+pub enum Header { Ptx, Math, Pack, Loop, Team, Grid, Parts, Persistent, Barrier, Cluster, Histogram, Compact, Sort, Select, Partition, Product }
 
 pub struct Row {
     pub header: Header,
@@ -115,6 +115,11 @@ table! {
     ClearWords Barrier "$0.clear($1, $2)" [GridBarrier, Pointer(U64, true, _), Scalar(I64)] => Void;
     FinishGrid Barrier "$0.finish()" [GridBarrier] => Void;
 
+    NarrowRun Product "fuse::to_$0($1)" [Scalar(dtype @ (F16 | BF16)), Pack { dtype: F32, len, .. }] => Pack { dtype, len, width: (2 * len).min(16) };
+    PutRun Product "$0.put($1, $2, $3)" [Fragment(to), a, b, Pack { dtype, len, .. }] if (dtype, len) == (to.dtype, to.run) && ints([a, b]) => Void;
+    SumAt Product "$0.get($1, $2)" [Sums(sums), a, b] if ints([a, b]) => Scalar(sums.dtype);
+    AppendSums Product "$0.append($1)" [Sums(a), Sums(b)] if a == b => Void;
+
     AddToBin Histogram "$0.add($1, $2, $3)" [Histogram { .. }, Pointer(I64, true, _), int!(), Scalar(I64)] => Void;
     SetPosition Compact "$0.positions[$1] = $2" [IndexedItems(..), int!(), Scalar(I32)] => Void;
     SetItem Compact "$0.values[$1] = $2" [IndexedItems(dtype, _), int!(), Scalar(x)] if x == dtype => Void;
@@ -146,6 +151,13 @@ table! {
     Reorder Partition "fuse::reorder($0, $1, $2)" [Workspace { .. }, Pointer(U32, ..), Pointer(..)] => Void;
     CountEarlier Partition "fuse::count_earlier($0, $1, $2, $3, $4, $5)"
         [Workspace { .. }, Pointer(U32, ..), Pointer(U32, ..), Pointer(U64, true, _), a, b] if ints([a, b]) => Void;
+    Multiply Product "$1.multiply<$0>($2, $3)" [Scalar(I32), Sums(sums), Fragment(a), Fragment(b)]
+        if (a.dtype, a.tiles, a.run) == (b.dtype, b.tiles, b.run) && (a.lines, 2 * b.lines) == (sums.rows, sums.columns) => Void;
+    Weigh Product "$0.weigh($1, $2)" [Sums(sums), Fragment(scores), Fragment(_)] if sums.softmax && scores.dtype == sums.dtype => Void;
+    ShareTotals Product "$0.share_totals()" [Sums(sums)] if sums.softmax => Void;
+    JoinSegments Product "$0.join_segments($1)" [SumExchange(a, ..), Sums(b)] if a == b => Void;
+    JoinParts Product "$1.join_parts<$0>($2, $3, $4, $5, $6, $7)"
+        [Scalar(I32), SumExchange(a, ..), Sums(b), Pointer(_, true, _), c, d, Scalar(U32), Pointer(U32, true, _)] if a == b && ints([c, d]) => Scalar(Bool);
     StoreCompacted Compact "$0.store($1, $2)"
         [WarpCompactor { dtype, .. }, Pointer(to, true, _), IndexedItems(x, _)] if [to, x] == [dtype; 2] => Void;
 }

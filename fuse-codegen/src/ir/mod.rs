@@ -136,12 +136,35 @@ pub enum Type {
         tile: [usize; 4],
         words: usize,
     },
+    Fragment(Fragment),
+    Sums(Sums),
+    /// For so many warps in each of so many groups.
+    SumExchange(Sums, usize, usize),
     IndexedItems(DType, usize),
     WarpCompactor {
         dtype: DType,
         len: usize,
         threads: usize,
     },
+}
+
+/// A lane's share of an operand of a matrix product, or in `shared` memory its warp's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fragment {
+    pub dtype: DType,
+    pub lines: usize,
+    pub tiles: usize,
+    pub run: usize,
+    pub shared: bool,
+}
+
+/// A lane's share of the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sums {
+    pub dtype: DType,
+    pub rows: usize,
+    pub columns: usize,
+    pub softmax: bool,
 }
 
 /// A part of a monoid's state: the step that it belongs to, and its position in that step's tuple.

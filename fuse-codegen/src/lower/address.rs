@@ -130,7 +130,7 @@ impl<'a> Context<'a> {
 
     /// The coordinates of the flat position `flat` along `dimensions`.
     pub fn unravel(&self, mut flat: Var, dimensions: Range<usize>) -> Vec<Expr> {
-        let (extents, mut coordinates) = ([&self.stage.rows[..], &self.stage.axis].concat(), Vec::new());
+        let (extents, mut coordinates) = (self.stage.extents(), Vec::new());
         for dimension in dimensions.clone().skip(1).rev() {
             let (above, own) =
                 self.divide(flat, (("extent", dimension).into(), extents[dimension]), ("above", dimension));

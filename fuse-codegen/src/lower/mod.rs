@@ -14,6 +14,7 @@ mod monoid;
 mod packs;
 mod parameters;
 mod point;
+mod product;
 mod shared;
 mod sortings;
 mod stage;
@@ -32,8 +33,9 @@ pub(crate) fn kernel(plan: &Plan, schedule: &KernelSchedule<'_>, memory: &mut Me
     let parameters = Parameters::new(&b, plan, schedule, memory);
     b.run(Intrinsic::AwaitPreviousKernel.into());
     dispatch::lower(&parameters);
-    let (counter_bytes, status_bytes) = parameters.claimed();
+    let (private_bytes, counter_bytes, status_bytes) = parameters.claimed();
     let kernel = parameters.finish()?;
+    memory.private_bytes = memory.private_bytes.max(private_bytes);
     memory.counter_bytes = memory.counter_bytes.max(counter_bytes);
     memory.status_bytes = memory.status_bytes.max(status_bytes);
     debug_assert_eq!(ir::verify(&kernel), Ok(()));

@@ -19,13 +19,15 @@ const MAX_PARAMETERS: usize = 4000;
 pub(crate) struct Memory {
     pub scratch: Scratch,
     line_bytes: usize,
+    /// What stages keep for themselves, after the temporaries.
+    pub private_bytes: usize,
     pub counter_bytes: usize,
     pub status_bytes: usize,
 }
 
 impl Memory {
     pub fn new(scratch: Scratch, line_bytes: usize) -> Memory {
-        Memory { scratch, line_bytes, counter_bytes: 0, status_bytes: 0 }
+        Memory { scratch, line_bytes, private_bytes: 0, counter_bytes: 0, status_bytes: 0 }
     }
 
     /// Takes `bytes` at the end of a region. Each claim starts a cache line, so that it shares none.
@@ -47,6 +49,7 @@ pub struct Parameters<'a> {
     memory: &'a Memory,
     list: RefCell<IndexMap<Name, (Var, Argument)>>,
     uniforms: RefCell<IndexSet<usize>>,
+    private_bytes: Cell<usize>,
     counter_bytes: Cell<usize>,
     status_bytes: Cell<usize>,
     cells: OnceCell<Cells>,
@@ -59,7 +62,7 @@ pub struct Parameters<'a> {
 
 impl<'a> Parameters<'a> {
     pub fn new(b: &'a Builder, plan: &'a Plan, schedule: &'a KernelSchedule<'a>, memory: &'a Memory) -> Self {
-        let (list, uniforms, counter_bytes, status_bytes, cells) = Default::default();
+        let (list, uniforms, private_bytes, counter_bytes, status_bytes, cells) = Default::default();
         let written = schedule.stages.iter().flat_map(|stage| written(stage.stage)).collect();
         let (movable, stamped) = Default::default();
         Parameters {
@@ -71,6 +74,7 @@ impl<'a> Parameters<'a> {
             stamped,
             list,
             uniforms,
+            private_bytes,
             counter_bytes,
             status_bytes,
             cells,
@@ -120,6 +124,13 @@ impl<'a> Parameters<'a> {
         self.get("fault", Type::Pointer(DType::U32, true, false), || Argument::Fault)
     }
 
+    /// Points to `count` elements of scratch memory that nothing else uses.
+    pub fn scratch(&self, name: impl Into<Name>, dtype: DType, count: usize) -> Var {
+        let claim =
+            || self.memory.scratch.bytes + self.memory.claim(&self.private_bytes, count * dtype.size());
+        self.get(name, Type::Pointer(dtype, true, false), || Argument::Scratch(claim()))
+    }
+
     /// Points to `count` elements that are zero before and after the kernel.
     pub fn counters(&self, name: impl Into<Name>, dtype: DType, count: usize) -> Var {
         self.cells();
@@ -157,9 +168,9 @@ impl<'a> Parameters<'a> {
         })
     }
 
-    /// The bytes of counter memory and of status memory.
-    pub fn claimed(&self) -> (usize, usize) {
-        (self.counter_bytes.get(), self.status_bytes.get())
+    /// The bytes of private scratch memory, of counter memory and of status memory.
+    pub fn claimed(&self) -> (usize, usize, usize) {
+        (self.private_bytes.get(), self.counter_bytes.get(), self.status_bytes.get())
     }
 
     /// The value of `argument`, if it is the same at every call or lies at a fixed place in the [`Memory`].

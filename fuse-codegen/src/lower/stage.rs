@@ -58,6 +58,9 @@ pub fn lower(
     let (cx, b, schedule) = (&Context::new(parameters, chosen), parameters.b, &chosen.tile.schedule);
     let share = [schedule.rows, schedule.unroll, schedule.vector];
     b.push(Stmt::Heading { stage: schedule.stage, team_size: schedule.team_size, share });
+    if let Some(product) = &chosen.product {
+        return super::product::lower(cx, product, handover, number);
+    }
     let histogram = |&Histogram { buffer, bins, wide, hashed, copies, .. }| {
         cx.shared(("histogram", buffer), Type::Histogram { bins, wide, hashed, copies }, &[])
     };

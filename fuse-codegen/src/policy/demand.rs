@@ -237,17 +237,19 @@ impl<'a> Demand<'a> {
     pub fn needs_wide_positions(&self) -> bool {
         // The last quarter is for positions past the end, as those of a last tile are.
         const LIMIT: u64 = 3 << 29;
-        let extents = || self.stage.rows.iter().chain(&self.stage.axis);
+        let extents = self.stage.extents();
         let positions = self.stage.steps.iter().filter_map(|step| step.action.position());
         let reaches = positions.map(|position| {
             let reach = position
                 .strides
                 .iter()
-                .zip(extents())
+                .zip(&extents)
                 .map(|(stride, &extent)| stride.unsigned_abs() * (extent as u64 - 1));
             position.offset.unsigned_abs() + reach.sum::<u64>()
         });
-        reaches.chain([self.rows as u64, self.len as u64]).any(|reach| reach > LIMIT)
+        let inner =
+            self.stage.products.iter().flat_map(|products| &products.inner).map(|inner| inner.len() as u64);
+        reaches.chain([self.rows as u64, self.len as u64]).chain(inner).any(|reach| reach > LIMIT)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use gpu_fuse_core::plan::{Access, Action, BufferId, Scratch, Step};
 use gpu_fuse_core::{Error, ErrorKind, Plan, Result};
 
-use super::Policy;
+use super::{Policy, products};
 use crate::phases::is_preloaded;
 use crate::schedule::{Dispatch, KernelSchedule, StageSchedule, Wait, blocks, written};
 use crate::{Home, Schedule, Split};
@@ -141,7 +141,10 @@ impl<'a> Policy<'a> {
         let adds_only_on_flush =
             !histograms.is_empty() && histograms.iter().all(|histogram| !histogram.hashed);
         let mut loads = steps.iter().filter(|step| step.per_item && is_preloaded(&step.action)).peekable();
-        if adds_only_on_flush && steps.iter().all(is_private) {
+        if schedule.tiling.is_some() {
+            let first = products::before_waiting(&plan.stages[schedule.stage]);
+            if first.into_iter().all(|id| is_settled(&steps[id])) { Wait::AfterLoads } else { Wait::AtStart }
+        } else if adds_only_on_flush && steps.iter().all(is_private) {
             Wait::AfterSweeps
         } else if schedule.is_one_tile()
             && schedule.turns == 1

@@ -9,6 +9,7 @@ mod classes;
 mod clusters;
 mod columns;
 mod demand;
+mod fragments;
 mod gpu;
 mod grid;
 mod loops;
@@ -16,6 +17,7 @@ mod maps;
 mod occupancy;
 mod pairs;
 mod patches;
+mod products;
 mod records;
 mod rows;
 mod scans;
@@ -242,7 +244,11 @@ fn choose(context: &Context<'_>, stage: usize) -> Schedule {
         home: if demand.stage.sweeps() > 1 || demand.across { Home::Row } else { Home::Tile },
         loads: Loads::Direct,
         stores: Stores::Direct,
+        tiling: None,
     };
+    if demand.stage.products.is_some() {
+        return products::schedule(context, base);
+    }
     if demand.stage.sortings().next().is_some() {
         return sortings::schedule(context, base);
     }

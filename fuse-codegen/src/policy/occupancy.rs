@@ -24,6 +24,9 @@ impl Policy<'_> {
         let (tuning, occupancy) = (self.tuning, &self.tuning.occupancy);
         let stages = || schedules.iter().map(|schedule| &plan.stages[schedule.stage]);
         let any = |test: fn(&Step) -> bool| stages().flat_map(|stage| &stage.steps).any(test);
+        if let Some(blocks) = self.resident_product_blocks(plan, schedules) {
+            return Some(blocks);
+        }
         if any(|step| matches!(step.action, Action::Sorting(..))) {
             return Some(sortings::resident_blocks(self, schedules));
         }

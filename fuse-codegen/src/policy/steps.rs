@@ -64,6 +64,7 @@ impl Policy<'_> {
                 BlockOrder::AlongRows
             },
             backwards: false,
+            product: self.schedule_products(plan, &schedule),
             wait: None,
             gives_up_places: false,
             // Where a thread has a short row as one vector, tests of its length would be most of the work.

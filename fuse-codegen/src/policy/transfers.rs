@@ -128,7 +128,7 @@ pub fn share_within_vectors(
 }
 
 /// How many of the low bits of the position `id` are always 0, up to `most`.
-fn zero_bits(plan: &Plan, stage: &Stage, id: StepId, most: u32) -> u32 {
+pub fn zero_bits(plan: &Plan, stage: &Stage, id: StepId, most: u32) -> u32 {
     let of_factor = |id: StepId| match stage.steps[id].action {
         Action::Constant(constant) => Some(constant.value()),
         Action::Uniform(uniform) => plan.host.fixed(uniform),
@@ -142,6 +142,9 @@ fn zero_bits(plan: &Plan, stage: &Stage, id: StepId, most: u32) -> u32 {
     };
     match &stage.steps[id].action {
         &Action::Cast(inner) if stage.steps[inner].dtype.is_integer() => zero_bits(plan, stage, inner, most),
+        Action::Map(Op::Add, terms) => {
+            terms.iter().map(|&term| zero_bits(plan, stage, term, most)).fold(most, u32::min)
+        }
         Action::Map(Op::Mul, factors) => {
             of_factor(factors[1]).map_or(0, |factor| factor.to_i128().trailing_zeros().min(most))
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use gpu_fuse_core::plan::{Access, Action, BufferId, Stage, StepId};
 use gpu_fuse_core::{DType, Op, TiVec};
 
-use super::{Schedule, Scope};
+use super::{ProductSchedule, Schedule, Scope};
 use crate::bundle::{Bundle, Kind};
 use crate::loops::Loop;
 use crate::phases::Phases;
@@ -63,6 +63,7 @@ pub struct StageSchedule<'a> {
     pub tile: TileSchedule,
     /// For what is left after the whole tiles, if that has code of its own.
     pub tail: Option<TileSchedule>,
+    pub product: Option<ProductSchedule>,
     pub block_order: BlockOrder,
     /// Whether its pieces run last to first, so that it starts with what an earlier stage has left in the cache.
     pub backwards: bool,

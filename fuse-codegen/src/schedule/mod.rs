@@ -7,6 +7,7 @@
 //! `span` alone.
 
 mod kernel;
+mod product;
 mod rounds;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use std::fmt;
 use gpu_fuse_core::DType;
 use gpu_fuse_core::plan::{Stage, StepId};
 pub(crate) use kernel::*;
+pub use product::*;
 pub(crate) use rounds::{Round, rounds};
 
 /// The threads of a warp.
@@ -68,6 +70,8 @@ pub struct Schedule {
     pub loads: Loads,
     /// How it is stored.
     pub stores: Stores,
+    /// For a stage with matrix products, how warps share them. A team is then the lanes that have a row of a tile.
+    pub tiling: Option<Tiling>,
 }
 
 /// Which rows a thread has, if it has several.

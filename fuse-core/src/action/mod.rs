@@ -149,6 +149,17 @@ pub enum Action {
         /// The state that follows the last pass's, or no steps if none does.
         rest: Vec<StepId>,
     },
+    /// The sum of `left` times `right` along the stage's inner axis at `depth`: see [`Products`](crate::plan::Products).
+    Product {
+        /// How many products have it as part of their left operand, one within another.
+        depth: usize,
+        /// The left factor, which all the products at this depth share. For a softmax, the score.
+        left: StepId,
+        /// The right factor. Both may be floats of 16 bits.
+        right: StepId,
+        /// An `i64` step, at most the axis's length, if only so many terms count. The others are not evaluated.
+        length: Option<StepId>,
+    },
     /// One part of the state that a fold, scan or loop gives.
     Part(StepId, usize),
     /// Writes `value`, where `mask` holds. No two points write different values to one element.
@@ -246,6 +257,9 @@ impl Action {
             | Action::Scan { operands, .. }
             | Action::Across { operands, .. } => {
                 operands.iter_mut().for_each(visit);
+            }
+            Action::Product { left, right, length, .. } => {
+                [left, right].into_iter().chain(length).for_each(visit)
             }
             Action::Select(operands) => operands.iter_mut().for_each(visit),
             Action::Cast(operand)

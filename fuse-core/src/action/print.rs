@@ -42,6 +42,10 @@ impl Display for Action {
             Action::Loop { monoid, count, state, rest, .. } => {
                 write!(f, "loop m{monoid}({}) {count} times, then ({})", list(state), list(rest))
             }
+            Action::Product { depth, left, right, length } => {
+                write!(f, "product {depth}(v{left}, v{right})")?;
+                length.iter().try_for_each(|length| write!(f, " up to v{length}"))
+            }
             Action::Part(whole, part) => write!(f, "v{whole}.{part}"),
             Action::Store { access, value, mask } => {
                 write!(f, "store {access} = v{value}{}", condition(mask))

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use typed_index_collections::TiVec;
 
 use super::index::{Affine, Index, Variable};
+use super::products::Contraction;
 use super::space::{Level, Space};
 use super::{Access, Action, BufferId, Position, StepId};
 use crate::signature::row_major_strides;
@@ -26,7 +27,9 @@ pub(super) struct Draft {
     pub windowed: bool,
     /// In an unfused plan, the one operation whose results may join it.
     owner: Option<NodeId>,
-    closed: bool,
+    pub closed: bool,
+    /// The last dimensions of its space, along which products add.
+    pub contractions: Vec<Contraction>,
 }
 
 /// A step is reserved when it is asked for, and defined when the planner reaches its term.
@@ -70,6 +73,7 @@ impl<'t> Drafts<'t> {
             windowed: false,
             owner,
             closed: false,
+            contractions: Vec::new(),
         });
         self.stages.len() - 1
     }

@@ -81,7 +81,9 @@ pub(super) fn hints(
         let anchor = match &term.primitive {
             _ if has_segments => None,
             Primitive::Fold { .. } | Primitive::Scan { .. } | Primitive::Sorting(_) => Some(id),
-            Primitive::Across { .. } | Primitive::Scatter(_) | Primitive::Join(_) => None,
+            Primitive::Across { .. } | Primitive::Scatter(_) | Primitive::Join(_) | Primitive::Product(_) => {
+                None
+            }
             Primitive::Repeat { .. } | Primitive::Final(_) => None,
             Primitive::Gather(_) => inherited(&operands[1..]),
             primitive => inherited(operands).filter(|_| primitive.keeps_order()),
@@ -98,6 +100,7 @@ pub(super) fn hints(
         let inherited = as_long.map(|&operand| hints[operand].work).max().unwrap_or(0);
         let work = match term.primitive {
             Primitive::Map(op) => inherited + Action::Map(op, Vec::new()).instructions(),
+            Primitive::Product(_) => 0,
             _ if anchor == Some(id) => 0,
             _ => inherited,
         };
@@ -153,6 +156,7 @@ fn spans(term: &Term, mut inherited: Vec<u32>) -> Vec<u32> {
         | Primitive::Reshape
         | Primitive::Gather(_)
         | Primitive::Join(_)
+        | Primitive::Product(_)
         | Primitive::Scatter(_)
         | Primitive::Segments { .. }
         | Primitive::Across { .. } => {

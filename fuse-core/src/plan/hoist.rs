@@ -39,8 +39,12 @@ impl Lowering<'_> {
 
     fn gains_by_hoisting(&self, id: TermId) -> bool {
         let (term, hint) = (&self.typed.terms[id], &self.typed.hints[id]);
-        let requests =
-            self.requests[id].keys().map(|request| (request, &self.drafts.stages[request.stage].space));
+        // A product decides for itself which of its operands are stored.
+        let plain = |request: &&Request| self.drafts.stages[request.stage].contractions.is_empty();
+        let requests = self.requests[id]
+            .keys()
+            .filter(plain)
+            .map(|request| (request, &self.drafts.stages[request.stage].space));
         // A cluster holds such a row only in a kernel with no other stage.
         let needs_own_kernel = |space: &Space| {
             space.along.is_some() && (LONGEST_BLOCK_ROW + 1..=LONGEST_HELD_ROW).contains(&space.count(true))
@@ -68,7 +72,7 @@ fn evaluations((request, space): (&Request, &Space)) -> usize {
     };
     match request.level {
         Level::Row => space.count(false),
-        Level::Item if request.index.variables().any(is_fast) => element_count(&space.extents),
-        Level::Item => element_count(&space.extents) / THREAD_ITEMS,
+        _ if request.index.variables().any(is_fast) => element_count(&space.extents),
+        _ => element_count(&space.extents) / THREAD_ITEMS,
     }
 }

@@ -185,6 +185,7 @@ impl<'a> Lowering<'a> {
             self.drafts.origin = self.typed.facts[id].origin;
             match term.primitive {
                 _ if self.crosses_loop(id) => {}
+                Primitive::Product(_) => self.product(id),
                 Primitive::Scatter(how) => self.scatter(id, how),
                 Primitive::Across { monoid, group, .. } => self.across(id, monoid, group),
                 Primitive::Part(part)
@@ -232,7 +233,7 @@ impl<'a> Lowering<'a> {
         Request { stage, index: self.drafts.stages[stage].space.frame(level, shape), level }
     }
 
-    fn deliver(&mut self, id: TermId, sinks: Vec<Sink>, readers: &BTreeSet<usize>) {
+    pub fn deliver(&mut self, id: TermId, sinks: Vec<Sink>, readers: &BTreeSet<usize>) {
         if sinks.is_empty() {
             return;
         }
@@ -285,7 +286,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// A buffer for the term: one that the program keeps it in anyway, taken from its sinks, or a new one.
-    fn home(&mut self, id: TermId) -> BufferId {
+    pub fn home(&mut self, id: TermId) -> BufferId {
         let kept = self.sinks[id].iter().position(|sink| matches!(sink, Sink::Keep(_)));
         match kept.map(|position| self.sinks[id].remove(position)) {
             Some(Sink::Keep(buffer)) => buffer,
@@ -370,6 +371,7 @@ impl<'a> Lowering<'a> {
     fn can_compute(&self, id: TermId, request: &Request) -> bool {
         let term = &self.typed.terms[id];
         match (&term.primitive, self.typed.hints[id].anchor) {
+            _ if let Some(suits) = self.suits_products(id, request) => suits,
             (Primitive::Segments { .. }, _) => true,
             _ if self.typed.hints[id].has_segments => self.runs_segments(id, request),
             (Primitive::Part(_), _) => {

@@ -13,12 +13,14 @@ mod hints;
 mod hoist;
 mod index;
 mod inline;
+mod inner;
 mod joins;
 mod loops;
 mod lower;
 mod nest;
 mod passes;
 mod print;
+mod products;
 mod scratch;
 mod segments;
 mod sequence;
@@ -34,7 +36,9 @@ pub use crate::action::{Access, Action, BufferId, Monoid, MonoidId, Position, St
 pub use crate::action::{DIGIT_BITS, Sorting};
 use crate::host::HostProgram;
 pub use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW, PlanOptions};
+pub use crate::term::Weights;
 use crate::{DType, Error, NodeId};
+pub use inner::{Inner, Products};
 pub use loops::{Loop, Region, Variable};
 pub use scratch::Scratch;
 pub use sortings::Separated;
@@ -105,6 +109,8 @@ pub struct Stage {
     /// The extents of the dimensions along a row, slowest first. Folds and scans run through them in
     /// row-major order. None is 0 or 1; there may be none (one item).
     pub axis: Vec<usize>,
+    /// The further dimensions of a stage that multiplies matrices.
+    pub products: Option<Products>,
     /// The steps, operands first and in order of sweep.
     pub steps: TiVec<StepId, Step>,
     /// How many consecutive rows each [`Action::Across`] combines; 1 if there is none.

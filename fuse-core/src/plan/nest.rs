@@ -6,7 +6,7 @@ use typed_index_collections::{TiSlice, TiVec};
 
 use super::draft::{Definition, Draft, Slot};
 use super::space::Level;
-use super::{Action, Position, Step, StepId};
+use super::{Action, Inner, Position, Step, StepId};
 
 #[derive(Clone)]
 pub(super) struct Nest {
@@ -14,6 +14,8 @@ pub(super) struct Nest {
     pub extents: Vec<usize>,
     /// How many of them are row dimensions.
     pub rows: usize,
+    /// The axes of its products, whose dimensions are the last.
+    pub inner: Vec<Inner>,
     /// Operands first. For now `per_item` marks only the effects that were asked for at each item, and no step has a sweep.
     pub steps: TiVec<StepId, Step>,
     /// Whether its points are independent. It then has no row dimensions.
@@ -39,12 +41,15 @@ impl Nest {
         };
         let dimensions = || rows.iter().chain(&axis);
         for position in steps.iter_mut().filter_map(|step| step.action.position_mut()) {
+            // A position that is older than a product has no stride along its axis.
+            position.strides.resize(space.extents.len(), 0);
             position.strides = dimensions().map(|&dimension| position.strides[dimension]).collect();
         }
         let fixed_order = has_folds && axis.len() == 1 && space.runs_along_last_axis();
         Nest {
             extents: dimensions().map(|&dimension| space.extents[dimension]).collect(),
             rows: rows.len(),
+            inner: draft.contractions.iter().map(|own| own.inner.clone()).collect(),
             steps,
             is_free,
             fixed_order,
@@ -77,6 +82,7 @@ impl Nest {
             *offset += stride * start as i64;
             strides.splice(dimension..=dimension, parts.clone().map(|&(_, step)| stride * step as i64));
         }
+        nest.split_inner(dimension, parts.clone().map(|part| part.0));
         nest.extents.splice(dimension..=dimension, parts.clone().map(|part| part.0));
         if dimension < nest.rows {
             nest.rows = nest.rows + parts.count() - 1;

@@ -26,6 +26,9 @@ impl Display for Plan {
         }
         for (number, stage) in self.stages.iter().enumerate() {
             write!(f, "stage {number}: rows {:?}, axis {:?}", stage.rows, stage.axis)?;
+            for inner in stage.products.iter().flat_map(|products| &products.inner) {
+                write!(f, ", inner {:?} ({:?})", inner.extents, inner.weights)?;
+            }
             if stage.group > 1 {
                 write!(f, ", groups of {}", stage.group)?;
             }

@@ -32,6 +32,9 @@ pub(super) struct Space {
 pub(super) enum Level {
     Row,
     Item,
+    /// Each element of the left operand of the products at this depth, or of a right operand.
+    Left(usize),
+    Right,
 }
 
 impl Space {

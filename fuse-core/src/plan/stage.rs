@@ -16,10 +16,14 @@ const SMALLEST_PLANE: usize = 4096;
 const CACHED_BYTES: usize = 16 << 20;
 
 pub(super) fn finish(
-    nest: Nest,
+    mut nest: Nest,
     monoids: &mut IndexSet<Monoid>,
     buffers: &TiSlice<BufferId, Buffer>,
 ) -> Stage {
+    nest.drop_idle_inner();
+    if !nest.inner.is_empty() {
+        return super::inner::finish(nest, buffers);
+    }
     let [rows, axis] = memory_order(&nest, monoids, buffers);
     let Nest { mut steps, extents, is_free: free, .. } = nest;
     // Out of their logical order, items that come first in the stage need not come first in the array.
@@ -53,6 +57,7 @@ pub(super) fn finish(
     Stage {
         rows: extents(&rows),
         axis: extents(&axis),
+        products: None,
         steps,
         group: nest.group.unwrap_or(1),
         fixed_order: nest.fixed_order,
@@ -127,12 +132,12 @@ fn keep_sharers_together(rows: &mut [usize], nest: &Nest, buffers: &TiSlice<Buff
 }
 
 /// Neighbouring dimensions that every position steps through evenly.
-struct Run {
-    extent: usize,
-    fastest: usize,
+pub(super) struct Run {
+    pub extent: usize,
+    pub fastest: usize,
 }
 
-fn merge(dimensions: &[usize], extents: &[usize], steps: &TiSlice<StepId, Step>) -> Vec<Run> {
+pub(super) fn merge(dimensions: &[usize], extents: &[usize], steps: &TiSlice<StepId, Step>) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     for &next in dimensions {
         let continues = |run: &Run, position: &Position| {

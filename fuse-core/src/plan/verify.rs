@@ -37,9 +37,7 @@ impl Plan {
                     _ if !is_in_order(stage, step) => "is evaluated before its operands are known",
                     _ if !self.has_right_dtypes(stage, step) => "has the wrong dtypes",
                     action
-                        if action
-                            .position()
-                            .is_some_and(|at| at.strides.len() != stage.rows.len() + stage.axis.len()) =>
+                        if action.position().is_some_and(|at| at.strides.len() != stage.extents().len()) =>
                     {
                         "has the wrong number of strides"
                     }
@@ -112,6 +110,10 @@ impl Plan {
                 Action::Sorting(sorting, operands) => {
                     sorting.takes(&Vec::from_iter(operands.iter().map(dtype)))
                 }
+                Action::Product { left, right, length, .. } => {
+                    [left, right].map(|factor| dtype(factor).wide()) == [step.dtype; 2]
+                        && length.iter().all(|length| dtype(length) == DType::I64)
+                }
                 Action::Raise(code) => dtype(code) == DType::U32,
             }
     }
@@ -125,10 +127,7 @@ impl Plan {
             _ => (0, buffer.len as i64 - 1),
         };
         let position = &access.position;
-        let (low, high) = ends(
-            position.offset,
-            position.strides.iter().copied().zip(stage.rows.iter().chain(&stage.axis).copied()),
-        );
+        let (low, high) = ends(position.offset, position.strides.iter().copied().zip(stage.extents()));
         position.dynamic.is_some() || first <= low && high <= last
     }
 }

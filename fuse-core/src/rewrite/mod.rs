@@ -25,7 +25,7 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
         program = Cow::Owned(marks::remove(&program));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Product(_))) {
-        program = Cow::Owned(rebuild(&program, products::choose_form));
+        program = Cow::Owned(rebuild(&program, |site| products::choose_form(site, options)));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Rows { .. })) {
         let has_stages = program.terms.iter().any(|term| order::takes_stages(&program, term));

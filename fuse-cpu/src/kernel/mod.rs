@@ -11,7 +11,7 @@ mod divide;
 pub mod map;
 mod math;
 pub mod movers;
-mod narrow;
+pub mod narrow;
 pub mod search;
 pub mod tight;
 pub mod twin;

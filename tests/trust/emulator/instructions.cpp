@@ -159,6 +159,21 @@ unsigned char f32_to_f8e4m3(float value) {
   int exponent = magnitude < 0x1p-6f ? -6 : __builtin_ilogbf(magnitude);
   return __float_as_uint(value) >> 31 << 7 | (((exponent + 6) << 3) + int(rint(__builtin_ldexpf(magnitude, 3 - exponent))));
 }
+// The products and their sum are exact, or nearly. Like the hardware, it then rounds towards zero.
+void mma(bool bfloat, float* c, const unsigned* words) {
+  unsigned all[6][32];
+  for (int k = 0; k < 6; ++k) memcpy(all[k], exchange(machine::MULTIPLY, ~0u, words[k]), sizeof all[k]);
+  const auto element = [&](int word, int line, int k) -> double {
+    const unsigned short bits = all[word][4 * line + k % 8 / 2] >> k % 2 * 16;
+    return bfloat ? __uint_as_float(unsigned(bits) << 16) : f16_to_f32(bits);
+  };
+  const int lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; ++i) {
+    double sum = c[i];
+    for (int k = 0; k < 16; ++k) sum += element(k / 8 * 2 + i / 2, lane / 4, k) * element(4 + k / 8, lane % 4 * 2 + i % 2, k);
+    c[i] = fabs(sum) >= 0x1p128 ? float(sum) : __double2float_rz(sum);
+  }
+}
 float max_nan(float a, float b) {
   if (a != a || b != b) return __uint_as_float(0x7fffffff);
   return a == b ? __uint_as_float(__float_as_uint(a) & __float_as_uint(b)) : a > b ? a : b;

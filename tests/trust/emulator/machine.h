@@ -6,7 +6,7 @@ namespace machine {
 struct Index { unsigned x, y, z; };
 
 // The warp-wide instructions. Every lane that has not exited must arrive at the same kind.
-enum Collective { SYNC, SHUFFLE, SHUFFLE_XOR, SHUFFLE_UP, SHUFFLE_DOWN, VOTE };
+enum Collective { SYNC, SHUFFLE, SHUFFLE_XOR, SHUFFLE_UP, SHUFFLE_DOWN, MULTIPLY, VOTE };
 
 constexpr unsigned long SHARED_BYTES = 48 << 10;
 

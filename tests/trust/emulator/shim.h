@@ -119,6 +119,15 @@ float f16_to_f32(unsigned short bits);
 unsigned short f32_to_f16(float value);
 #if __CUDA_ARCH__ >= 800
 unsigned short f32_to_bf16(float value);
+template <bool BFLOAT> unsigned f32_to_halves(float low, float high) {
+  const auto narrow = BFLOAT ? f32_to_bf16 : f32_to_f16;
+  return narrow(low) | unsigned(narrow(high)) << 16;
+}
+void mma(bool bfloat, float* c, const unsigned* words);
+template <bool BFLOAT, class... Words> void mma(float (&c)[4], Words... operands) {
+  const unsigned words[6] = {operands...};
+  mma(BFLOAT, c, words);
+}
 float max_nan(float a, float b);
 float min_nan(float a, float b);
 #endif

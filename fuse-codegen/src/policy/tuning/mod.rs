@@ -24,6 +24,7 @@ mod columns;
 mod grid;
 mod maps;
 mod pairs;
+mod products;
 mod rows;
 mod sortings;
 mod steps;
@@ -108,6 +109,7 @@ figures! {
         transposes: maps::Transposes = maps::Transposes::H100,
         patches: maps::Patches = maps::Patches::H100,
         pairs: pairs::Pairs = pairs::Pairs::H100,
+        products: products::Products = products::Products::H100,
         sortings: sortings::Sortings = sortings::Sortings::H100,
         grid: grid::Grid = grid::Grid::H100,
         occupancy: grid::Occupancy = grid::Occupancy::H100,

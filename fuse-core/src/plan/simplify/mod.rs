@@ -85,6 +85,12 @@ impl<'a> Simplifier<'a> {
         }
         let has_divisions = self.options.many_threads
             && nest.actions().any(|action| matches!(action, Action::Map(Op::Div | Op::Rem, _)));
+        if !nest.inner.is_empty() {
+            return has_divisions.then(|| Pieces {
+                independent: vec![self.simplified(nest.clone(), true).nest],
+                closing: None,
+            });
+        }
         let axis = &nest.extents[nest.rows..];
         let has_records = axis.len() > 1 && axis.iter().any(|&extent| extent <= MOST_FIELDS);
         if !(nest.windowed || has_records || self.is_costly_for_a_team(nest) || has_integers(nest)) {

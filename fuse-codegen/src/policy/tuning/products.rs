@@ -1,0 +1,41 @@
+//! Figures for matrix products.
+
+figures! {
+    /// Sizes in registers are for one thread.
+    Products {
+        /// A product of few rows gets enough segments for this many warps of 16 columns. Sets the order.
+        /// Case: `decode_step`.
+        segmented_warps: usize = 1024,
+        /// The most segments, and the fewest terms in one. Set the order. Case: `decode_step`.
+        max_segments: usize = 8,
+        min_segment_len: usize = 128,
+        /// A segment of more terms than this is cut into parts, where warps are few. Sets the order. No case.
+        long_segment_len: usize = 2048,
+        /// The segments of an attention's keys. Sets the order. Case: `decode_attention batch=1 n=1024`.
+        key_segments: usize = 4,
+        /// The keys make this many parts, or one for each `keys_per_part` if that is more, up to `max_key_parts`.
+        /// Set the order. Case: `decode_attention batch=1 n=32768`.
+        key_parts: usize = 16,
+        keys_per_part: usize = 512,
+        max_key_parts: usize = 48,
+        /// The warps that keep enough loads in flight for a large GPU's memory. Case: `gated_projection m=1`.
+        full_warps: usize = 1500,
+        /// With fewer warps than this, they take smaller tiles even though that repeats loads.
+        /// Case: `gated_projection m=16 d=768`.
+        few_warps: usize = 512,
+        /// The warps of a block. Case: `square_product`.
+        block_warps: usize = 4,
+        /// The registers for the sums of a product. Case: `assign_to_centroids`.
+        sum_registers: usize = 64,
+        /// The same where tensor cores set the time. Case: `square_product`.
+        large_sum_registers: usize = 128,
+        /// The registers for the loads of one pass. Case: `gated_projection m=64`.
+        load_registers: usize = 48,
+        /// The same where one pass is all, so that its loads wait only once. Case: `decode_step`.
+        single_pass_registers: usize = 96,
+        /// Up to this many results, a thread starts the loads that they need before the product. Case: `decode_step`.
+        early_load_items: usize = 8,
+        /// The registers for the sums of parts that are being gathered. Case: `decode_attention batch=1 n=1024`.
+        gather_registers: usize = 96,
+    }
+}

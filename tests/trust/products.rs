@@ -1,0 +1,60 @@
+//! Matrix products are right in each of their schedules, fuse with what is round them, and give a row the same bits in any batch.
+
+use gpu_fuse::Arch;
+use gpu_fuse_core::plan::Role;
+
+use crate::backend::Backend;
+use crate::case::{Case, lines};
+use crate::corpus::generate;
+use crate::oracle::check_line;
+use crate::tools::{check_each, on_gpu};
+
+#[test]
+fn results() {
+    let lines: Vec<&str> = lines(include_str!("products.txt")).collect();
+    check_each(&lines, |line| check_line(line, &Backend::all(0)));
+}
+
+#[test]
+fn a_gpu_without_tensor_cores_is_right() {
+    let line = "matmul(softmax(matmul(q, k)), v) @ q=bf16[20,32] k=bf16[32,90] v=bf16[90,24]";
+    check_line(line, &Vec::from_iter(Backend::emulated(Arch(75), 0))).unwrap();
+}
+
+/// Each program's result is a batch of `rows` rows, and the first one by itself. The two get different tilings.
+#[test]
+fn a_row_gives_the_same_bits_in_any_batch() {
+    let programs = [
+        ("matmul(x, w)", "x=bf16[96,520] w=bf16[520,24]"),
+        ("matmul(softmax(matmul(x, transpose(k))), v)", "x=f16[96,16] k=f16[300,16] v=f16[300,16]"),
+    ];
+    check_each(&programs, |(program, inputs)| {
+        // The repeats make rows enough for a warp to take all segments and parts in turn.
+        let repeats = if on_gpu() { 1024 } else { 1 };
+        let [alone, among] = ["x[..1]".into(), format!("x[None] * full([{repeats}, 1, 1], 1) as bool")]
+            .map(|x: String| Case::parse(&format!("let x = {x}; {program} as f32 @ {inputs}")));
+        for backend in Backend::both(0) {
+            let [alone, among] = [&alone, &among].map(|case| backend.run(case).unwrap().remove(0).bytes);
+            if !among.starts_with(&alone) {
+                return Err(format!("{program} differs on {backend:?}"));
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn products_store_nothing_of_their_size() {
+    let attention = "matmul(softmax(matmul(q, transpose(k, axes = [0, 2, 1])) * 0.1), v)";
+    for line in [
+        &format!("{attention} @ q=bf16[8,131072,128] k=bf16[8,131072,128] v=bf16[8,131072,128]"),
+        &format!("{attention} @ q=f32[8,4,64] k=f32[8,1000000,64] v=f32[8,1000000,64]"),
+        "argmax(matmul(x, transpose(c)) - b, axis = 1) @ x=bf16[1048576,128] c=bf16[1024,128] b=bf16[1024]",
+        "matmul(relu(matmul(relu(matmul(x, a)), b)), c) @ x=bf16[1048576,64] a=bf16[64,64] b=bf16[64,64] c=bf16[64,64]",
+        "let h = matmul(x, transpose(w as bf16)); h[.., ..4096] * h[.., 4096..] @ x=bf16[512,4096] w=i8[8192,4096]",
+    ] {
+        let compiled = generate(line, Arch(90));
+        let is_stored = compiled.plan.buffers.iter().any(|buffer| buffer.role == Role::Temporary);
+        assert!(!is_stored && compiled.scratch_bytes < 4 << 20, "{line}\n{}", compiled.plan);
+    }
+}
