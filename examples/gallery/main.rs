@@ -1,4 +1,4 @@
-//! Ten small programs from machine learning, numerics and finance. Each checks its own result.
+//! Small programs from machine learning, numerics and finance. Each checks its own result.
 //!
 //! `cargo run --release --example gallery` runs them all; add names to run only those.
 
@@ -21,18 +21,22 @@ macro_rules! examples {
 
 mod adamw;
 mod conjugate_gradient;
+mod expert_routing;
 mod k_means;
 mod masked_softmax;
 mod monte_carlo;
 mod moving_average;
+mod nearest_neighbours;
 mod quantised_matvec;
 mod rms_norm;
 mod sample_token;
 mod sparse_matvec;
+mod top_k_top_p;
 
 examples! {
     rms_norm masked_softmax adamw quantised_matvec conjugate_gradient
     k_means monte_carlo moving_average sparse_matvec sample_token
+    top_k_top_p expert_routing nearest_neighbours
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

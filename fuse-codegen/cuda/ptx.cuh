@@ -76,6 +76,13 @@ __device__ __forceinline__ unsigned lanes_agreeing(unsigned value, unsigned mask
   return lanes;
 }
 
+// `share` times 2^31, rounded to nearest. The compiler must not work it out early and keep it, which takes a register.
+__device__ __forceinline__ unsigned share_of_2_31(float share) {
+  unsigned units;
+  asm volatile("{ .reg .f32 scaled; mul.f32 scaled, %1, 0f4F000000; cvt.rni.u32.f32 %0, scaled; }" : "=r"(units) : "f"(share));
+  return units;
+}
+
 // Asks for a line to be brought into the L2 cache.
 __device__ __forceinline__ void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 

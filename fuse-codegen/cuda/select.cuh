@@ -1,7 +1,4 @@
-// Finds the key of a given rank in each row that a block's teams hold in registers. A team is one warp or several.
-//
-// It is a radix selection whose digits follow the data: each pass spreads the range that is left over the bins of a
-// histogram, keeps the bin that holds the rank, and shrinks that to the keys in it. Most rows take two passes.
+// Selections from the rows that a block's teams hold in registers.
 namespace fuse {
 
 // The least of each `LANES` neighbouring lanes.
@@ -13,10 +10,32 @@ template <int LANES, class K> FUSE_DEVICE K least_of_lanes(K own) {
   return own;
 }
 
+// For teams of one warp: puts the row's `count` least items in its first places. No two items have the same tie-break.
+// Each lane sorts its own, and the least of their first ones is then taken off `count` times.
+template <class W, class K> FUSE_DEVICE void find_least(W&, K* keys, u32* ties, u32 count) {
+  static_assert(W::SIZE == 32, "a team is one warp");
+  typedef Tied<K, u32> Item;
+  Item items[W::N + 1];
+  FUSE_EACH(i, W::N) items[i] = {keys[i], ties[i]};
+  items[W::N] = {~K(0), ~0u};
+  Network<W, Item>::sort_own(items);
+  _Pragma("unroll 1") for (u32 lane = 0; lane * W::VECTOR < count; lane++) FUSE_EACH(e, W::VECTOR) {
+    const K key = least_of_lanes<32>(items[0].key);
+    const u32 tie = least_of_lanes<32>(items[0].key == key ? items[0].tie : ~0u);
+    const bool is_taken = items[0].tie == tie;
+    FUSE_EACH(i, W::N) if (is_taken) items[i] = items[i + 1];
+    if (threadIdx.x % 32 == lane) keys[e] = key, ties[e] = tie;
+  }
+}
+
 FUSE_DEVICE int bit_length(u32 x) { return 32 - __clz(x); }
 FUSE_DEVICE int bit_length(u64 x) { return x >> 32 ? 32 + bit_length(u32(x >> 32)) : bit_length(u32(x)); }
 
-// Gives every thread the key. `rank` becomes the number of equal keys before it. Items from `len` on have the greatest key.
+// For teams of one warp or several: gives every thread the key of `rank`, which becomes the number of equal keys before
+// it. Items from `len` on have the greatest key.
+//
+// It is a radix selection whose digits follow the data: each pass spreads the range that is left over the bins of a
+// histogram, keeps the bin that holds the rank, and shrinks that to the keys in it. Most rows take two passes.
 template <class W, class K> FUSE_DEVICE K select(W& space, const K* keys, u32& rank, u32 len) {
   constexpr int WARPS = W::SIZE / 32, ALL_WARPS = W::THREADS / 32, EACH = 8;
   constexpr int BIN_BITS = 8 + (WARPS > 1) + (WARPS > 2) + (WARPS > 4) + (WARPS > 8);

@@ -3,8 +3,8 @@ namespace fuse {
 
 // A block's shared memory for sortings, and the shape of its tiles: each of a team's `SIZE` threads has `UNROLL`
 // vectors of `VECTOR` items. Every thread of the block must make each call that takes one, in the same order.
-template <int THREADS_, int SIZE_, int UNROLL, int VECTOR, int WORDS> struct Workspace {
-  static constexpr int THREADS = THREADS_, SIZE = SIZE_, N = UNROLL * VECTOR;
+template <int THREADS_, int SIZE_, int UNROLL, int VECTOR_, int WORDS> struct Workspace {
+  static constexpr int THREADS = THREADS_, SIZE = SIZE_, VECTOR = VECTOR_, N = UNROLL * VECTOR;
   alignas(16) u32 words[WORDS];
 
   template <class T> FUSE_DEVICE T& as() {

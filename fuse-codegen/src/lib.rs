@@ -14,7 +14,7 @@ mod print;
 mod schedule;
 
 pub use abi::{Arch, Argument, Compiled, Kernel, STATUS_RUNS};
-use gpu_fuse_core::plan::{PlanOptions, Stage};
+use gpu_fuse_core::plan::PlanOptions;
 use gpu_fuse_core::{Checked, Error, ErrorKind, Graph, InputSpec, Plan, Result};
 pub use policy::Gpu;
 use policy::{Policy, Tuning};
@@ -27,7 +27,7 @@ pub fn generate(graph: &Graph, inputs: &[InputSpec], gpu: impl Into<Gpu>, fuse: 
 }
 
 fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: bool) -> Result<Compiled> {
-    let mut held_lengths = Vec::new();
+    let mut held = Vec::new();
     let (checked, row_vector) = (Checked::new(graph, inputs)?, policy.row_vector(inputs));
     for longest_row in policy.longest_rows() {
         let mut plan = Plan::of(
@@ -40,7 +40,7 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
         let stages: Vec<usize> = (0..plan.stages.len()).collect();
         let kernels: Vec<_> = stages
             .chunks(stages_per_kernel)
-            .map(|stages| policy.schedule(&plan, stages, inputs, &held_lengths))
+            .map(|stages| policy.schedule(&plan, stages, inputs, &held))
             .collect();
         if kernels.iter().all(|schedules| policy.can_run(&plan, schedules)) {
             let schedules = policy.split_large_clusters(&mut plan, kernels.concat());
@@ -61,7 +61,7 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
                 status_bytes: memory.status_bytes,
             });
         }
-        held_lengths.extend(plan.stages.iter().filter(|stage| stage.sweeps() > 1).map(Stage::row_len));
+        held.extend(plan.stages.into_iter().filter(|stage| stage.sweeps() > 1));
     }
     Err(Error::new(
         ErrorKind::Limit,

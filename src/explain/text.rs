@@ -154,7 +154,7 @@ impl Explanation {
                 ),
             ),
             Action::Sorting(Sorting::Sort, _) => ("sort", origin()),
-            Action::Sorting(Sorting::Select, _) => ("select", origin()),
+            Action::Sorting(Sorting::Least | Sorting::Select, _) => ("select", origin()),
             Action::Sorting(Sorting::Partition, _) => ("sort", format!("{}, by one digit", origin())),
             Action::Scan { .. } => ("scan", origin()),
             Action::Store { access, .. } => {

@@ -9,18 +9,18 @@ from harness.inputs import normal, uniform
 from harness.workload import Array
 
 from ..registry import kernel
-from .unrolled import join, top_rounds
 
 
 @kernel(
-    "let diff = x[.., None] - y[None];\n"
-    + top_rounds(8, "sum(diff * diff, axis = -1)", "size(y, axis = 0)", "min", "argmin", "INF")
-    + f"concatenate([{join(8, lambda j: f'i{j}')}], axis = 1)",
+    """
+let diff = x[.., None] - y[None];
+let (_, nearest) = topk(sum(diff * diff, axis = -1), 8, largest = false);
+nearest
+""",
     inputs=lambda M, N: dict(x=uniform(M, 3), y=uniform(N, 3)),
     size=dict(M=16384, N=32768),
     tiny=dict(M=10, N=70),
     tolerance=Tolerance(0, 0, outliers=5e-3),
-    lacks="no topk: 8 argmin rounds, each over all pairs",
 )
 def knn8(x: Array, y: Array) -> Any:
     return torch.cdist(x, y).topk(8, largest=False).indices

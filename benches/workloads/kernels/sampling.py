@@ -9,28 +9,18 @@ from harness.inputs import below, normal, uniform
 from harness.workload import Array
 
 from ..registry import kernel
-from .unrolled import lines
 
 
 def sampling_inputs(B: int, V: int, **more: Any) -> dict[str, Any]:
     return dict(logits=normal(B, V, scale=3.0), noise=-uniform(B, V, low=1e-9, high=0.999999).log(), **more)
 
 
-def bisection(rounds: int, keep_low: str) -> str:
-    return (
-        f"let step = |lo, hi| {{ let mid = 0.5 * (lo + hi); let up = {keep_low}; "
-        "(if up { mid } else { lo }, if up { hi } else { mid }) };\n"
-        + lines(rounds, lambda k: "let (lo, hi) = step(lo, hi);")
-    )
-
-
 @kernel(
-    None,
+    "topk(logits, k)",
     inputs=lambda B, V, k: dict(logits=normal(B, V, scale=3.0), k=k),
     size=dict(B=32, V=128256, k=50),
     tiny=dict(B=3, V=500, k=20),
     tolerance=Tolerance(0, 0),
-    lacks="no topk or sort; 50 written-out argmax rounds are 50 sweeps, and k could not be an argument",
 )
 def topk_logits(logits: Array, k: int) -> Any:
     return tuple(logits.topk(k))
@@ -38,15 +28,14 @@ def topk_logits(logits: Array, k: int) -> Any:
 
 @kernel(
     """
-let (lo, hi) = (min(logits, axis = -1, keepdims = true), max(logits, axis = -1, keepdims = true));
-"""
-    + bisection(26, "sum((logits >= mid) as f32, axis = -1, keepdims = true) >= k")
-    + "argmax(if logits >= lo { logits - log(noise) } else { -INF }, axis = -1)",
+let (values, ids) = topk(logits, k);
+let choice = argmax(values - log(take_along_axis(noise, ids)), axis = -1, keepdims = true);
+take_along_axis(ids, choice)[.., 0]
+""",
     inputs=lambda B, V: sampling_inputs(B, V, k=50),
     size=dict(B=32, V=128256),
     tiny=dict(B=8, V=500),
     tolerance=Tolerance(0, 0, outliers=0.04),
-    lacks="no topk or loop: 26 bisection sweeps written out",
 )
 def top_k_sample(logits: Array, noise: Array, k: int) -> Any:
     values, ids = logits.topk(k)
@@ -56,16 +45,13 @@ def top_k_sample(logits: Array, noise: Array, k: int) -> Any:
 @kernel(
     """
 let probs = softmax(logits);
-let hi = max(logits, axis = -1, keepdims = true);
-let lo = hi - 32;
-"""
-    + bisection(26, "sum(if logits >= mid { probs } else { 0 }, axis = -1, keepdims = true) >= p")
-    + "argmax(if logits >= lo { probs / noise } else { 0 }, axis = -1)",
+let least = quantile(logits, 1 - p, weights = probs, axis = -1, keepdims = true);
+argmax(if logits >= least { probs / noise } else { 0 }, axis = -1)
+""",
     inputs=lambda B, V: sampling_inputs(B, V, p=0.9),
     size=dict(B=32, V=128256),
     tiny=dict(B=8, V=500),
     tolerance=Tolerance(0, 0, outliers=0.04),
-    lacks="no sort or loop: 26 bisection sweeps written out",
 )
 def top_p_sample(logits: Array, noise: Array, p: float) -> Any:
     probs, ids = logits.softmax(-1).sort(-1, descending=True)

@@ -102,12 +102,11 @@ def groupby_min_max_1m(key: Array, v: Array, groups: int) -> Any:
 
 
 @kernel(
-    None,
+    "quantile(x, q, axis = 1)",
     inputs=lambda R, N: dict(x=normal(R, N), q=torch.tensor([0.25, 0.5, 0.99])),
     size=dict(R=16, N=1_000_000),
     tiny=dict(R=3, N=101),
     tolerance=Tolerance(1e-5, 1e-6),
-    lacks="no sort or selection; bisection would take about 30 written-out passes for each quantile",
 )
 def median_quantiles(x: Array, q: Array) -> Any:
     return torch.quantile(x, q, dim=1)

@@ -8,7 +8,7 @@ use super::Type::{self, *};
 /// The `.cuh` files, each after those that it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[rustfmt::skip]
-pub enum Header { Ptx, Math, Pack, Loop, Team, Grid, Parts, Persistent, Barrier, Cluster, Histogram, Compact, Sort, Select, Partition, Product }
+pub enum Header { Ptx, Math, Pack, Loop, Team, Grid, Parts, Persistent, Barrier, Cluster, Histogram, Compact, Sort, Select, Partition, ClusterOrder, Product }
 
 pub struct Row {
     pub header: Header,
@@ -145,6 +145,11 @@ table! {
     FlushBins Histogram "$0.flush($1)" [Histogram { .. }, Pointer(I64, true, _)] => Void;
     SortKeys Sort "fuse::sort($0, $1)" [Workspace { .. }, Pointer(U32 | U64, ..)] => Void;
     SortPairs Sort "fuse::sort($0, $1, $2)" [Workspace { .. }, Pointer(U32 | U64, ..), Pointer(U32 | U64, ..)] => Void;
+    FindLeast Select "fuse::find_least($0, $1, $2, $3)" [Workspace { .. }, Pointer(U32 | U64, ..), Pointer(U32, ..), Scalar(U32)] => Void;
+    ClusterSelect ClusterOrder "fuse::select($0, $1, $2, $3)" [Workspace { .. }, Cluster { .. }, Pointer(key, ..), Scalar(U32)] => Scalar(key);
+    ClusterSelectByShares ClusterOrder "fuse::select($0, $1, $2, $3, $4)"
+        [Workspace { .. }, Cluster { .. }, Pointer(key, ..), Scalar(U32), Pointer(F32, ..)] => Scalar(key);
+    ClusterScan ClusterOrder "fuse::scan($0, $1, $2, $3)" [Team { .. }, Cluster { .. }, Monoid(m), States(s)] if s == m => Void;
     SelectKey Select "fuse::select($0, $1, $2, $3)" [Workspace { .. }, Pointer(key, ..), Scalar(U32), int!()] => Scalar(key);
     RankDigits Partition "fuse::rank_digits($0, $1, $2, $3, $4, $5)"
         [Workspace { .. }, Pointer(U32, ..), Pointer(U32, ..), Pointer(U64, true, _), a, b] if ints([a, b]) => Void;

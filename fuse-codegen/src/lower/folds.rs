@@ -197,6 +197,15 @@ impl Accumulator<'_> {
     /// Scans a tile's `rounds` across the team, starting from what precedes the tile.
     pub fn scan(&self, at: Point<'_>, rounds: Registers, ticket: Option<Var>) {
         at.each(Axis::Row, |at| {
+            if at.schedule().split == Split::Cluster && self.bundle.kind == Kind::Scan {
+                return at.cx.b.run(call!(
+                    ClusterScan,
+                    at.block.team,
+                    at.block.cluster,
+                    self.operator.var,
+                    rounds.at(at)
+                ));
+            }
             let before = match (at.schedule().split, ticket) {
                 (Split::LookBack { siblings, .. }, Some(ticket)) if self.bundle.kind == Kind::Scan => {
                     self.look_back(at, siblings, ticket)

@@ -5,6 +5,7 @@ use gpu_fuse_core::DType::{Bool, I32};
 use super::address::Context;
 use super::packs;
 use super::point::{Axis, Point, Registers};
+use super::sortings::SELECTED_BINS;
 use crate::ir::{Expr, Intrinsic, Type, Var, call, lesser, select};
 use crate::schedule::{BlockOrder, WARP, run_dimension};
 use crate::{Cover, Patch, RowOrder, Schedule, Split, Stores, Walk};
@@ -37,8 +38,15 @@ impl Block {
         }
         let rank = b.bind("rank", I32, rank);
         if schedule.split == Split::Cluster {
-            let words =
-                schedule.parts * chosen.bundles.iter().map(|bundle| bundle.state().words).max().unwrap_or(1);
+            let selects = chosen.workspace_words > 0;
+            let words = schedule.parts
+                * chosen
+                    .bundles
+                    .iter()
+                    .map(|bundle| bundle.state().words)
+                    .chain(selects.then_some(SELECTED_BINS))
+                    .max()
+                    .unwrap_or(1);
             let exchange = cx.shared("cluster", Type::ClusterExchange(words), &[]);
             cluster = b.construct("cluster", Type::Cluster { blocks: schedule.parts, words }, &[exchange]);
         }

@@ -7,11 +7,14 @@ use gpu_fuse_core::plan::{Action, DIGIT_BITS, Sorting, StepId};
 use super::address::Context;
 use super::point::Point;
 use super::values::{Place, Values};
+use crate::Split;
 use crate::ir::Collective::*;
 use crate::ir::Intrinsic::TicketStamp;
 use crate::ir::{Expr, Type, Var, call, select};
 
 const DIGITS: usize = 1 << DIGIT_BITS;
+/// The most words that each block of a cluster sends to the others in a selection.
+pub const SELECTED_BINS: usize = 64;
 
 /// The block's shared memory for the stage's sortings, if it has any.
 pub fn declare_workspace(cx: &Context<'_>) -> Option<Var> {
@@ -36,11 +39,9 @@ impl<'a> Sorter<'a> {
         let declare = |&id: &StepId| {
             let Action::Sorting(sorting, ref operands) = cx.stage.steps[id].action else { return None };
             let mut sorter = Sorter { id, sorting, operands, arrays: Vec::new() };
-            for (part, &operand) in
-                operands.iter().enumerate().take(if sorting == Sorting::Select { 1 } else { usize::MAX })
-            {
+            for operand in sorter.varying() {
                 let array = b.declare(("items", operand), cx.stage.steps[operand].dtype, &[items]);
-                b.unrolled("k", items, |k| b.run(array.at(k).set(sorter.padding(at, part))));
+                b.unrolled("k", items, |k| b.run(array.at(k).set(sorter.padding(at, operand))));
                 sorter.arrays.push(array);
             }
             Some(sorter)
@@ -48,18 +49,28 @@ impl<'a> Sorter<'a> {
         cx.chosen.phases.steps[phase].iter().filter_map(declare).collect()
     }
 
-    /// What puts an item after all that exist.
-    fn padding(&self, at: Point<'_>, part: usize) -> Expr {
-        let greatest = if self.sorting == Sorting::Partition { (DIGITS - 1).into() } else { Scalar::Int(-1) };
-        Expr::Constant(greatest.cast(at.cx.stage.steps[self.operands[part]].dtype))
+    fn varying(&self) -> Vec<StepId> {
+        let operands = self.operands.iter().enumerate();
+        operands.filter(|&(part, _)| self.sorting.varies(part)).map(|(_, &operand)| operand).collect()
+    }
+
+    /// What puts an item after all that exist, or gives it no weight.
+    fn padding(&self, at: Point<'_>, operand: StepId) -> Expr {
+        let dtype = at.cx.stage.steps[operand].dtype;
+        let value = match self.sorting {
+            _ if dtype.is_float() => Scalar::Int(0),
+            Sorting::Partition => (DIGITS - 1).into(),
+            _ => Scalar::Int(-1),
+        };
+        Expr::Constant(value.cast(dtype))
     }
 
     /// Takes the current item's operands.
     pub fn collect(&self, at: Point<'_>, values: &Values) {
-        for (part, (array, &operand)) in self.arrays.iter().zip(self.operands).enumerate() {
+        for (array, operand) in self.arrays.iter().zip(self.varying()) {
             let mut value = values.get(at, operand);
             if let Some(exists) = at.item_guard() {
-                value = select(exists, value, self.padding(at, part));
+                value = select(exists, value, self.padding(at, operand));
             }
             at.cx.b.run(array.at(at.item_number()).set(value));
         }
@@ -71,9 +82,18 @@ impl<'a> Sorter<'a> {
         match (self.sorting, &self.arrays[..]) {
             (Sorting::Sort, &[keys]) => b.run(call!(SortKeys, workspace, keys)),
             (Sorting::Sort, &[keys, ties]) => b.run(call!(SortPairs, workspace, keys, ties)),
-            (Sorting::Select, &[keys]) => {
+            (Sorting::Least, &[keys, ties]) => {
+                b.run(call!(FindLeast, workspace, keys, ties, values.get(at, self.operands[2])))
+            }
+            (Sorting::Select, &[keys, ref shares @ ..]) => {
                 let rank = b.mutable(("rank", id), U32, values.get(at, self.operands[1]));
-                let found = call!(SelectKey, workspace, keys, rank, at.end);
+                let found = match (at.schedule().split, shares) {
+                    (_, &[shares]) => {
+                        call!(ClusterSelectByShares, workspace, at.block.cluster, keys, rank, shares)
+                    }
+                    (Split::Cluster, _) => call!(ClusterSelect, workspace, at.block.cluster, keys, rank),
+                    _ => call!(SelectKey, workspace, keys, rank, at.end),
+                };
                 let key = b.bind(("key", id), cx.stage.steps[self.operands[0]].dtype, found);
                 parts = [key, rank].map(|part| Place::Registers(part.into())).into();
             }

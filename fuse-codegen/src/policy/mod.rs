@@ -32,7 +32,7 @@ mod tuning;
 use demand::Demand;
 pub use gpu::Gpu;
 use gpu::REGISTER_BYTES;
-use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW};
+use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, Sorting, Stage};
 use gpu_fuse_core::{ArraySpec, DType, InputSpec, Plan};
 pub(crate) use tuning::{Literals, Tuning};
 
@@ -89,7 +89,10 @@ impl Policy<'_> {
         schedules.iter().all(|schedule| {
             let demand = Demand::of(self.tuning, plan, &plan.stages[schedule.stage]);
             // A cluster's blocks are fixed by their numbers, so they cannot take tickets, as scans and other stages need.
-            let takes_tickets = demand.scans || schedules.len() > 1;
+            // Beside a selection, a scan stays in the cluster too, and the stage cannot be split where there is none.
+            let selects = demand.stage.has(Sorting::Select);
+            let takes_tickets = schedules.len() > 1
+                || if selects { schedule.parts > self.gpu.largest_cluster } else { demand.scans };
             let is_held_freely = demand.stage.sweeps() > 1 && !demand.stage.fixed_order && !demand.scans;
             // Light work gains more by staying on chip than by having more blocks.
             let is_heavy = demand.work > self.tuning.occupancy.light_instructions;
@@ -106,14 +109,14 @@ impl Policy<'_> {
 
     /// Schedules for `stages`, which share one kernel and so one size of block.
     ///
-    /// `held_lengths` are those of the rows that a rejected plan held on chip. Whether it is rejected
+    /// `held` are the stages of rejected plans that held their rows on chip. Whether it is rejected
     /// may depend on the batch, so such rows keep the order of held ones.
     pub fn schedule(
         self,
         plan: &Plan,
         stages: &[usize],
         inputs: &[InputSpec],
-        held_lengths: &[usize],
+        held: &[Stage],
     ) -> Vec<Schedule> {
         let Policy { gpu, tuning } = self;
         let demands: Vec<_> =
@@ -124,7 +127,9 @@ impl Policy<'_> {
         let has_segments = demands.iter().any(|demand| items_in_step(demand.stage).is_some());
         let choose = |threads| {
             stages.iter().zip(&demands).map(move |(&stage, demand)| {
-                let was_held = held_lengths.contains(&demand.len);
+                let mut alike = held.iter().filter(|stage| stage.row_len() == demand.len).peekable();
+                let was_held = alike.peek().is_some();
+                let was_selected = alike.any(|stage| stage.has(Sorting::Select) && stage.scans());
                 choose(
                     &Context {
                         gpu,
@@ -136,6 +141,7 @@ impl Policy<'_> {
                         most_points,
                         main_size,
                         was_held,
+                        was_selected,
                         has_segments,
                     },
                     stage,
@@ -169,6 +175,8 @@ struct Context<'a> {
     main_size: usize,
     /// Whether its rows must fold in the order of held ones.
     was_held: bool,
+    /// Whether they must also scan in the order of held ones.
+    was_selected: bool,
     /// Whether some stage of the kernel folds segments in loops.
     has_segments: bool,
 }
@@ -249,8 +257,8 @@ fn choose(context: &Context<'_>, stage: usize) -> Schedule {
     if demand.stage.products.is_some() {
         return products::schedule(context, base);
     }
-    if demand.stage.sortings().next().is_some() {
-        return sortings::schedule(context, base);
+    if let Some(schedule) = sortings::schedule(context, base) {
+        return schedule;
     }
     let (combines, streams) = (demand.folds || demand.scans || demand.across, base.home != Home::Row);
     let promised = demand.stage.fixed_order && demand.folds && !demand.exact;

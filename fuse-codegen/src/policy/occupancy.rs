@@ -27,7 +27,9 @@ impl Policy<'_> {
         if let Some(blocks) = self.resident_product_blocks(plan, schedules) {
             return Some(blocks);
         }
-        if any(|step| matches!(step.action, Action::Sorting(..))) {
+        // Histograms that are then scanned make a radix selection.
+        let selects = any(|step| matches!(step.action, Action::Add { .. })) && stages().any(Stage::scans);
+        if selects || any(|step| matches!(step.action, Action::Sorting(..))) {
             return Some(sortings::resident_blocks(self, schedules));
         }
         if any(|step| matches!(step.action, Action::Loop { passes: Some(_), .. }))

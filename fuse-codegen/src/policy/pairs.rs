@@ -4,13 +4,16 @@ use super::budget::{floor_power, span_for};
 use super::demand::Stream;
 use super::gpu::{REGISTER_BYTES, WARP};
 use super::rows::Order;
-use super::{Context, LONGEST_CHAIN, SHORT_PAIRWISE_ROW};
+use super::{Context, LONGEST_CHAIN, SHORT_PAIRWISE_ROW, side_by_side};
 use crate::Schedule;
 
 pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let &Context { tuning, demand, .. } = context;
     if demand.loop_bytes > 0 {
         return looping(context, base);
+    }
+    if let Some(schedule) = in_groups(context, base) {
+        return schedule;
     }
     let (pairs, Order { vector, team_size, span }) = (&tuning.pairs, context.spread(order(context)));
     let spare = (demand.points().div_ceil(span) * team_size).div_ceil(pairs.busy_threads);
@@ -25,6 +28,23 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
         (context.affordable(vector, context.gathering(rows * vector, wanted)), spacing(context, team_size));
     let threads = threads(context, team_size * spacing);
     Schedule { threads, team_size, spacing, vector, rows, unroll, span, ..base }
+}
+
+/// Many short rows, of which neighbours have the same items, as where a top-k takes pairs chunk by chunk. A thread has
+/// several neighbours to itself, so a warp loads each item once.
+fn in_groups(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
+    let &Context { tuning, demand, .. } = context;
+    let [_, .., neighbours] = demand.stage.rows[..] else { return None };
+    let are_shared = demand.streams.iter().all(|stream| stream.row_stride == 0);
+    let spare = demand.rows / tuning.pairs.busy_threads;
+    if !demand.exact || !are_shared || demand.gathers > 0 || spare == 0 || neighbours < WARP {
+        return None;
+    }
+    let most = spare.min(tuning.max_rows_per_thread).min(1 << neighbours.trailing_zeros());
+    let rows = context.repeats_in_tile(1, most);
+    let unroll =
+        context.repeats_in_tile(rows, tuning.pairs.unroll.min(context.loads_in_flight(1)).min(demand.len));
+    Some(Schedule { threads: threads(context, 1), rows, unroll, row_order: side_by_side(rows), ..base })
 }
 
 /// Each pair runs a loop. A pass of it loads for each row and for each item, so a thread takes a square of pairs.

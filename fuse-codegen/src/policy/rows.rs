@@ -63,7 +63,7 @@ fn is_held(demand: &Demand<'_>) -> bool {
 }
 
 /// The order that a row of this length has in any batch.
-fn order(context: &Context<'_>, held: bool) -> Order {
+pub fn order(context: &Context<'_>, held: bool) -> Order {
     let (tuning, rows, len) = (context.tuning, &context.tuning.rows, context.demand.len);
     let vector = vector(context, held);
     let (vectors, threads) = (len.div_ceil(vector), tuning.block_threads);

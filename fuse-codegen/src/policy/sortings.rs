@@ -1,17 +1,40 @@
 //! Stages that sort, select or partition. Each team has one tile, with a power of two of items for each thread.
 
-use gpu_fuse_core::plan::{DIGIT_BITS, LONGEST_TREE_ROW, Sorting, Stage};
+use gpu_fuse_core::plan::{DIGIT_BITS, LONGEST_BLOCK_ROW, LONGEST_TREE_ROW, Sorting, Stage};
 
 use super::gpu::WARP;
-use super::{Context, Policy, full_vector, tiles};
-use crate::{Schedule, Split, Stores, schedule};
+use super::{Context, Policy, full_vector, rows, tiles};
+use crate::{Home, Schedule, Split, Stores, schedule};
 
-pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
-    if context.demand.stage.has(Sorting::Partition) {
-        partitioning(context, base)
-    } else {
-        holding(context, base)
+/// The bins of each of the two histograms of a selection in a cluster.
+const CLUSTER_BINS: usize = 2048;
+
+/// `None` for a stage that has nothing to do with a sorting.
+pub fn schedule(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
+    let (demand, is_long) = (context.demand, context.demand.len > LONGEST_BLOCK_ROW);
+    match demand.stage.sortings().next() {
+        Some(Sorting::Partition) => Some(partitioning(context, base)),
+        Some(_) => Some(if is_long { in_cluster(context, base) } else { holding(context, base) }),
+        // The scan was beside a selection in a cluster, in a plan that this GPU or this batch could not have.
+        None if is_long && demand.scans && context.was_selected && base.home == Home::Tile => {
+            let split = Split::LookBack { siblings: 1, batch: 1 };
+            Some(Schedule { split, home: Home::Tile, ..in_cluster(context, base) })
+        }
+        None => None,
     }
+}
+
+/// The blocks of a cluster hold a row, as they would for its folds alone.
+fn in_cluster(context: &Context<'_>, base: Schedule) -> Schedule {
+    let rows::Order { vector, team_size, span } = rows::order(context, true);
+    let (threads, unroll) =
+        (context.threads.unwrap_or(team_size), context.held_vectors(span.div_ceil(team_size * vector)));
+    laid_out(context, Schedule { threads, team_size, vector, unroll, span, home: Home::Row, ..base })
+}
+
+fn laid_out(context: &Context<'_>, mut schedule: Schedule) -> Schedule {
+    tiles::lay_out(context, &mut schedule);
+    Schedule { ragged: !context.demand.len.is_multiple_of(schedule.vector), ..schedule }
 }
 
 /// A team holds a whole row.
@@ -26,15 +49,18 @@ fn holding(context: &Context<'_>, base: Schedule) -> Schedule {
         let most = if is_small || len <= LONGEST_TREE_ROW { wanted } else { sortings.items };
         let items = (padded / sortings.threads_before_unrolling).clamp(wanted, most);
         let least = if demand.stage.has(Sorting::Select) { WARP } else { 1 };
-        let team_size = (padded / items).clamp(least, tuning.wide_block_threads);
-        (if len.is_multiple_of(wanted) { wanted.min(padded / team_size) } else { 1 }, team_size)
+        let team_size = match demand.stage.has(Sorting::Least) {
+            true => WARP,
+            false => (padded / items).clamp(least, tuning.wide_block_threads),
+        };
+        // Gathers take one element each, so they are coalesced only if neighbouring lanes have neighbouring items.
+        let takes_vectors =
+            len.is_multiple_of(wanted) && !(demand.exact && demand.gathers > 0 && demand.streams.is_empty());
+        (if takes_vectors { wanted.min(padded / team_size) } else { 1 }, team_size)
     };
     let useful = (team_size * demand.rows).next_power_of_two().min(sortings.block_threads);
     let threads = context.threads.unwrap_or(useful.max(team_size).max(WARP));
-    let mut schedule = Schedule { threads, team_size, vector, unroll: padded / (team_size * vector), ..base };
-    tiles::lay_out(context, &mut schedule);
-    schedule.ragged = !len.is_multiple_of(vector);
-    schedule
+    laid_out(context, Schedule { threads, team_size, vector, unroll: padded / (team_size * vector), ..base })
 }
 
 /// Each block has one tile of a long row.
@@ -61,7 +87,9 @@ pub fn workspace_words(stage: &Stage, schedule: &Schedule) -> usize {
     let (items, digits) = (schedule.threads * schedule.items(), 1 << DIGIT_BITS);
     let words = |sorting| match sorting {
         Sorting::Sort if schedule.team_size <= WARP && (schedule.unroll == 1 || schedule.team_size == 1) => 1,
+        Sorting::Least => 1,
         Sorting::Sort => items + items / WARP,
+        Sorting::Select if schedule.parts > 1 => 2 * CLUSTER_BINS,
         Sorting::Select => schedule.threads * 8 + schedule.threads / WARP * 8,
         Sorting::Partition => items + items / 4 + 2 * digits + digits / WARP,
     };
@@ -76,6 +104,10 @@ pub fn workspace_bytes(stage: &Stage, schedule: &Schedule) -> usize {
 /// needs other blocks to work meanwhile.
 pub fn resident_blocks(policy: Policy<'_>, schedules: &[Schedule]) -> usize {
     let Policy { gpu, tuning } = policy;
+    // A cluster's threads hold so many items that they need all the registers that they can have.
+    if schedules[0].split == Split::Cluster {
+        return tuning.wide_block_threads / schedules[0].threads;
+    }
     match schedule::blocks(schedules) > tuning.occupancy.small_grid_blocks {
         true => gpu.registers_per_multiprocessor / (schedules[0].threads * tuning.sortings.registers),
         false => 1,

@@ -11,7 +11,7 @@ use crate::bundle::{Bundle, Kind};
 use crate::loops::Loop;
 use crate::phases::{Phases, is_preloaded};
 use crate::schedule::{BlockOrder, Edge, Histogram, LoopSchedule, StageSchedule, Storage};
-use crate::{Home, Schedule, Walk};
+use crate::{Home, Schedule, Scope, Walk};
 
 impl Policy<'_> {
     pub(super) fn schedule_steps<'a>(self, plan: &'a Plan, schedule: Schedule) -> StageSchedule<'a> {
@@ -90,7 +90,7 @@ impl Policy<'_> {
         let stage = &plan.stages[schedule.stage];
         let tuning = &self.tuning.steps;
         let mut bundles = Vec::<Bundle<'a>>::new();
-        let (scans, mut totals) = (stage.scans(), Vec::new());
+        let (scans, mut totals) = (stage.scans() && schedule.scope() != Scope::Cluster, Vec::new());
         for (id, step) in stage.steps.iter_enumerated() {
             let (Some(monoid), phase) =
                 (step.action.monoid().map(|monoid| &plan.monoids[monoid]), phases.home[id])

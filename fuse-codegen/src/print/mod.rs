@@ -33,6 +33,7 @@ fn text(header: Header) -> &'static str {
         Header::Select => include_str!("../../cuda/select.cuh"),
         Header::Partition => include_str!("../../cuda/partition.cuh"),
         Header::Product => include_str!("../../cuda/product.cuh"),
+        Header::ClusterOrder => include_str!("../../cuda/cluster_order.cuh"),
         Header::Compact => include_str!("../../cuda/compact.cuh"),
     }
 }

@@ -5,7 +5,7 @@ mod sorting;
 
 use typed_index_collections::TiVec;
 
-pub use self::sorting::{DIGIT_BITS, Sorting};
+pub use self::sorting::{DIGIT_BITS, MOST_LEAST, Sorting};
 pub use crate::id::{BufferId, MonoidId, StepId};
 use crate::scalar::Constant;
 use crate::{DType, Op};

@@ -5,14 +5,22 @@ use crate::DType::{self, U32, U64};
 /// The bits of a digit in a [`Sorting::Partition`].
 pub const DIGIT_BITS: u32 = 8;
 
+/// The most items that a [`Sorting::Least`] finds.
+pub const MOST_LEAST: usize = 32;
+
 /// What an [`Action::Sorting`](super::Action::Sorting) does. It has a part for each operand, of the same dtype.
 /// A key or a tie-break is a `u32` or a `u64`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Sorting {
-    /// The operands are a key and perhaps a tie-break. Item `j` gets the `j`th least of the row's.
+    /// The operands are a key, and perhaps a tie-break that ascends along the row. Item `j` gets the `j`th least of the row's.
     Sort,
+    /// The operands are a key, a `u32` tie-break that ascends along the row, and a `u32` count that is the same
+    /// everywhere and at most [`MOST_LEAST`]. It is a `Sort` for that many of the first items. The others get any values.
+    Least,
     /// The operands are a key, and a `u32` rank that is the same along the row. The row gets the key of that rank,
     /// counted from 0, and how many equal keys precede it. As with a fold, the next sweep has them.
+    /// A row of over [`LONGEST_BLOCK_ROW`](crate::plan::LONGEST_BLOCK_ROW) items may have a third operand, an `f32` share.
+    /// An item then counts that times 2^31, rounded to nearest, and a rank past the end is the last.
     Select,
     /// One pass of a radix sort. The operands are a `u32` digit, a `u32` zero, and any values. Items trade their digits
     /// and values, in a way that the back end chooses, so that equal digits are stored together. For the zero, an item
@@ -26,9 +34,15 @@ impl Sorting {
         matches!(
             (self, dtypes),
             (Sorting::Sort, [U32 | U64] | [U32 | U64, U32 | U64])
-                | (Sorting::Select, [U32 | U64, U32])
+                | (Sorting::Least, [U32 | U64, U32, U32])
+                | (Sorting::Select, [U32 | U64, U32] | [U32 | U64, U32, DType::F32])
                 | (Sorting::Partition, [U32, U32, _, ..])
         )
+    }
+
+    /// Whether the operand at this position varies along the row.
+    pub fn varies(self, operand: usize) -> bool {
+        !matches!((self, operand), (Sorting::Least, 2) | (Sorting::Select, 1))
     }
 
     /// Roughly, the instructions that a GPU takes for each item of a row of `len`, with so many `operands`.
@@ -37,7 +51,7 @@ impl Sorting {
         match self {
             // A bitonic network has half this many steps.
             Sorting::Sort => levels * (levels + 1) * operands * operands,
-            Sorting::Select => 40,
+            Sorting::Least | Sorting::Select => 40,
             Sorting::Partition => 50 + 5 * operands,
         }
     }

@@ -87,23 +87,40 @@ impl<'t> Groups<'t> {
         {
             return Err(given.shape_error(format!("the weights do not fit data of shape {shape:?}")));
         }
-        let are_shares = matches!(weights.x.primitive(), Primitive::Rows { function: RowFunction::Softmax, axes }
-            if axes == self.axes && weights.x.shape() == shape);
-        let weights = self.as_rows(self.source.mask.map_or(weights.x, |mask| mask.select(weights.x, 0)));
-        let heaviest = row_maxima(weights.lt(0).select(f64::NAN, weights));
-        let is_bad = !(heaviest.gt(0) & heaviest.lt(f64::INFINITY));
-        let q = q.cast(DType::F64).broadcast(&weights.shape_with_rows_of(q.len()));
-        let found = match weights.row_len() {
-            0 => self.items.like(0).broadcast(&q.shape()),
-            // A softmax adds up to 1, so the selection need not wait for a pass that finds the heaviest weight.
-            _ if are_shares => {
-                self.at(Places::Weighted, &[q, rounded_up(weights * 2f64.powi(TOTAL_BITS - 1))])
+        let logits = match (weights.x.primitive(), &weights.x.operands()[..]) {
+            (Primitive::Rows { function: RowFunction::Softmax, axes }, &[logits]) if axes == self.axes => {
+                Some(logits)
             }
-            _ => self.at(Places::Weighted, &[q, fixed_point(weights, heaviest)]),
+            _ => None,
+        };
+        let weights = self.as_rows(self.source.mask.map_or(weights.x, |mask| mask.select(weights.x, 0)));
+        let (q, len) =
+            (q.cast(DType::F64).broadcast(&weights.shape_with_rows_of(q.len())), weights.row_len());
+        let find = |weights| match len {
+            0 => self.items.like(0).broadcast(&q.shape()),
+            _ => self.at(Places::Weighted, &[q, weights]),
+        };
+        let (found, is_nan, is_bad) = match logits.filter(|logits| logits.shape() == shape && len > 0) {
+            // A softmax adds up to 1 unless it is NaN, so no pass need look at its weights first.
+            Some(logits) => {
+                let is_nan = !row_maxima(self.as_rows(logits)).abs().lt(f64::INFINITY);
+                let are_short = weights.dtype() == DType::F32 && len <= Places::LONGEST_SHARED_ROW;
+                let weights =
+                    if are_short { weights } else { rounded_up(weights * 2f64.powi(TOTAL_BITS - 1)) };
+                (find(weights), is_nan, q.terms.literal(false))
+            }
+            None => {
+                let heaviest = row_maxima(weights.lt(0).select(f64::INFINITY, weights));
+                let is_bad = heaviest.le(0) | heaviest.eq(f64::INFINITY);
+                (find(fixed_point(weights, heaviest)), heaviest.is_nan(), is_bad)
+            }
         };
         let error =
             Error::new(ErrorKind::Data, "a quantile's `weights` must be finite, not negative, and not all 0");
-        Ok(found.guard(is_bad, error))
+        Ok(match found.dtype().is_float() {
+            true => is_nan.select(f64::NAN, found).guard(is_bad, error),
+            false => found.guard(is_bad | is_nan, error),
+        })
     }
 
     /// The call's value. `find` gives the results of each row, which become a first axis if they are a `vector`.

@@ -54,7 +54,7 @@ impl Stage {
             let Action::Sorting(sorting, ref operands) = step.action else { continue };
             let (mut storing, mut own) = (steps.clone(), Vec::new());
             for (part, &value) in operands.iter().enumerate() {
-                let per_item = sorting != Sorting::Select || part == 0;
+                let per_item = sorting.varies(part);
                 let (dtype, len) = (steps[value].dtype, if per_item { self.row_len() } else { 1 });
                 let buffer = buffers.push_and_get_key(Buffer {
                     role: Role::Temporary,

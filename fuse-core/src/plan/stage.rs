@@ -85,6 +85,11 @@ fn memory_order(
         if has_folds {
             keep_sharers_together(&mut rows, nest, buffers);
         }
+        if nest.pairwise
+            && nest.actions().filter_map(Action::monoid).all(|monoid| monoids[monoid.index()].exact)
+        {
+            put_sharers_last(&mut rows, nest);
+        }
         if !nest.fixed_order && nest.actions().all(commutes) {
             sort_by_stride(&mut axis, &nest.steps, has_folds);
         }
@@ -129,6 +134,13 @@ fn keep_sharers_together(rows: &mut [usize], nest: &Nest, buffers: &TiSlice<Buff
     if position.dynamic.is_none() && along.last().is_some_and(|stride| stride.abs() == 1) {
         rows.sort_by_key(|&dimension| across[dimension] == 0);
     }
+}
+
+/// Makes rows that have the same items neighbours, so that one load can serve several.
+fn put_sharers_last(rows: &mut [usize], nest: &Nest) {
+    let positions = || nest.actions().filter_map(Action::access).map(|access| &access.position.strides);
+    let of_items = || positions().filter(|strides| strides[nest.rows..].iter().any(|&stride| stride != 0));
+    rows.sort_by_key(|&dimension| of_items().all(|strides| strides[dimension] == 0));
 }
 
 /// Neighbouring dimensions that every position steps through evenly.

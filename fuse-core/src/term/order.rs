@@ -19,8 +19,14 @@ pub(crate) enum Places {
     /// Those that the second operand counts to. It is `i64` and in range, and has the result's shape.
     Ranked(Neighbour),
     /// Those where the running sum of the third operand, which is `i64`, reaches the share of its total that the
-    /// second gives as `f64`. No weight is negative.
+    /// second gives as `f64`. No weight is negative. Weights that add up to 1 may be `f32` instead, in a row of at most
+    /// [`Places::LONGEST_SHARED_ROW`] items. They are then rounded to multiples of 2^-31.
     Weighted,
+}
+
+impl Places {
+    /// In a row of this many items, rounding each weight to a multiple of 2^-31 changes their total by at most 2^-15.
+    pub const LONGEST_SHARED_ROW: usize = 1 << 17;
 }
 
 /// Whether a place is wanted alone, or as one of two neighbours, which are found together.

@@ -99,6 +99,7 @@ inline unsigned hidden_zero() { return 0; }
 template <class T> T load_with_line(const T* from) { return *from; }
 inline void prefetch(const void*) {}
 inline unsigned lanes_agreeing(unsigned value, unsigned mask) { return __ballot_sync(~0u, value & mask) ^ (value & mask ? 0 : ~0u); }
+inline unsigned share_of_2_31(float share) { return __float2uint_rz(rint(share * 0x1p31f)); }
 inline void start_loads() { __syncwarp(); }
 unsigned load_acquire(const unsigned* from);
 unsigned long long load_relaxed(const unsigned long long* from);

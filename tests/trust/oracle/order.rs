@@ -114,7 +114,7 @@ fn between(a: Cell, b: Cell, share: f64, is_median: bool, dtype: DType) -> Cell 
 /// The least element with the share `q` of the weight at or below it. Any within a rounding of that share may be.
 fn by_weight(row: &[Cell], weights: &[Cell], q: f64) -> Cell {
     let Some(weights) = weights.iter().map(|weight| weight.ends()).collect::<Option<Vec<_>>>() else {
-        return spoiled(weights).unwrap_or(Fault);
+        return spoiled(weights).unwrap_or(if matches!(row[0], Int(_)) { Fault } else { Float(f64::NAN) });
     };
     let (total, doubt) =
         weights.iter().fold((0.0, 0.0), |sums, w| (sums.0 + w.0 / 1e9, sums.1 + (w.1 - w.0) / 1e9));

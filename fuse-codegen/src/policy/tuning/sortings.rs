@@ -7,7 +7,7 @@ figures! {
         vector: usize = 4,
         /// A row has this many threads before each takes more than a vector. More items for each thread turn
         /// shuffles into steps within registers, but must be transposed. Case: `sort m=1048576 n=32`.
-        threads_before_unrolling: usize = 8,
+        threads_before_unrolling: usize = 4,
         /// The most items that a thread has of a row that a block can hold in that way. Case: `sort m=32768 n=1024`.
         items: usize = 16,
         /// The threads of a block whose teams are smaller. Case: `expert_routing m=65536 n=256`.

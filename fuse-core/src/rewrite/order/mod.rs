@@ -10,18 +10,18 @@ mod sort;
 mod top;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use typed_index_collections::ti_vec;
 
 use self::keys::Keys;
-use super::rebuild::rebuild;
+use super::rebuild::{Site, rebuild};
 use crate::DType;
 use crate::library::monoids;
-use crate::target::{LONGEST_BLOCK_ROW, PlanOptions};
-use crate::term::{Expr, Places, Primitive, Program, Scatter, Term, TermId};
+use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, PlanOptions};
+use crate::term::{AxisMap, Expr, Places, Primitive, Program, Scatter, Term, TermId};
 
-/// Some items of each row. What the program does not use is left out.
+/// Some items of each row. What the program does not use may be left out.
 #[derive(Clone, Copy)]
 struct Items<'t> {
     values: Option<Expr<'t>>,
@@ -51,7 +51,12 @@ struct Order {
 
 pub(super) fn expand(program: &Program, options: PlanOptions) -> Program {
     let (uses, values) = (uses(program), RefCell::new(BTreeMap::new()));
+    let shapes = uses.keys().map(|&id| &program.terms[program.terms[id].operands[0]].shape[..]);
+    let ordered = shapes.filter(|shape| shape.last() <= Some(&LONGEST_HELD_ROW)).collect();
     rebuild(program, |site| {
+        if let Some(item) = item_of_scan(site, &ordered) {
+            return Some(item);
+        }
         let Primitive::Positions(places) = site.primitive else {
             let values = *values.borrow().get(&picked_by(program, site.id)?)?;
             return Some(site.operands[0].terms.expr(values));
@@ -68,10 +73,32 @@ pub(super) fn expand(program: &Program, options: PlanOptions) -> Program {
     })
 }
 
-/// Whether `term` orders rows that are too long for a block, which takes several stages in any batch.
+/// Whether `term` orders rows in a way that takes several stages in any batch, although a cluster could hold them.
 pub(super) fn takes_stages(program: &Program, term: &Term) -> bool {
-    matches!(term.primitive, Primitive::Positions(_))
-        && program.terms[term.operands[0]].shape.last() > Some(&LONGEST_BLOCK_ROW)
+    let operand = |position: usize| &program.terms[term.operands[position]];
+    let is_staged = match term.primitive {
+        Primitive::Positions(Places::Leading { .. }) => true,
+        Primitive::Positions(Places::Weighted) => operand(2).dtype.is_integer(),
+        _ => false,
+    };
+    is_staged && operand(0).shape.last() > Some(&LONGEST_BLOCK_ROW)
+}
+
+/// One item of each row of a scan, such as its total, as a fold. As a view it would take a stage of its own, and a
+/// stage that has ordered these rows would then have to store them, or could not be a cluster's.
+fn item_of_scan<'t>(site: &Site<'t>, ordered: &BTreeSet<&[usize]>) -> Option<Expr<'t>> {
+    let (Primitive::View(maps), &[x]) = (&site.primitive, &site.operands[..]) else { return None };
+    let (last, rows) = maps.split_last()?;
+    let is_scan = matches!(x.primitive(), Primitive::Part(_))
+        && matches!(x.operands()[0].primitive(), Primitive::Scan { axes, reverse: false, .. } if axes == [rows.len()]);
+    let keeps_rows = rows.iter().enumerate().all(|(axis, map)| *map == AxisMap::along(axis));
+    let takes_one = site.shape == x.shape_with_rows_of(1) || site.shape == x.shape()[..rows.len()];
+    (is_scan && keeps_rows && takes_one && x.dtype() != DType::Bool && ordered.contains(&x.shape()[..])).then(
+        || {
+            let is_it = positions_in(x).eq(x.terms.number(last.offset));
+            row_sums(is_it.select(x, x.like(-0.0))).reshape(&site.shape)
+        },
+    )
 }
 
 /// The `Positions` term whose own items the term `id` gathers, if it does.

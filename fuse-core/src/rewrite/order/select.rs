@@ -49,7 +49,7 @@ impl Order {
             let ranks = if neighbour == Neighbour::Upper { next } else { ranks };
             return self.sorted(x, positions_in(x)).map(|all| all.pick(ranks));
         }
-        let found = if len <= LONGEST_BLOCK_ROW {
+        let found = if len <= LONGEST_BLOCK_ROW || count == 1 && self.is_held_by_cluster(len) {
             let (key, rank) = (repeated(key, count), one_to_a_row(ranks));
             let found = self.select(key, rank);
             if neighbour == Neighbour::Upper { found.next(key, rank) } else { found }
@@ -64,22 +64,31 @@ impl Order {
     }
 
     pub(super) fn weighted<'t>(self, x: Expr<'t>, shares: Expr<'t>, weights: Expr<'t>) -> Items<'t> {
+        let (len, count, unit) = (x.row_len(), shares.row_len(), 2f64.powi(31));
+        let own_shares = weights.dtype().is_float().then_some(weights);
         // Of the units of weight, the last that the share needs. A share is meant as a decimal fraction, so it is
         // allowed the rounding of that and of its product.
-        let rank = |total: Expr<'t>| {
-            let units =
-                (shares * total.cast(DType::F64) * (1.0 - 2.0 * f64::EPSILON)).floor().cast(DType::I64);
-            shares.eq(1).select(total - 1, units.min(total - 1)).max(0)
+        let unbounded = |total: Expr<'t>| {
+            let units = (shares * total * (1.0 - 2.0 * f64::EPSILON)).floor();
+            shares.eq(1).select(total * 1.5, units).cast(DType::I64)
         };
-        let (len, count) = (x.row_len(), shares.row_len());
+        let rank = |total: Expr<'t>| {
+            let meant = if own_shares.is_some() { shares.like(unit) } else { total.cast(DType::F64) };
+            unbounded(meant).min(total - 1).max(0)
+        };
+        let first_of_equals = |key: Expr<'t>, found: Expr<'t>| {
+            let earlier_equals = found.like(0).broadcast(&found.shape());
+            self.items(key, Found { key: found, earlier_equals }, &shares.shape())
+        };
+        if let Some(own) = own_shares.filter(|_| count == 1 && self.is_held_by_cluster(len)) {
+            let (key, rank) = (self.keys.encode(x), unbounded(shares.like(unit)).cast(DType::U32));
+            return first_of_equals(key, key.sorting(Sorting::Select, &[rank, own])[0]);
+        }
+        let weights =
+            own_shares.map_or(weights, |own| (own * unit).round().cast(DType::U32).cast(DType::I64));
         if len > LONGEST_SORTED_ROW && count <= MOST_RANKS {
             let key = self.keys.encode(x);
-            let found = self.by_histograms(key, Some(weights), count, rank);
-            return self.items(
-                key,
-                Found { earlier_equals: found.earlier_equals & 0, ..found },
-                &shares.shape(),
-            );
+            return first_of_equals(key, self.by_histograms(key, Some(weights), count, rank).key);
         }
         let order = Order { uses: Uses { values: false, positions: true }, ..self };
         let sorted = order.sorted(x, positions_in(x)).positions.expect("they are used").cast(DType::I64);
@@ -101,9 +110,15 @@ impl Order {
         Items { values: Some(self.keys.decode(found.key)), positions }
     }
 
+    /// Whether a row is too long for a block, but not for the back end to hold. If the program turns out to need
+    /// other stages, it is planned again with shorter rows.
+    fn is_held_by_cluster(self, len: usize) -> bool {
+        self.options.many_threads && (LONGEST_BLOCK_ROW + 1..=self.options.longest_row).contains(&len)
+    }
+
     /// One `rank` of each row.
     pub(super) fn select<'t>(self, key: Expr<'t>, rank: Expr<'t>) -> Found<'t> {
-        if key.row_len() > LONGEST_BLOCK_ROW {
+        if key.row_len() > LONGEST_BLOCK_ROW && !self.is_held_by_cluster(key.row_len()) {
             return self.by_histograms(key, None, 1, |_| rank);
         }
         let rank = rank.cast(DType::U32);

@@ -16,25 +16,36 @@ impl Order {
     /// The rows of `x` in order. `positions` ascend along each row, and move with their items.
     pub(super) fn sorted<'t>(self, x: Expr<'t>, positions: Expr<'t>) -> Items<'t> {
         let (Order { keys, uses, .. }, len) = (self, x.row_len());
-        let key = keys.encode(x);
-        let has_signed_zeros = uses.values && keys.are_floats();
-        let (values, positions) = if len == 1 {
-            (x, positions)
-        } else if self.options.many_threads && len > LONGEST_SORTED_ROW {
-            return self.by_digits(x, positions);
-        } else if !uses.positions && !has_signed_zeros {
-            (keys.decode(key.sorting(Sorting::Sort, &[])[0]), positions)
-        } else if !uses.positions && 2 * len <= ZERO_KEYS {
-            (self.floats_alone(x), positions)
-        } else if has_signed_zeros {
-            let sorted = key.sorting(Sorting::Sort, &[keys.with_sign(positions, x)]);
-            let (key, signed) = (sorted[0], sorted[1]);
-            (key.eq(keys.zero()).select(keys.signed_zero(signed), keys.decode(key)), signed >> 1)
-        } else {
-            let sorted = key.sorting(Sorting::Sort, &[positions]);
-            (keys.decode(sorted[0]), sorted[1])
+        let values = match (uses.positions, keys.are_floats()) {
+            _ if len == 1 => return Items { values: Some(x), positions: Some(positions) },
+            _ if self.options.many_threads && len > LONGEST_SORTED_ROW => {
+                return self.by_digits(x, positions);
+            }
+            (false, false) => keys.decode(keys.encode(x).sorting(Sorting::Sort, &[])[0]),
+            (false, true) if 2 * len <= ZERO_KEYS => self.floats_alone(x),
+            _ => return self.with_ties(x, positions, |key, tie| key.sorting(Sorting::Sort, &[tie])),
         };
-        Items { values: uses.values.then_some(values), positions: uses.positions.then_some(positions) }
+        Items { values: Some(values), positions: None }
+    }
+
+    /// The items that `sort` gives the keys and tie-breaks of. A tie-break is a position, which for floats also keeps
+    /// the sign that a zero's key has lost.
+    pub(super) fn with_ties<'t>(
+        self,
+        x: Expr<'t>,
+        positions: Expr<'t>,
+        sort: impl Fn(Expr<'t>, Expr<'t>) -> Vec<Expr<'t>>,
+    ) -> Items<'t> {
+        let (keys, has_signs) = (self.keys, self.uses.values && self.keys.are_floats());
+        let sorted = sort(keys.encode(x), if has_signs { keys.with_sign(positions, x) } else { positions });
+        let (key, tie, values) = (sorted[0], sorted[1], keys.decode(sorted[0]));
+        match has_signs {
+            true => Items {
+                values: Some(key.eq(keys.zero()).select(keys.signed_zero(tie), values)),
+                positions: Some(tie >> 1),
+            },
+            false => Items { values: self.uses.values.then_some(values), positions: Some(tie) },
+        }
     }
 
     /// Among floats, only zeros are equal and yet differ. Each gets a key of its own, which holds its position and its

@@ -7,62 +7,96 @@
 use super::select::Found;
 use super::{Items, Order, placed, positions_in, running_sums};
 use crate::DType;
+use crate::action::{MOST_LEAST, Sorting};
 use crate::library::monoids::{self, End};
-use crate::target::{LONGEST_BLOCK_ROW, LONGEST_TREE_ROW};
-use crate::term::Expr;
+use crate::target::{LONGEST_SORTED_ROW, LONGEST_TREE_ROW};
+use crate::term::{AxisMap, Expr};
 
+/// One warp finds the first few items of a row of such a length, one after another.
+const WARP_ROW_LENGTHS: std::ops::RangeInclusive<usize> = 33..=512;
 /// A row of up to this many items is sorted whole. A selection takes a warp, which would have too little to do.
 const LONGEST_SORTED_WHOLE: usize = 64;
 /// A longer row than this is cut into chunks. Selecting takes some 50 instructions for each item, and a fold two or three.
 const LONGEST_UNCHUNKED: usize = 2048;
-/// Up to this many items in all, the stages that chunks add cost more than they save.
-const FEW_ITEMS: usize = 1 << 21;
-/// Chunks must leave at most one item in so many.
+/// Up to this many items in all, a further stage costs more than selecting from them all does.
+const FEW_ITEMS: usize = 1 << 20;
+/// The planner would unroll the fold of a shorter chunk into the stage that selects, which has too few threads for that.
+const SHORTEST_CHUNK: usize = 2 * LONGEST_TREE_ROW;
+/// Chunks or groups must leave at most one item in so many.
 const LEAST_REDUCTION: usize = 4;
-/// The planner unrolls a short fold into the block that selects. A longer row than this is too much for one block to read.
-const LONGEST_FOR_ONE_BLOCK: usize = 1 << 16;
+
+/// The first `count` pieces of `len` items of each row, as rows of their own. Unlike a reshape, a view leaves the
+/// planner its knowledge of pairs.
+fn in_pieces(x: Expr<'_>, count: usize, len: usize) -> Expr<'_> {
+    let mut maps: Vec<_> = (0..x.rank()).map(AxisMap::along).collect();
+    maps[x.rank() - 1].steps = vec![(x.rank() - 1, len as i64), (x.rank(), 1)];
+    x.view(maps, &[x.shape_with_rows_of(count), vec![len]].concat())
+}
 
 impl Order {
     pub(super) fn leading<'t>(self, x: Expr<'t>, k: usize) -> Items<'t> {
         let (len, positions) = (x.row_len(), positions_in(x));
+        // A GPU stores only the first `k`. The constant `most` tells its compiler which of a thread's items never are.
+        let first_of = |all: Items<'t>, most: usize| {
+            if !self.options.many_threads || len > LONGEST_SORTED_ROW {
+                return all.map(|all| all.slice(x.rank() - 1, 0, k));
+            }
+            let is_kept = positions.lt(most) & positions.lt(x.terms.number(k));
+            let all = Items { positions: all.positions.map(|own| own.cast(DType::I64)), ..all };
+            all.map(|all| placed(all, positions, is_kept, k))
+        };
+        let longest = if self.options.many_threads { *WARP_ROW_LENGTHS.end() } else { LONGEST_UNCHUNKED };
+        if (*WARP_ROW_LENGTHS.start()..=longest).contains(&len) && k <= MOST_LEAST {
+            let count = x.terms.number(k).cast(DType::U32);
+            let least = self.with_ties(x, positions, |key, tie| key.sorting(Sorting::Least, &[tie, count]));
+            return first_of(least, MOST_LEAST);
+        }
         if len <= LONGEST_SORTED_WHOLE || 2 * k > len {
-            let is_kept = positions.lt(x.terms.number(k));
-            return self.sorted(x, positions).map(|all| match k {
-                _ if k == len => all,
-                _ if len <= LONGEST_BLOCK_ROW / 2 => placed(all, positions, is_kept, k),
-                _ => all.slice(x.rank() - 1, 0, k),
-            });
+            let all = self.sorted(x, positions);
+            return if k == len { all } else { first_of(all, LONGEST_SORTED_ROW) };
         }
         // The batch has no say here, since a float sum that shares the selection's stage takes its order.
-        let [values, positions] = self.first(x, positions, k, LONGEST_UNCHUNKED);
+        let [values, positions] = self.first(x, positions, k, false);
         self.sorted(values, positions)
     }
 
     /// The first `k` items of the order and their `positions`, in the order that they have in `x`.
-    fn first<'t>(
-        self,
-        x: Expr<'t>,
-        positions: Expr<'t>,
-        k: usize,
-        longest_unchunked: usize,
-    ) -> [Expr<'t>; 2] {
+    fn first<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize, is_few: bool) -> [Expr<'t>; 2] {
+        let len = x.row_len();
+        if len > LONGEST_UNCHUNKED && !is_few && len / k >= LEAST_REDUCTION * SHORTEST_CHUNK {
+            self.by_chunks(x, positions, k)
+        } else if len > LONGEST_SORTED_ROW && k <= LONGEST_SORTED_ROW / (2 * LEAST_REDUCTION) {
+            self.by_groups(x, positions, k)
+        } else {
+            self.compacted(x, positions, k)
+        }
+    }
+
+    /// The same for what an earlier step has left.
+    fn first_of_rest<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize) -> [Expr<'t>; 2] {
+        self.first(x, positions, k, self.options.many_threads && x.len() <= FEW_ITEMS)
+    }
+
+    /// Takes the first `k` of each group of items that a block can hold, and then the first `k` of those.
+    fn by_groups<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize) -> [Expr<'t>; 2] {
+        let (len, last, groups) = (x.row_len(), x.rank() - 1, x.row_len().div_ceil(LONGEST_SORTED_ROW));
+        let [items, own] = [x, positions].map(|all| in_pieces(all, groups, len / groups));
+        let [items, own] = self.compacted(items, own, k);
+        let [x, positions] = [(items, x), (own, positions)].map(|(kept, all)| {
+            let rest = all.slice(last, len - len % groups, len % groups);
+            Expr::join(&[kept.reshape(&all.shape_with_rows_of(groups * k)), rest], last)
+        });
+        self.first_of_rest(x, positions, k)
+    }
+
+    fn by_chunks<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize) -> [Expr<'t>; 2] {
         let (len, last) = (x.row_len(), x.rank() - 1);
-        if len <= longest_unchunked || len / k < LEAST_REDUCTION * LEAST_REDUCTION {
-            return self.compacted(x, positions, k);
-        }
-        let mut chunk = (len / k).isqrt().next_power_of_two();
-        if len > LONGEST_FOR_ONE_BLOCK && len / k >= LEAST_REDUCTION * 2 * LONGEST_TREE_ROW {
-            chunk = chunk.max(2 * LONGEST_TREE_ROW);
-        }
-        let first_of = |x: Expr<'t>, positions: Expr<'t>| {
-            let is_small = self.options.many_threads && x.len() <= FEW_ITEMS;
-            self.first(x, positions, k, if is_small { LONGEST_BLOCK_ROW / 2 } else { LONGEST_UNCHUNKED })
-        };
+        // That leaves about as many leaders as candidates, or more, since the candidates must be gathered.
+        let chunk = (1 << (len / k).isqrt().ilog2()).max(SHORTEST_CHUNK);
         let (chunks, rest) = (len / chunk, len % chunk);
-        let in_chunks = |count| [x.shape_with_rows_of(count), vec![chunk]].concat();
-        let leaders = self.leaders(x.slice(last, 0, len - rest).reshape(&in_chunks(chunks)));
+        let leaders = self.leaders(in_pieces(x, chunks, chunk));
         let leaders = leaders.reshape(&x.shape_with_rows_of(chunks));
-        let mut chosen = first_of(leaders, positions_in(leaders))[1];
+        let mut chosen = self.first_of_rest(leaders, positions_in(leaders), k)[1];
         if rest > 0 {
             // The items after the whole chunks are candidates too.
             let tail = x.terms.number(chunks).cast(chosen.dtype()).broadcast(&x.shape_with_rows_of(1));
@@ -72,7 +106,7 @@ impl Order {
         let candidates = starts + x.terms.iota(chunk, DType::I64);
         let candidates = candidates.reshape(&x.shape_with_rows_of(chosen.row_len() * chunk));
         let candidates = candidates.slice(last, 0, k * chunk + rest);
-        first_of(x.pick(candidates), positions.pick(candidates))
+        self.first_of_rest(x.pick(candidates), positions.pick(candidates), k)
     }
 
     /// The value that comes first in each row of `x`, but for the sign of a zero.
