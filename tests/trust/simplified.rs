@@ -91,6 +91,12 @@ fn folds_of_one_array_share_a_pass() {
     assert_eq!(plan("layer_norm(x) @ x=f32[8,200000]").stages.len(), 2);
 }
 
+#[test]
+fn an_update_that_waits_for_a_total_needs_no_copy() {
+    let plan = plan("m = 0.5 * m + g; p -= m / norm(m); @ p=f32[1000000] m=f32[1000000] g=f32[1000000]");
+    assert!(plan.buffers.iter().all(|buffer| buffer.role != Role::Temporary || buffer.len == 1), "{plan}");
+}
+
 /// How often the plan evaluates `op` for its items.
 fn evaluations(line: &str, op: Op) -> usize {
     let of_stage = |stage: &Stage| {

@@ -106,8 +106,11 @@ impl Packs {
             };
             let operands = [self.registers.at(at), address].into_iter().chain(more).collect();
             let transfer = if stores { store } else { load }.of(operands);
-            let guards =
-                [at.row_guard().filter(|_| stores), at.item_guard().filter(|_| lie == Lie::AcrossRows)];
+            let guards = [
+                at.row_guard().filter(|_| stores),
+                at.item_guard().filter(|_| lie == Lie::AcrossRows),
+                at.vector_guard().filter(|_| stores),
+            ];
             cx.b.when(guards.into_iter().flatten(), || cx.b.run(transfer));
         });
     }

@@ -151,9 +151,15 @@ impl<'a> Point<'a> {
         }
     }
 
-    /// The condition that the current item exists, where a row can end inside a vector.
+    /// The condition that the current item exists, where a row can end inside a vector or no branch skips a missing one.
     pub fn item_guard(self) -> Option<Expr> {
-        self.tile.ragged.then(|| self.unless_sure((self.item + self.counter(Axis::Element)).below(self.end)))
+        let exists = || self.unless_sure((self.item + self.counter(Axis::Element)).below(self.end));
+        self.tile.ragged.then(exists).or_else(|| self.vector_guard())
+    }
+
+    /// The condition that the current vector exists, where no branch skips a missing one.
+    pub fn vector_guard(self) -> Option<Expr> {
+        (self.tile.work_edge == Edge::Masked).then(|| self.unless_sure(self.item.below(self.end)))
     }
 
     pub fn row_guard(self) -> Option<Expr> {

@@ -17,7 +17,7 @@ use crate::bundle::Kind;
 use crate::ir::Collective::StartLoads;
 use crate::ir::Intrinsic::{Get, Set, Tree};
 use crate::ir::{Expr, Type, Var, call, select};
-use crate::schedule::{Edge, Storage, Transfer};
+use crate::schedule::{Storage, Transfer};
 
 /// What a tile takes from its stage.
 #[derive(Clone, Copy)]
@@ -99,7 +99,7 @@ impl<'a> Tile<'a> {
             at.each(Axis::Row, |at| at.unrolled(Axis::Vector, clear));
         }
         let sorters = Sorter::declare_all(at, phase);
-        at.vectors(Edge::Tested, |at| {
+        at.vectors(at.tile.work_edge, |at| {
             let (spills, steps) = (outer.shared.reload(at, phase, values), &cx.chosen.phases.steps[phase]);
             let effects = steps.iter().copied().filter(|&id| cx.stage.steps[id].action.is_effect());
             let stores = self.declare_packs(at, effects);

@@ -6,7 +6,7 @@ use gpu_fuse_core::plan::{Access, Action, Stage, Step, StepId};
 use gpu_fuse_core::{ArraySpec, Op, Plan, TiSlice, TiVec};
 
 use super::Policy;
-use super::demand::{access_width, is_transposed};
+use super::demand::{Demand, access_width, is_transposed};
 use super::records::{self, Record};
 use crate::loops::{self, Loop};
 use crate::schedule::{Edge, Instruction, Lie, MergedLoads, Packing, TileSchedule, Transfer};
@@ -38,15 +38,31 @@ impl Policy<'_> {
         }
         let (tested, most) = (schedule.rows * (unroll - sure_vectors), self.tuning.steps.max_tested_loads);
         // The compiler merges a stencil's equal loads only if none is tested.
-        let clamps = (tested > most || schedule.goes_down()) && unroll > 1 && !ragged;
+        let masks = tested > 1 && unroll > 1 && !ragged && self.gains_by_masking(plan, &schedule);
+        let clamps = (masks || tested > most || schedule.goes_down()) && unroll > 1 && !ragged;
         let fences_loads = tested > 0 && schedule.home == Home::Row && unroll > most && schedule.vector > 1;
         TileSchedule {
             schedule,
             ragged,
             transfers,
             load_edge: if clamps { Edge::Clamped } else { Edge::Tested },
+            work_edge: if masks { Edge::Masked } else { Edge::Tested },
             fences_loads,
         }
+    }
+
+    /// Whether a stage is a light fold whose time is latency. A branch round each vector would keep a thread from
+    /// overlapping the work on them, which costs more than the idle work does.
+    fn gains_by_masking(self, plan: &Plan, schedule: &Schedule) -> bool {
+        let demand = Demand::of(self.tuning, plan, &plan.stages[schedule.stage]);
+        let is_plain = |step: &Step| step.action.is_pointwise() || matches!(step.action, Action::Fold(..));
+        demand.folds
+            && demand.commutes
+            && demand.is_flat()
+            && schedule.row_order == RowOrder::Strided
+            && demand.work <= self.tuning.classes.masked_instructions
+            && demand.points() <= self.tuning.classes.masked_points
+            && demand.stage.steps.iter().all(is_plain)
     }
 }
 

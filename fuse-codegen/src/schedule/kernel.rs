@@ -108,6 +108,7 @@ pub struct TileSchedule {
     /// One for each step.
     pub transfers: TiVec<StepId, Transfer>,
     pub load_edge: Edge,
+    pub work_edge: Edge,
     /// Whether the assembler must be stopped from putting some loads off until others have arrived.
     pub fences_loads: bool,
 }
@@ -119,6 +120,8 @@ pub enum Edge {
     Tested,
     /// It takes the row's last vector instead, which needs no branch.
     Clamped,
+    /// It works on what it has loaded in their place, and leaves the results out. That needs no branch either.
+    Masked,
 }
 
 /// How a step moves its elements to or from global memory.

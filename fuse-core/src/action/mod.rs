@@ -340,6 +340,14 @@ impl Action {
         }
     }
 
+    /// Whether it works on one point of its stage, in no loop.
+    pub fn is_pointwise(&self) -> bool {
+        use Action::*;
+        let is_value = matches!(self, Constant(_) | Uniform(_) | Index(_) | Load(_) | Part(..));
+        is_value
+            || matches!(self, Map(..) | Select(_) | Cast(_) | Bits(_) | Store { .. } | Add { .. } | Raise(_))
+    }
+
     /// Whether it exists for its effect rather than its value.
     pub fn is_effect(&self) -> bool {
         matches!(self, Action::Store { .. } | Action::Add { .. } | Action::Across { .. } | Action::Raise(_))

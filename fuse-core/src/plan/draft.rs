@@ -88,7 +88,12 @@ impl<'t> Drafts<'t> {
 
     /// An existing stage in `space` that can finish before all of `readers`.
     pub fn find(&self, space: &Space, owner: Option<NodeId>, readers: &BTreeSet<usize>) -> Option<usize> {
-        let suits = |draft: &Draft| {
+        self.suitable(space, owner).find(|&stage| !self.waits_for_any(stage, readers))
+    }
+
+    /// A few of the stages that work in `space` could join, those that run first first.
+    pub fn suitable(&self, space: &Space, owner: Option<NodeId>) -> impl Iterator<Item = usize> {
+        let suits = move |draft: &Draft| {
             let open = draft.space.along.is_none() && !space.reversed;
             !draft.closed
                 && draft.owner == owner
@@ -100,8 +105,8 @@ impl<'t> Drafts<'t> {
         let recent = (0..self.stages.len())
             .rev()
             .take(STAGES_TRIED * STAGES_TRIED)
-            .filter(|&stage| suits(&self.stages[stage]));
-        recent.take(STAGES_TRIED).find(|&stage| !self.waits_for_any(stage, readers))
+            .filter(move |&stage| suits(&self.stages[stage]));
+        recent.take(STAGES_TRIED)
     }
 
     /// That stage or a new one, which `readers` now wait for.

@@ -139,6 +139,8 @@ pub(super) struct Lowering<'a> {
     pub unrolled_items: usize,
     /// The lengths of the terms that some stage has to visit item by item: those that are delivered, scanned or scattered.
     pub swept_lengths: BTreeSet<usize>,
+    /// The terms to assign in the last stage that can, since stages after the first still read what they overwrite.
+    pub late: BTreeSet<TermId>,
 }
 
 impl<'a> Lowering<'a> {
@@ -168,6 +170,7 @@ impl<'a> Lowering<'a> {
             looping: Looping::default(),
             unrolled_items: 0,
             swept_lengths: BTreeSet::new(),
+            late: BTreeSet::new(),
         }
     }
 
@@ -247,6 +250,18 @@ impl<'a> Lowering<'a> {
                 let request = self.everywhere(shape, Some(*anchor), readers);
                 let extents = &self.drafts.stages[request.stage].space.extents;
                 Request { index: Index::of_flat(position.clone(), shape, extents), ..request }
+            }
+            (None, _)
+                if self.late.contains(&id)
+                    && readers.is_empty()
+                    && let Some(stage) =
+                        self.drafts.suitable(&self.typed.open_space(shape), self.owner()).last() =>
+            {
+                Request {
+                    stage,
+                    index: self.drafts.stages[stage].space.frame(Level::Item, shape),
+                    level: Level::Item,
+                }
             }
             (anchor, _) => self.everywhere(shape, anchor, readers),
         };

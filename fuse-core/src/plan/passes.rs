@@ -1,6 +1,6 @@
 //! From a graph to a plan: every pass, in order.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 use typed_index_collections::TiVec;
@@ -52,11 +52,16 @@ impl Plan {
 
         let planner = Planner { typed: &typed, places: &places, outputs: &outputs, options };
         let mut monoids = typed.monoids.iter().cloned().collect();
-        let mut staged = BTreeSet::new();
+        let mut remedies = BTreeMap::new();
         let ((stages, loops), buffers) = loop {
-            match planner.stages(buffers.clone(), &mut monoids, &mut scalars, &staged) {
+            match planner.stages(buffers.clone(), &mut monoids, &mut scalars, &remedies) {
                 Ok(planned) => break planned,
-                Err(racing) => staged.extend(racing),
+                Err(racing) => racing.into_iter().for_each(|input| {
+                    remedies
+                        .entry(input)
+                        .and_modify(|remedy| *remedy = Remedy::Staged)
+                        .or_insert(Remedy::Late);
+                }),
             }
         };
         let mut steps = stages.iter().flat_map(|stage| &stage.steps);
@@ -118,6 +123,15 @@ fn name(graph: &Graph) -> String {
     if names.is_empty() { "map".into() } else { names.join("_").replace(crate::custom::PREFIX, "") }
 }
 
+/// What is done where the store to an input would race with a read of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Remedy {
+    /// The last stage that can makes the store, computing the value again.
+    Late,
+    /// It goes through a temporary.
+    Staged,
+}
+
 struct Planner<'a> {
     typed: &'a Typed<'a>,
     places: &'a [Option<Place>],
@@ -126,13 +140,13 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// The stages, with the inputs in `staged` assigned through a temporary. The error lists other inputs that must be.
+    /// The stages, with `remedies` for some assigned inputs. The error lists those that need one, or a stronger one.
     fn stages(
         &self,
         buffers: Buffers,
         monoids: &mut IndexSet<Monoid>,
         scalars: &mut Scalars,
-        staged: &BTreeSet<usize>,
+        remedies: &BTreeMap<usize, Remedy>,
     ) -> Result<(Sequence, Buffers), Vec<usize>> {
         let mut lowering = Lowering::new(
             self.typed,
@@ -155,7 +169,8 @@ impl Planner<'_> {
             self.typed.results.assignments.iter().copied().filter(|&(_, id)| self.typed.terms[id].len() > 0)
         };
         for (input, id) in assignments() {
-            let sink = if staged.contains(&input) {
+            lowering.late.extend((remedies.get(&input) == Some(&Remedy::Late)).then_some(id));
+            let sink = if remedies.get(&input) == Some(&Remedy::Staged) {
                 self.copy_later(&mut lowering, id, &place(input))
             } else {
                 Sink::Assign(place(input))

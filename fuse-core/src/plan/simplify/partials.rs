@@ -16,20 +16,16 @@ const SHORTEST_ROW: usize = 1 << 16;
 impl Simplifier<'_> {
     /// Whether the nest is one sweep of folds that may take their items in any order.
     pub(super) fn folds_in_pieces(&self, nest: &Nest) -> bool {
-        use Action::*;
         let mut after_a_fold: TiVec<StepId, bool> = TiVec::new();
         let is_free = |step: &Step| {
             let follows = step.action.operands().into_iter().any(|operand| after_a_fold[operand]);
-            after_a_fold.push(follows || matches!(step.action, Fold(..)));
+            after_a_fold.push(follows || matches!(step.action, Action::Fold(..)));
             match step.action {
-                Fold(monoid, _) => {
+                Action::Fold(monoid, _) => {
                     let monoid = &self.monoids[monoid];
                     !follows && monoid.takes_any_order() && (monoid.exact || !nest.fixed_order)
                 }
-                Store { .. } | Add { .. } | Raise(_) => !(follows && step.per_item),
-                Constant(_) | Uniform(_) | Index(_) | Load(_) | Map(..) | Select(_) | Cast(_) | Bits(_)
-                | Part(..) => true,
-                _ => false,
+                ref action => action.is_pointwise() && !(follows && step.per_item),
             }
         };
         !nest.is_free
