@@ -42,6 +42,15 @@ fn holding(context: &Context<'_>, base: Schedule) -> Schedule {
     let &Context { tuning, demand, .. } = context;
     let (sortings, len, padded) = (&tuning.sortings, demand.len, demand.len.next_power_of_two());
     let is_small = demand.exact && demand.points() <= sortings.small_points;
+    // A few short rows, such as the results of a top-k, take a warp each. Then many lengths share a kernel.
+    let has_any_order = demand.exact || len <= LONGEST_TREE_ROW;
+    if has_any_order && len <= WARP * sortings.vector && demand.rows <= sortings.few_rows {
+        let (threads, unroll) = (context.threads.unwrap_or(sortings.block_threads), padded.div_ceil(WARP));
+        return Schedule {
+            sure_vectors: 0,
+            ..laid_out(context, Schedule { threads, team_size: WARP, unroll, ..base })
+        };
+    }
     let wanted = sortings.vector.min(full_vector(context.main_size));
     let (vector, team_size) = if len <= LONGEST_TREE_ROW && !len.is_multiple_of(wanted) {
         (padded, 1)

@@ -1,7 +1,7 @@
 //! Figures for stages that sort, select or partition.
 
 figures! {
-    /// Figures for stages with a sorting. All but `small_*` and `partition_*` set the order of a sum in such a stage.
+    /// Figures for stages with a sorting. The first three set the order of a sum in such a stage.
     Sortings {
         /// The most neighbouring items that a thread takes together. Case: `sort m=1048576 n=32`.
         vector: usize = 4,
@@ -15,6 +15,8 @@ figures! {
         /// Up to this many points the time is latency, so each thread takes as few items as it can, down to a vector.
         /// Case: `sort m=1 n=4096`.
         small_points: usize = 1 << 17,
+        /// Up to this many short rows, each can have a warp. Case: `expert_routing m=16 n=256`.
+        few_rows: usize = 1024,
         /// The threads and the items of each in a tile of a radix sort. The larger the tile, the longer its runs of
         /// stores, and the fewer its slots. Case: `sort m=1 n=67108864`.
         partition_threads: usize = 512,
