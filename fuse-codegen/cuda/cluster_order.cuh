@@ -28,6 +28,7 @@ template <class W, int BLOCKS, int WORDS, class K, class... Shares>
 FUSE_DEVICE K select(W& space, Cluster<BLOCKS, WORDS>& cluster, const K* keys, u32& rank, const Shares*... shares) {
   constexpr int BITS = 11, BINS = 1 << BITS, GROUP = BINS / 32, EACH = BINS / W::THREADS, LANES = GROUP / EACH;
   static_assert(BLOCKS <= LANES && GROUP * BLOCKS <= WORDS, "the cluster does not suit");
+  typedef typename Cluster<BLOCKS, WORDS>::Gather Gather;
   struct alignas(16) Bins { u32 counts[EACH]; };
   // One histogram is cleared while the other is in use.
   auto& tables = space.template as<Bins[2][W::THREADS]>();
@@ -47,16 +48,14 @@ FUSE_DEVICE K select(W& space, Cluster<BLOCKS, WORDS>& cluster, const K* keys, u
     u32 total = 0;
     FUSE_EACH(k, EACH) total += own.counts[k];
     _Pragma("unroll") for (int distance = 1; distance < LANES; distance *= 2) total += shuffle_xor(total, distance);
-    const u32* totals = cluster.template gather<32>(cluster.next_turn(), [&](auto send) {
-      if (threadIdx.x % LANES < BLOCKS) send(threadIdx.x % LANES, threadIdx.x / LANES, total);
-    });
-    const u32 first = GROUP * find_bin<BLOCKS, 1>(totals, rank);
+    const Gather totals(cluster, cluster.next_turn(), 32);
+    if (threadIdx.x % LANES < BLOCKS) totals.send(threadIdx.x % LANES, threadIdx.x / LANES, total);
+    const u32 first = GROUP * find_bin<BLOCKS, 1>(totals.receive(), rank);
     __syncthreads();
-    const u32* counts = cluster.template gather<GROUP>(cluster.next_turn(), [&](auto send) {
-      const u32 bin = threadIdx.x % GROUP, word = reinterpret_cast<u32*>(tables[turn])[first + bin];
-      for (u32 peer = threadIdx.x / GROUP; peer < BLOCKS; peer += W::THREADS / GROUP) send(peer, bin, word);
-    });
-    low += K(first + find_bin<BLOCKS, GROUP / 32>(counts, rank)) << shift;
+    const Gather counts(cluster, cluster.next_turn(), GROUP);
+    const u32 bin = threadIdx.x % GROUP, word = reinterpret_cast<u32*>(tables[turn])[first + bin];
+    for (u32 peer = threadIdx.x / GROUP; peer < BLOCKS; peer += W::THREADS / GROUP) counts.send(peer, bin, word);
+    low += K(first + find_bin<BLOCKS, GROUP / 32>(counts.receive(), rank)) << shift;
     if (shift == 0) return low;
     const K width = K(1) << shift;
     shift = greater(shift - BITS, 0);
@@ -71,9 +70,7 @@ FUSE_DEVICE void scan(T& team, Cluster<BLOCKS, WORDS>& cluster, const M& m, type
   const u32 turn = cluster.next_turn();
   team.scan(m, states, [&](const T&, const M&, typename M::State total) {
     Bits bits(total);
-    const u32* words = cluster.template gather<Bits::COUNT>(turn, [&](auto send) {
-      if (threadIdx.x < BLOCKS) FUSE_EACH(w, Bits::COUNT) send(threadIdx.x, w, bits.words[w]);
-    });
+    const u32* words = cluster.gather(turn, bits);
     FUSE_EACH(w, Bits::COUNT) bits.words[w] = words[w * BLOCKS + threadIdx.x % BLOCKS];
     const auto own = threadIdx.x < blockIdx.x % BLOCKS ? m.combine(m.identity(), bits.state()) : m.identity();
     return m.append(team.template fold_lanes<32>(m, own), m.identity());
