@@ -46,4 +46,34 @@ template <int BINS, bool WIDE, bool HASHED, int COPIES> struct Histogram {
   }
 };
 
+// The same for an array of `u32` or `u64`, each of which keeps the greatest of its values.
+template <class T, int BINS, bool HASHED> struct Maxima {
+  T greatest[BINS];
+  u32 owners[HASHED ? BINS : 1];
+
+  // For the whole block.
+  FUSE_DEVICE void clear() {
+    for (int bin = threadIdx.x; bin < BINS; bin += blockDim.x) {
+      greatest[bin] = 0;
+      if (HASHED) owners[bin] = 0;
+    }
+    __syncthreads();
+  }
+
+  template <class I> FUSE_DEVICE void add(T* array, I index, T value) {
+    const u32 round = HASHED ? index / BINS : 0;
+    const u32 bin = u32(index) - round * BINS, claim = round + 1;
+    const u32 owner = HASHED ? atomicCAS(owners + bin, 0u, claim) : 0;
+    if (owner != 0 && owner != claim) atomicMax(array + index, value);
+    else atomicMax(greatest + bin, value);
+  }
+
+  // For the whole block.
+  FUSE_DEVICE void flush(T* array) {
+    __syncthreads();
+    for (int bin = threadIdx.x; bin < BINS; bin += blockDim.x)
+      if (greatest[bin] != 0) atomicMax(array + (HASHED ? u64(owners[bin] - 1) * BINS : 0) + bin, greatest[bin]);
+  }
+};
+
 }

@@ -64,6 +64,8 @@ pub(crate) enum Conversion {
     Implicit,
     /// By `as`.
     Cast,
+    /// By being a subscript of an axis of this extent.
+    Position(usize),
 }
 
 /// A conversion that some values of a scalar fail.
@@ -121,7 +123,13 @@ impl HostProgram {
 impl Computed {
     /// Refuses to take `dtype` where that would give another number than the user meant.
     pub(crate) fn check(self, dtype: DType, conversion: Conversion) -> Result<()> {
-        let implicit = conversion == Conversion::Implicit;
+        let implicit = conversion != Conversion::Cast;
+        if let (Conversion::Position(extent), index) = (conversion, self.value.to_i128())
+            && !(-(extent as i128)..extent as i128).contains(&index)
+        {
+            let message = format!("index {index} is out of range for an axis of extent {extent}");
+            return Err(Error::new(ErrorKind::Shape, message));
+        }
         let fits =
             || dtype.integer_range().is_none_or(|(low, high)| (low..=high).contains(&self.value.to_i128()));
         let refuse = |message: &str, help: &str| Err(Error::new(ErrorKind::Type, message).with_help(help));

@@ -5,6 +5,7 @@ use gpu_fuse_core::plan::{BufferId, MonoidId};
 use pulp::Arch;
 
 use crate::kernel::Kernel;
+use crate::kernel::accumulate::Accumulation;
 use crate::kernel::movers::Movers;
 use crate::kernel::search::Search;
 use crate::kernel::tight::Tight;
@@ -58,7 +59,7 @@ pub enum Work {
     /// Of offsets, values and a mask: writes the values.
     Scatter(BufferId),
     /// Of offsets, values and a mask: adds the values.
-    Add(BufferId),
+    Add(BufferId, Accumulation),
     /// Reports its input as a fault, unless it is 0.
     Raise,
     /// Takes its inputs into an accumulator.
@@ -160,7 +161,7 @@ pub struct Routine {
     /// The offsets of the rows that one sweep keeps for the next. They count as buffers, after the plan's.
     pub kept_rows: Vec<usize>,
     /// The buffers that are added to, with their lengths.
-    pub sums: Vec<(BufferId, usize)>,
+    pub sums: Vec<(BufferId, usize, Accumulation)>,
     pub homes: Vec<Home>,
     /// The lanes that a home, or one part of a slot of states, has room for.
     pub capacity: usize,

@@ -32,9 +32,20 @@ pub(crate) fn read_length(device: &Device, length: &Arc<Storage>) -> Result<usiz
     Ok(u64::from_ne_bytes(word) as usize)
 }
 
+impl Layout {
+    /// The dense layout that has `extent` along `axis`, and is otherwise like this one.
+    pub(crate) fn with_extent(&self, axis: usize, extent: usize) -> Result<Layout> {
+        let mut shape = self.shape.clone();
+        shape[axis] = extent;
+        Layout::dense(self.dtype, &shape)
+    }
+}
+
 pub(super) struct Filtered {
     /// One `i64`.
     pub length: Arc<Storage>,
+    /// The axis whose extent that is.
+    axis: usize,
     known: OnceLock<usize>,
     /// A graph may give a new length at each replay, while the last shape is still borrowed.
     #[allow(clippy::redundant_allocation, reason = "the map lends out what the box points to")]
@@ -45,9 +56,9 @@ pub(super) struct Filtered {
 }
 
 impl Filtered {
-    pub fn new(written: Arc<Storage>, length: Arc<Storage>) -> Filtered {
+    pub fn new(written: Arc<Storage>, axis: usize, length: Arc<Storage>) -> Filtered {
         let (known, layouts, elements) = Default::default();
-        Filtered { length, known, layouts, written: Mutex::new(Some(written)), elements }
+        Filtered { length, axis, known, layouts, written: Mutex::new(Some(written)), elements }
     }
 
     /// The memory of its elements. From the first call on, they stay there.
@@ -68,16 +79,16 @@ impl Filtered {
         let len = self.known.get().copied().map_or_else(|| self.learn_length(device, longest), Ok)?;
         match self.layouts.get(&len) {
             Some(layout) => Ok(layout),
-            None => Ok(self.layouts.insert(len, Box::new(Arc::new(Layout::dense(longest.dtype, &[len])?)))),
+            None => Ok(self.layouts.insert(len, Box::new(Arc::new(longest.with_extent(self.axis, len)?)))),
         }
     }
 
     fn learn_length(&self, device: &Device, longest: &Layout) -> Result<usize> {
-        let len = read_length(device, &self.length)?.min(longest.len());
+        let len = read_length(device, &self.length)?.min(longest.shape[self.axis]);
         if self.length.replayed {
             return Ok(len);
         }
-        let bytes = len * longest.dtype.size();
+        let bytes = longest.with_extent(self.axis, len)?.bytes();
         if is_worth_shrinking(bytes, longest.bytes()) {
             // With no room for the copy, the elements are as good where they are.
             self.settle(|written| copy_start(device, written, bytes).ok());

@@ -51,10 +51,15 @@ impl Array {
         Array { memory: Memory::Fixed(storage), offset: 0, layout, bounds: None, moved_to: None }
     }
 
-    /// The start of the one-dimensional array `longest`, with as many elements as the `i64` in `length` says.
-    pub(crate) fn filtered(storage: Arc<Storage>, longest: Arc<Layout>, length: Arc<Storage>) -> Array {
+    /// The start of the array `longest`, with the extent along `axis` that the `i64` in `length` says.
+    pub(crate) fn filtered(
+        storage: Arc<Storage>,
+        longest: Arc<Layout>,
+        axis: usize,
+        length: Arc<Storage>,
+    ) -> Array {
         let is_finished = length.device.is_cpu() && !length.replayed;
-        let memory = Memory::Filtered(Arc::new(Filtered::new(storage, length)));
+        let memory = Memory::Filtered(Arc::new(Filtered::new(storage, axis, length)));
         let array = Array { memory, offset: 0, layout: longest, bounds: None, moved_to: None };
         if is_finished { array.with_length_known().unwrap_or(array) } else { array }
     }

@@ -160,9 +160,10 @@ impl Explanation {
             Action::Store { access, .. } => {
                 ("write", format!("{}: {}", self.buffer_name(access.buffer), origin()))
             }
-            Action::Add { access, .. } => {
-                ("add to", format!("{}: {}", self.buffer_name(access.buffer), origin()))
-            }
+            Action::Add { op, access, .. } => (
+                if *op == gpu_fuse_core::Op::Add { "add to" } else { "max in" },
+                format!("{}: {}", self.buffer_name(access.buffer), origin()),
+            ),
             _ => return None,
         };
         Some(format!("{verb:7}{object}"))

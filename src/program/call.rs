@@ -123,10 +123,10 @@ impl<'a> Call<'a> {
         }
         let mut targets = self.arrays_from(self.arguments);
         let buffers = prepared.fresh.iter().filter(|fresh| !fresh.is_length);
-        for (output, (((wanted, is_filtered), fresh), (_, array, layout))) in
+        for (output, (((wanted, filtered), fresh), (_, array, layout))) in
             prepared.outputs.iter().zip(buffers).zip(&mut targets).enumerate()
         {
-            check_target(output, wanted, *is_filtered && !takes_filtered, array, layout)?;
+            check_target(output, wanted, filtered.is_some() && !takes_filtered, array, layout)?;
             self.frame.addresses[fresh.buffer] = array.address();
         }
         if let Some((_, scratch, layout)) = targets.next() {
@@ -147,7 +147,7 @@ pub(super) struct Targets<'a, 'b> {
 
 /// The arrays that a call returns.
 pub(super) struct Outputs<'a> {
-    layouts: std::slice::Iter<'a, (Arc<Layout>, bool)>,
+    layouts: std::slice::Iter<'a, (Arc<Layout>, Option<usize>)>,
     made: std::vec::Drain<'a, Arc<Storage>>,
 }
 
@@ -165,8 +165,8 @@ impl Iterator for Outputs<'_> {
     fn next(&mut self) -> Option<Array> {
         let (layout, filtered) = self.layouts.next()?;
         let (storage, layout) = (self.made.next()?, layout.clone());
-        Some(if *filtered {
-            Array::filtered(storage, layout, self.made.next()?)
+        Some(if let Some(axis) = *filtered {
+            Array::filtered(storage, layout, axis, self.made.next()?)
         } else {
             Array::new(storage, layout)
         })

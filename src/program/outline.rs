@@ -24,6 +24,10 @@ pub struct Kept {
     pub output: usize,
     /// The number of its elements, which are at the start of the array. The rest are unspecified.
     pub len: usize,
+    /// The axis that was filtered.
+    pub axis: usize,
+    /// Its true extent. The elements are dense in the shape that has it.
+    pub extent: usize,
     /// Whether they fill so little of the array that [`Program::call`] would copy them to a smaller one.
     pub is_worth_shrinking: bool,
 }
@@ -66,7 +70,7 @@ impl Program {
         if outline.0.program != self.recent.id {
             return Err(Error::new(ErrorKind::Argument, "the outline is another program's"));
         }
-        let filtered = || outline.0.outputs.iter().enumerate().filter(|(_, (_, is_filtered))| *is_filtered);
+        let filtered = || outline.0.outputs.iter().enumerate().filter(|(_, (_, axis))| axis.is_some());
         if let Some((output, _)) = filtered().next()
             && outputs[output].device().is_captured()?
         {
@@ -77,10 +81,11 @@ impl Program {
         let targets = Targets { arrays: &arrays, take_filtered: true };
         let lengths = self.execute(None, args, targets, |outputs| outputs.lengths())?;
         let mut kept = Vec::new();
-        for ((output, (longest, _)), length) in filtered().zip(&lengths) {
-            let len = read_length(&length.device, length)?;
+        for ((output, (longest, axis)), length) in filtered().zip(&lengths) {
+            let (axis, extent) = (axis.unwrap_or(0), read_length(&length.device, length)?);
+            let len = longest.with_extent(axis, extent)?.len();
             let is_worth_shrinking = is_worth_shrinking(len * longest.dtype.size(), longest.bytes());
-            kept.push(Kept { output, len, is_worth_shrinking });
+            kept.push(Kept { output, len, axis, extent, is_worth_shrinking });
         }
         Ok(kept)
     }
@@ -99,7 +104,7 @@ impl Outline {
 
     /// Whether the length of some output depends on the data.
     pub fn is_filtered(&self) -> bool {
-        self.0.outputs.iter().any(|(_, filtered)| *filtered)
+        self.0.outputs.iter().any(|(_, axis)| axis.is_some())
     }
 
     /// Whether the call may return before a fault in its data is found, as a gather on a GPU may.

@@ -36,8 +36,8 @@ pub(crate) struct Prepared {
     pub assigned: Vec<(usize, bool)>,
     /// The buffers that the caller gets: each output, followed by its length if it is filtered.
     pub fresh: Vec<Fresh>,
-    /// The layout of each output, and whether it is filtered.
-    pub outputs: Vec<(Arc<Layout>, bool)>,
+    /// The layout of each output, and its filtered axis if it has one.
+    pub outputs: Vec<(Arc<Layout>, Option<usize>)>,
     pub work: Work,
 }
 
@@ -103,11 +103,11 @@ impl Prepared {
                 action.access().is_some_and(|access| sources[access.buffer] == Some(position))
                     && !matches!(action, Action::Store { mask: None, .. })
             });
-            assigned.push((position, keeps));
+            assigned.push((position, keeps || graph.assigns_part(position)));
         }
         let outputs = plan.outputs.iter().map(|output| {
             let layout = Layout::dense(plan.buffers[output.buffer].dtype, &output.shape)?;
-            Ok((Arc::new(layout), output.length.is_some()))
+            Ok((Arc::new(layout), output.length.map(|_| output.filtered_axis)))
         });
         let (outputs, fresh) = (outputs.collect::<Result<_>>()?, fresh(&plan)?);
         Ok(Prepared {

@@ -67,6 +67,7 @@ const UNLIKE: &[Case] = &[
         x.var().ddof(1).axis([0, 1]).keepdims(true)
     }),
     ("sum(x, segments = y)", |x, y, _| x.sum().segments(y)),
+    ("max(x, groups = y, length = 3, initial = 0)", |x, y, _| x.max().groups(y).length(3).initial(0)),
     ("sort(x, descending = true)", |x, _, _| x.sort().descending(true)),
     ("let (_, i) = topk(x, y, largest = false); i", |x, y, _| x.topk(y).largest(false).unpack::<2>()[1]),
     ("searchsorted(x, y, right = true)", |x, y, _| x.searchsorted(y).right(true)),

@@ -191,7 +191,7 @@ fn slices_calls_and_folds_are_encoded_as_documented() {
 
     let call = graph("var(x, ddof = 1, axis = [0])");
     assert_eq!(root(&call).0, &Node::Call(Function::named("var").unwrap()));
-    assert_eq!(described(&call, root(&call).1), ["x", "[0]", "None", "None", "1"]);
+    assert_eq!(described(&call, root(&call).1), ["x", "[0]", "None", "None", "1", "None", "None"]);
 
     let fold = graph("let (_, h) = scan((p, q), (1, 0), |(a, b), (c, d)| (a * c, b * c + d)); h");
     assert_eq!(root(&fold).0, &Node::Part(1));

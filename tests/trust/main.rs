@@ -13,6 +13,7 @@ mod fingerprints;
 mod floats;
 mod gradients;
 mod huge;
+mod indices;
 mod large;
 mod loops;
 mod nvrtc;

@@ -120,7 +120,7 @@ table! {
     SumAt Product "$0.get($1, $2)" [Sums(sums), a, b] if ints([a, b]) => Scalar(sums.dtype);
     AppendSums Product "$0.append($1)" [Sums(a), Sums(b)] if a == b => Void;
 
-    AddToBin Histogram "$0.add($1, $2, $3)" [Histogram { .. }, Pointer(I64, true, _), int!(), Scalar(I64)] => Void;
+    AddToBin Histogram "$0.add($1, $2, $3)" [Histogram { .. } | Maxima(..), Pointer(to, true, _), int!(), Scalar(x)] if x == to => Void;
     SetPosition Compact "$0.positions[$1] = $2" [IndexedItems(..), int!(), Scalar(I32)] => Void;
     SetItem Compact "$0.values[$1] = $2" [IndexedItems(dtype, _), int!(), Scalar(x)] if x == dtype => Void;
 }
@@ -141,8 +141,8 @@ table! {
     GridWait Barrier "$0.wait()" [GridBarrier] => Void;
     GridAny Barrier "$0.any($1)" [GridBarrier, Scalar(Bool)] => Scalar(Bool);
     GridAnyOf Barrier "$0.any($1, $2)" [GridBarrier, Pointer(Bool, ..), Scalar(I64)] => Scalar(Bool);
-    ClearBins Histogram "$0.clear()" [Histogram { .. }] => Void;
-    FlushBins Histogram "$0.flush($1)" [Histogram { .. }, Pointer(I64, true, _)] => Void;
+    ClearBins Histogram "$0.clear()" [Histogram { .. } | Maxima(..)] => Void;
+    FlushBins Histogram "$0.flush($1)" [Histogram { .. } | Maxima(..), Pointer(_, true, _)] => Void;
     SortKeys Sort "fuse::sort($0, $1)" [Workspace { .. }, Pointer(U32 | U64, ..)] => Void;
     SortPairs Sort "fuse::sort($0, $1, $2)" [Workspace { .. }, Pointer(U32 | U64, ..), Pointer(U32 | U64, ..)] => Void;
     FindLeast Select "fuse::find_least($0, $1, $2, $3)" [Workspace { .. }, Pointer(U32 | U64, ..), Pointer(U32, ..), Scalar(U32)] => Void;

@@ -131,6 +131,8 @@ pub enum Type {
         hashed: bool,
         copies: usize,
     },
+    /// The dtype and number of its bins, and whether they are hashed.
+    Maxima(DType, usize, bool),
     /// `tile` has the threads of a block and of a team, and a thread's vectors and their items.
     Workspace {
         tile: [usize; 4],

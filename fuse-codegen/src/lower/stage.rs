@@ -61,8 +61,12 @@ pub fn lower(
     if let Some(product) = &chosen.product {
         return super::product::lower(cx, product, handover, number);
     }
-    let histogram = |&Histogram { buffer, bins, wide, hashed, copies, .. }| {
-        cx.shared(("histogram", buffer), Type::Histogram { bins, wide, hashed, copies }, &[])
+    let histogram = |&Histogram { buffer, bins, keeps_maximum, wide, hashed, copies, .. }| {
+        let ty = match keeps_maximum {
+            true => Type::Maxima(parameters.plan.buffers[buffer].dtype, bins, hashed),
+            false => Type::Histogram { bins, wide, hashed, copies },
+        };
+        cx.shared(("histogram", buffer), ty, &[])
     };
     let histograms: Vec<_> = chosen.histograms.iter().map(|own| (own, histogram(own))).collect();
     let (shared, mut block) = (Shared::declare(cx), Block::form_teams(cx));

@@ -140,7 +140,7 @@ impl Values {
                 let (pointer, offset) = self.address(at, access);
                 (Stmt::Store { pointer, offset, value: self.get(at, value) }, mask)
             }
-            Action::Add { ref access, value, mask } => {
+            Action::Add { ref access, value, mask, .. } => {
                 let (array, offset) = self.address(at, access);
                 let (histogram, window) = self.histograms[&access.buffer];
                 let (array, offset) = (

@@ -144,11 +144,14 @@ impl Policy<'_> {
     ) -> Vec<Histogram> {
         let (stage, grid) = (&plan.stages[schedule.stage], &self.tuning.grid);
         let points = schedule.span * schedule.block_rows() * schedule.turns;
-        let mut wide: IndexMap<BufferId, bool> = IndexMap::new();
+        let mut wide: IndexMap<(BufferId, Op), bool> = IndexMap::new();
         for step in &stage.steps {
-            if let Action::Add { access, value, .. } = &step.action {
+            if let Action::Add { op, access, value, .. } = &step.action {
                 let adds_one = matches!(stage.steps[*value].action, Action::Constant(one) if one.value() == Scalar::Int(1));
-                *wide.entry(access.buffer).or_default() |= !adds_one || u32::try_from(points).is_err();
+                *wide.entry((access.buffer, *op)).or_default() |= match op {
+                    Op::Add => !adds_one || u32::try_from(points).is_err(),
+                    _ => plan.buffers[access.buffer].dtype == DType::U64,
+                };
             }
         }
         let budget = self
@@ -156,7 +159,8 @@ impl Policy<'_> {
             .saturating_sub(2 * exchange_bytes + sortings::workspace_bytes(stage, schedule))
             / wide.len().max(1);
         let word = size_of::<u32>();
-        let histogram = |(buffer, wide): (BufferId, bool)| {
+        let histogram = |((buffer, op), wide): ((BufferId, Op), bool)| {
+            let keeps_maximum = op == Op::Maximum;
             let window =
                 row_stretch(plan, stage, buffer).map(|len| len * schedule.block_rows() * schedule.turns);
             let (len, bin_bytes) = (
@@ -168,7 +172,7 @@ impl Policy<'_> {
             // A hashed bin also records which element owns it.
             let (hashed, hashed_bins) = (own_bins < len, (budget / (bin_bytes + word)).max(1));
             let bins = if hashed { hashed_bins } else { own_bins };
-            let copies = if wide || hashed {
+            let copies = if wide || hashed || keeps_maximum {
                 1
             } else {
                 floor_power((budget / (bin_bytes * bins)).min(grid.histogram_max_copies))
@@ -177,7 +181,15 @@ impl Policy<'_> {
                 Demand::of(self.tuning, plan, stage).streams.iter().map(|stream| stream.size).sum();
             let repays = points / bins >= grid.histogram_additions_per_copy * copies
                 && item_bytes <= grid.histogram_narrow_item_bytes;
-            Histogram { buffer, bins, wide, hashed, window, copies: if repays { copies } else { 1 } }
+            Histogram {
+                buffer,
+                bins,
+                keeps_maximum,
+                wide,
+                hashed,
+                window,
+                copies: if repays { copies } else { 1 },
+            }
         };
         wide.into_iter().map(histogram).collect()
     }

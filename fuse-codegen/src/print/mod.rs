@@ -226,6 +226,7 @@ impl Printer<'_> {
             Type::GridBarrier => class!(Barrier "fuse::GridBarrier"),
             Type::Ticket => class!(Grid "fuse::Ticket"),
             Type::PersistentBlocks => class!(Persistent "fuse::PersistentBlocks"),
+            Type::Maxima(dtype, bins, hashed) => class!(Histogram "fuse::Maxima<{dtype}, {bins}, {hashed}>"),
             Type::Histogram { bins, wide, hashed, copies } => {
                 class!(Histogram "fuse::Histogram<{bins}, {wide}, {hashed}, {copies}>")
             }

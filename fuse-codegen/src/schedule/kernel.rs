@@ -199,6 +199,8 @@ pub struct MergedLoads<'a> {
 pub struct Histogram {
     pub buffer: BufferId,
     pub bins: usize,
+    /// Whether a bin keeps the greatest of its values, rather than their sum.
+    pub keeps_maximum: bool,
     /// Whether a bin needs 64 bits.
     pub wide: bool,
     /// Whether the buffer has more elements than there are bins.

@@ -171,12 +171,14 @@ pub enum Action {
         /// A `bool` step, or `None` for everywhere.
         mask: Option<StepId>,
     },
-    /// Adds `value` to an element of an `i64` buffer, wrapping, where `mask` holds. Many points may
-    /// add to one element. An earlier stage has zeroed the buffer.
+    /// Accumulates `value` into an element of a buffer, where `mask` holds. Many points may share one element. An
+    /// earlier stage has zeroed the buffer.
     Add {
+        /// [`Op::Add`], which wraps, for an `i64` buffer, or [`Op::Maximum`] for one of `u32` or `u64`.
+        op: Op,
         /// Where.
         access: Access,
-        /// An `i64` step.
+        /// What, in the buffer's dtype.
         value: StepId,
         /// A `bool` step, or `None` for everywhere.
         mask: Option<StepId>,

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Access, Action, Monoid, Position, StepId};
+use crate::Op;
 
 fn list(steps: &[StepId]) -> String {
     steps.iter().map(|step| format!("v{step}")).collect::<Vec<_>>().join(", ")
@@ -50,7 +51,12 @@ impl Display for Action {
             Action::Store { access, value, mask } => {
                 write!(f, "store {access} = v{value}{}", condition(mask))
             }
-            Action::Add { access, value, mask } => write!(f, "add {access} += v{value}{}", condition(mask)),
+            Action::Add { op: Op::Add, access, value, mask } => {
+                write!(f, "add {access} += v{value}{}", condition(mask))
+            }
+            Action::Add { access, value, mask, .. } => {
+                write!(f, "lift {access} to v{value}{}", condition(mask))
+            }
             Action::Across { monoid, operands, buffers } => {
                 write!(f, "across m{monoid}({}) to buffers {buffers:?}", list(operands))
             }

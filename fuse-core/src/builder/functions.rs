@@ -91,6 +91,7 @@ impl<'b> Expr<'b> {
 impl<'b> Expr<'b> {
     options! {
         axis: Operands axes: Operands keepdims: Operand segments: Operand ddof: Operand eps: Operand
+        groups: Operand length: Operand initial: Operand
         exclusive: Operand reverse: Operand descending: Operand largest: Operand right: Operand
         weights: Operand mode: Operands value: Operand step: Operands
     }

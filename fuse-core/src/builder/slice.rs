@@ -2,9 +2,9 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
-use super::{Expr, Operand};
-use crate::Error;
+use super::{Builder, Expr, Operand};
 use crate::graph::Subscript;
+use crate::{Error, Function, Op};
 
 /// One subscript of [`Expr::slice`]. A position or a Rust range converts into it.
 #[derive(Clone, Copy, Debug)]
@@ -129,5 +129,55 @@ impl<'b> Expr<'b> {
             operands.extend(used.iter().map(|bound| bound.map(|bound| self.builder.node(bound))));
         }
         self.builder.add(|draft| draft.slice(self.id, &subscripts, &operands))
+    }
+}
+
+/// The operators of compound assignments.
+const COMPOUND: [&str; 10] = ["+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>"];
+
+impl Builder {
+    /// `target[…] = value;`, in place on an input, after any assignments so far. Returns the input's new value.
+    pub fn assign_at<'b>(
+        &'b self,
+        target: Expr<'b>,
+        indices: impl Into<Indices<'b>>,
+        value: impl Into<Operand<'b>>,
+    ) -> Expr<'b> {
+        self.update(target, indices.into(), None, value.into())
+    }
+
+    /// `target[…] += value;` and the like, where `operator` is the symbol before the `=`.
+    ///
+    /// ```
+    /// use gpu_fuse_core::{Graph, syntax};
+    ///
+    /// let graph = Graph::build(|b| _ = b.combine_at(b.input("table"), b.input("token"), "-", b.input("g")))?;
+    /// assert_eq!(graph, syntax::parse("table[token] -= g;")?);
+    /// # Ok::<(), gpu_fuse_core::Error>(())
+    /// ```
+    pub fn combine_at<'b>(
+        &'b self,
+        target: Expr<'b>,
+        indices: impl Into<Indices<'b>>,
+        operator: &str,
+        value: impl Into<Operand<'b>>,
+    ) -> Expr<'b> {
+        if !COMPOUND.contains(&operator) {
+            let error = Error::syntax(format!("there is no assignment `{}=`", operator.escape_debug()));
+            return self.add(|_| Err(error.with_help(format!("use one of {}", COMPOUND.join(" ")))));
+        }
+        self.update(target, indices.into(), Function::named(operator).and_then(Function::op), value.into())
+    }
+
+    fn update<'b>(
+        &'b self,
+        target: Expr<'b>,
+        indices: Indices<'b>,
+        op: Option<Op>,
+        value: Operand<'b>,
+    ) -> Expr<'b> {
+        let (target, value) = (self.node(target), self.node(value));
+        let chosen = self.add(|draft| Ok(draft.latest_version(target))).slice(indices).id;
+        self.add(|draft| draft.update(chosen, op, value).and_then(|new| draft.assign(target, new)))
     }
 }

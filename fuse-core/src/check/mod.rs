@@ -4,6 +4,7 @@
 
 mod loops;
 mod spread;
+mod updates;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -15,10 +16,13 @@ use crate::error::counted;
 use crate::graph::{Activity, Node};
 use crate::library::derive::Tape;
 use crate::library::exchange::Exchange;
-use crate::library::{Argument, Call, Tensor, Value, closures, elementwise, lists, selection, views};
+use crate::library::updates::{check_target, stored, update};
+use crate::library::{
+    Argument, Call, Tensor, Value, closures, elementwise, lists, masks, selection, subscripts,
+};
 use crate::limits::{MAX_ARRAYS, MAX_ELEMENTS, check_size};
 use crate::shards::Step;
-use crate::term::{Expr, Primitive, Program, Results, Returned, Terms, broadcast_shapes};
+use crate::term::{Expr, Primitive, Program, Results, Returned, Terms};
 use crate::{DType, Error, ErrorKind, Graph, InputSpec, NodeId, Result};
 
 /// A graph that suits its inputs. Any back end can [plan](crate::Plan::of) it, in as many ways as it likes.
@@ -86,7 +90,14 @@ fn returned<'t>(value: Expr<'t>, dtype: DType, mask: Option<Expr<'t>>) -> Return
     let stored = value.cast(dtype);
     if let Some(mask) = mask {
         let (values, length) = selection::compact(stored, mask);
-        return Returned { value: values.id, length: Some(length.id), pieces: None };
+        let filtered_axis = masks::masked_axis(mask, value.rank());
+        return Returned {
+            value: values.id,
+            shape: value.shape(),
+            length: Some(length.id),
+            filtered_axis,
+            pieces: None,
+        };
     }
     let pieces = match value.primitive() {
         Primitive::Join(axis) => {
@@ -94,7 +105,7 @@ fn returned<'t>(value: Expr<'t>, dtype: DType, mask: Option<Expr<'t>>) -> Return
         }
         _ => None,
     };
-    Returned { value: stored.id, length: None, pieces }
+    Returned { value: stored.id, shape: value.shape(), length: None, filtered_axis: 0, pieces }
 }
 
 struct Checker<'t> {
@@ -137,6 +148,14 @@ impl<'t> Checker<'t> {
         }
         for &id in self.graph.outputs() {
             let output = self.result(id)?;
+            if output.mask.is_some_and(masks::is_ragged) {
+                return Err(Error::new(
+                    ErrorKind::Shape,
+                    "a slice with a length for each entry cannot be returned",
+                )
+                .at(id)
+                .with_help("reduce it, or assign it to a slice with the same bounds"));
+            }
             results.outputs.push(returned(output.x, output.dtype, output.mask));
         }
         for &(input, id) in self.graph.assignments() {
@@ -211,7 +230,7 @@ impl<'t> Checker<'t> {
         exchange: Option<Rc<Exchange<'t>>>,
     ) -> Result<Value<'t>> {
         let node = self.graph.node(id);
-        if matches!(node, Node::Call(_) | Node::Cast(_) | Node::If) {
+        if matches!(node, Node::Call(_) | Node::Cast(_) | Node::If | Node::Update { .. }) {
             let tensors = arguments.iter().flat_map(Argument::items).filter_map(|item| item.tensor().ok());
             tensors
                 .flat_map(|tensor| [Some(tensor.x), tensor.mask])
@@ -259,11 +278,16 @@ impl<'t> Checker<'t> {
                 elementwise::choose(arguments[0].tensor()?, arguments[1].tensor()?, arguments[2].tensor()?)?
             }
             Node::Slice(subscripts) => {
-                arguments[1..].iter().try_for_each(Argument::check_subscript)?;
                 if arguments[0].is_list() {
                     return Ok(blamed_on(id, lists::slice(lists::only_subscript(subscripts)?, &arguments)?));
                 }
-                views::slice(subscripts, &arguments)?
+                subscripts::slice(subscripts, &arguments)?
+            }
+            Node::Update { subscripts, op } => {
+                let is_assigned = self.graph.users(id).any(|user| *self.graph.node(user) == Node::Assign);
+                update(subscripts, *op, &arguments, is_assigned, |is_constant| {
+                    updates::follows_indices(self.graph, &self.values, id, subscripts, is_constant)
+                })?
             }
             Node::State { right, part } => {
                 let Tensor { x, dtype, .. } =
@@ -305,19 +329,6 @@ fn blamed_on(node: NodeId, value: Value<'_>) -> Value<'_> {
 
 /// What `target` holds once `value` is stored in it.
 fn assign<'t>(target: Tensor<'t>, value: Tensor<'t>) -> Result<Tensor<'t>> {
-    if target.x.is_weak() {
-        return Err(Error::new(ErrorKind::Type, "only an array can be assigned in place")
-            .at(target.node)
-            .with_label("this is a scalar")
-            .with_help("bind a new value with `let`"));
-    }
-    let (value, dtype, shape) = (value.unfiltered()?, target.dtype, target.x.shape());
-    value.storable_in(dtype)?;
-    if broadcast_shapes(&shape, &value.x.shape()).as_ref() != Some(&shape) {
-        return Err(
-            value.shape_error(format!("cannot assign {:?} to an array of shape {shape:?}", value.x.shape()))
-        );
-    }
-    let stored = Tensor { x: value.x.convert(dtype), ..value }.cast(dtype);
-    Ok(stored.with(stored.x.broadcast(&shape)))
+    check_target(target)?;
+    stored(value.unfiltered()?, target.dtype, &target.x.shape())
 }

@@ -60,7 +60,9 @@ pub(crate) fn spread<'t>(
         Node::Slice(_) | Node::Item { .. } if arguments[0].is_list() => {
             return Ok((spread_of_items(node, arguments)?, false));
         }
-        Node::Slice(subscripts) => keeps_rows(subscripts, arguments)?,
+        Node::Slice(subscripts) if subscripts[..] == [Subscript::At] => split_only(1),
+        Node::Slice(subscripts) => split_only(0) && keeps_rows(subscripts, arguments)?,
+        Node::Update { .. } => false,
         Node::Call(function) if function.reach() == Reach::Shape => true,
         Node::Call(function) if function.reach() == Reach::Anywhere => false,
         Node::Call(function) if function.reach() == Reach::Product => {
@@ -87,7 +89,11 @@ pub(crate) fn spread<'t>(
             match reach {
                 Reach::Take => split_only(1) && crosses || split_only(0) && !crosses,
                 Reach::TakeInRow => !crosses && rows_line_up(&arguments[..2], spreads),
-                _ if call.get("segments").given().is_some() || !split_only(0) => false,
+                _ if ["segments", "groups"].iter().any(|option| call.get(option).given().is_some())
+                    || !split_only(0) =>
+                {
+                    false
+                }
                 // Several quantiles make a new first axis.
                 _ if call.get("q").tensor().is_ok_and(|q| q.x.rank() > 0) => false,
                 Reach::Reduction if crosses => return Ok((Spread::Merged, true)),
@@ -106,6 +112,13 @@ pub(crate) fn spread<'t>(
 
 /// Whether a slice leaves the first axis whole, and first.
 fn keeps_rows(subscripts: &[Subscript], arguments: &[Argument<'_>]) -> Result<bool> {
+    let is_array = |bound: &Argument<'_>| bound.tensor().is_ok_and(|bound| bound.x.rank() > 0);
+    // The axes of several arrays of indices may go first.
+    if subscripts.iter().filter(|&&own| own == Subscript::At).count() > 1
+        && arguments[1..].iter().any(is_array)
+    {
+        return Ok(false);
+    }
     let is_spare = views::named_axes(subscripts) >= arguments[0].tensor()?.x.rank();
     Ok(match subscripts.iter().find(|&&subscript| !(is_spare && subscript == Subscript::Ellipsis)) {
         Some(Subscript::Ellipsis) => true,

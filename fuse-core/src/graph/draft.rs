@@ -208,6 +208,25 @@ impl Draft {
         Ok(self.add(Node::Slice(subscripts.to_vec()), operands))
     }
 
+    /// What `array` holds after `array[…] op= value`. `chosen` is that slice of it.
+    pub fn update(&mut self, chosen: NodeId, op: Option<Op>, value: NodeId) -> Result<NodeId> {
+        let (Node::Slice(subscripts), &[array, ref bounds @ ..]) =
+            (self.graph.node(chosen), self.graph.operands(chosen))
+        else {
+            return Err(Error::syntax("expected an array with subscripts").at(chosen));
+        };
+        self.check_value(array).and(self.check_value(value))?;
+        Ok(self.add(Node::Update { subscripts: subscripts.clone(), op }, [&[array, value], bounds].concat()))
+    }
+
+    /// What the input that `target` is, or was assigned to, holds after the assignments so far.
+    pub fn latest_version(&self, target: NodeId) -> NodeId {
+        let input =
+            if *self.graph.node(target) == Node::Assign { self.graph.operands(target)[0] } else { target };
+        let Node::Input(position) = self.graph.node(input) else { return target };
+        self.assigned.get(position).copied().unwrap_or(input)
+    }
+
     /// A call of anything but a fold. Required options may still be missing.
     pub fn call(&mut self, arguments: &[NodeId], options: &Options) -> Result<NodeId> {
         let function = options.function;
@@ -391,7 +410,7 @@ impl Draft {
                 self.graph.operands(id).iter().map(excess).fold(1, usize::saturating_add)
             }
             Node::Break | Node::Repeat => self.graph.operands(id).len(),
-            Node::Cast(_) | Node::If | Node::Assign => 1,
+            Node::Cast(_) | Node::If | Node::Assign | Node::Update { .. } => 1,
             _ => 0,
         }
     }

@@ -29,7 +29,7 @@ use crate::error::Excerpt;
 pub use crate::id::NodeId;
 pub use crate::library::views::Subscript;
 use crate::shards::{Sharding, Step};
-use crate::{DType, Error, Function, Scalar};
+use crate::{DType, Error, Function, Op, Scalar};
 
 impl NodeId {
     fn vertex(self) -> NodeIndex {
@@ -77,6 +77,14 @@ pub enum Node {
     /// The operand is a [`Node::Call`] whose three parameters are lists with an item for each part:
     /// the data, the initial values, and the closure's results over [`Node::State`] nodes.
     Part(usize),
+    /// What an array holds after `y[…] = value`, or a compound assignment. Operands: what it held before, the value,
+    /// and then those of each subscript.
+    Update {
+        /// What stands between the brackets.
+        subscripts: Vec<Subscript>,
+        /// The operator before the `=`.
+        op: Option<Op>,
+    },
     /// What an input holds after `y = value`. Operands: the [`Node::Input`] and the value.
     Assign,
     /// The start of the `for` loop with this number. Operands: its two bounds, then each variable's first value.
@@ -164,6 +172,12 @@ impl Graph {
     /// Whether the program assigns the input at this position.
     pub fn assigns(&self, input: usize) -> bool {
         self.assignments.iter().any(|&(assigned, _)| assigned == input)
+    }
+
+    /// Whether the last assignment to the input at this position has subscripts, and so may leave elements as they are.
+    pub fn assigns_part(&self, input: usize) -> bool {
+        let is_partial = |id: NodeId| matches!(self.node(self.operands(id)[1]), Node::Update { .. });
+        self.assignments.iter().any(|&(assigned, id)| assigned == input && is_partial(id))
     }
 
     /// Whether the program opens with `#![fast_math]`.

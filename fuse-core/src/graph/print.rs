@@ -65,6 +65,7 @@ fn choose_named(graph: &Graph) -> Vec<bool> {
         let (operands, times) = match graph.node(id) {
             Node::State { .. } | Node::Counter | Node::Variable(_) | Node::Final(_) => continue,
             Node::Assign => (&graph.operands(id)[1..], 1),
+            Node::Update { .. } if is_statement(graph, id) => (&graph.operands(id)[1..], 1),
             Node::List => (graph.operands(id), uses[id.index()]),
             _ => (graph.operands(id), 1),
         };
@@ -77,6 +78,7 @@ fn choose_named(graph: &Graph) -> Vec<bool> {
         let name = match graph.node(id) {
             Node::Input(input) => uses > 0 && graph.assigns(*input),
             Node::Assign => uses > 0,
+            Node::Update { .. } if is_statement(graph, id) => false,
             Node::Call(function) if function.is_fold() => true,
             Node::Repeat => true,
             Node::For(_) | Node::Counter | Node::Variable(_) | Node::Break | Node::Final(_) => false,
@@ -92,6 +94,19 @@ fn choose_named(graph: &Graph) -> Vec<bool> {
         depths.push(if name || matches!(graph.node(id), Node::For(_)) { 0 } else { depth });
     }
     named
+}
+
+/// Whether `id` is an update that prints as `y[…] = v`, because it is the only thing that is assigned to the input `y`.
+fn is_statement(graph: &Graph, id: NodeId) -> bool {
+    let (Node::Update { .. }, &[array, ..]) = (graph.node(id), graph.operands(id)) else { return false };
+    let assignments = graph
+        .users(array)
+        .filter(|&user| *graph.node(user) == Node::Assign && graph.operands(user)[0] == array);
+    // An assignment that is read is printed twice.
+    let is_unread = |user: NodeId| graph.users(user).next().is_none() && !graph.outputs().contains(&user);
+    assignments.eq(graph.users(id))
+        && graph.users(id).map(is_unread).eq([true])
+        && !graph.outputs().contains(&id)
 }
 
 struct Printer<'a> {
@@ -256,7 +271,33 @@ impl Printer<'_> {
                 self.sequence(" { ", &operands[1..2], " }", below)?;
                 self.sequence(" else { ", &operands[2..], " }", below)
             }
-            Node::Slice(subscripts) => self.slice(subscripts, operands, below),
+            Node::Slice(subscripts) => {
+                self.operand(operands[0], Precedence::Atom, below)?;
+                self.subscripts(subscripts, &operands[1..], below)
+            }
+            Node::Update { subscripts, op } => {
+                let is_block = self.named.is_some() && !is_statement(graph, id);
+                let name = format!("t{}{}", self.mark, id.index());
+                match is_block {
+                    true => self.sequence(
+                        &format!("{{ let mut {name} = "),
+                        &operands[..1],
+                        &format!("; {name}"),
+                        below,
+                    )?,
+                    false if self.named.is_some() => self.definition(operands[0], below)?,
+                    false => self.operand(operands[0], Precedence::Atom, below)?,
+                }
+                self.subscripts(subscripts, &operands[2..], below)?;
+                let (symbol, end) = (op.map_or("", |op| op.row().name), format!("; {name} }}"));
+                self.sequence(
+                    &format!(" {symbol}= "),
+                    &operands[1..2],
+                    if is_block { &end } else { "" },
+                    below,
+                )
+            }
+            Node::Assign if is_statement(graph, operands[1]) => self.definition(operands[1], depth),
             Node::State { right, part } => {
                 write!(self.out, "{}{}{part}", if *right { 'b' } else { 'a' }, self.mark)
             }
@@ -342,9 +383,8 @@ impl Printer<'_> {
         self.out.write_str(close)
     }
 
-    fn slice(&mut self, subscripts: &[Subscript], operands: &[NodeId], depth: usize) -> fmt::Result {
-        self.operand(operands[0], Precedence::Atom, depth)?;
-        let mut bounds = operands[1..].iter().copied();
+    fn subscripts(&mut self, subscripts: &[Subscript], bounds: &[NodeId], depth: usize) -> fmt::Result {
+        let mut bounds = bounds.iter().copied();
         for (position, subscript) in subscripts.iter().enumerate() {
             self.out.write_str(if position == 0 { "[" } else { ", " })?;
             let prefixes: &[&str] = match subscript {

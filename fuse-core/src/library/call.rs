@@ -144,21 +144,6 @@ impl<'t> Argument<'t> {
         })
     }
 
-    /// Refuses an array between the brackets of `x[…]`, where NumPy would gather or filter.
-    pub fn check_subscript(&self) -> Result<()> {
-        let Value::Tensor(tensor) = self.value else { return Ok(()) };
-        if tensor.x.pin().is_some() {
-            return Ok(());
-        }
-        let help = match tensor.dtype {
-            DType::Bool => "choose by a mask with `filter(x, mask)`",
-            _ => "index by an array with `take(x, index, axis = 0)`",
-        };
-        Err(Error::new(ErrorKind::Type, "a subscript must be a scalar, not an array")
-            .at(self.node)
-            .with_help(help))
-    }
-
     pub fn integer(&self) -> Result<i64> {
         match self.scalar()? {
             // Far enough inside `i64` that sums of positions cannot overflow.

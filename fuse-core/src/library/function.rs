@@ -93,6 +93,11 @@ impl Function {
         Function::all().find(|function| function.name() == name)
     }
 
+    /// Its row of the op table, if it has one.
+    pub(crate) fn op(self) -> Option<Op> {
+        if let Function::Op(op) = self { Some(op) } else { None }
+    }
+
     /// Its name, or its symbol if it is an operator.
     pub fn name(self) -> &'static str {
         match self {
@@ -206,44 +211,44 @@ library! {
     "astype" (x, dtype) Element super::bits::astype;
 
     /// The sum; 64-bit for integers and `bool`.
-    "sum" (x; axis, keepdims, segments) Reduction reductions::sum, rows::sum;
+    "sum" (x; axis, keepdims, segments, groups, length) Reduction reductions::sum, rows::sum;
     /// The product; 64-bit for integers and `bool`.
-    "prod" (x; axis, keepdims, segments) Reduction reductions::prod;
+    "prod" (x; axis, keepdims, segments, groups, length) Reduction reductions::prod;
     /// The least element; NaN wins.
-    "min" (x; axis, keepdims, segments) Reduction reductions::min, rows::extreme;
+    "min" (x; axis, keepdims, segments, groups, length, initial) Reduction reductions::min, rows::extreme;
     /// The greatest element; NaN wins.
-    "max" (x; axis, keepdims, segments) Reduction reductions::max, rows::extreme;
+    "max" (x; axis, keepdims, segments, groups, length, initial) Reduction reductions::max, rows::extreme;
     /// The average; `f64` for integers.
-    "mean" (x; axis, keepdims, segments) Reduction reductions::mean, rows::mean;
+    "mean" (x; axis, keepdims, segments, groups, length) Reduction reductions::mean, rows::mean;
     /// The variance, dividing by the count less `ddof` (default 0); `f64` for integers.
-    "var" (x; axis, keepdims, segments, ddof) Reduction reductions::var, rows::var;
+    "var" (x; axis, keepdims, segments, ddof, groups, length) Reduction reductions::var, rows::var;
     /// The square root of `var`.
-    "std" (x; axis, keepdims, segments, ddof) Reduction reductions::std, rows::std;
+    "std" (x; axis, keepdims, segments, ddof, groups, length) Reduction reductions::std, rows::std;
     /// The square root of the sum of squares; `f64` for integers.
-    "norm" (x; axis, keepdims, segments) Reduction reductions::norm, rows::norm;
+    "norm" (x; axis, keepdims, segments, groups, length) Reduction reductions::norm, rows::norm;
     /// The position of the first least element, or of the first NaN.
-    "argmin" (x; axis, keepdims, segments) Reduction reductions::argmin;
+    "argmin" (x; axis, keepdims, segments, groups, length) Reduction reductions::argmin;
     /// The position of the first greatest element, or of the first NaN.
-    "argmax" (x; axis, keepdims, segments) Reduction reductions::argmax;
+    "argmax" (x; axis, keepdims, segments, groups, length) Reduction reductions::argmax;
     /// Whether any element is not zero.
-    "any" (x; axis, keepdims, segments) Reduction reductions::any;
+    "any" (x; axis, keepdims, segments, groups, length) Reduction reductions::any;
     /// Whether no element is zero.
-    "all" (x; axis, keepdims, segments) Reduction reductions::all;
+    "all" (x; axis, keepdims, segments, groups, length) Reduction reductions::all;
     /// How many elements are not zero.
-    "count_nonzero" (x; axis, keepdims, segments) Reduction reductions::count_nonzero;
+    "count_nonzero" (x; axis, keepdims, segments, groups, length) Reduction reductions::count_nonzero;
     /// `log(sum(exp(x)))`, in one pass and with no overflow inside.
-    "logsumexp" (x; axis, keepdims, segments) Reduction reductions::logsumexp, rows::logsumexp;
+    "logsumexp" (x; axis, keepdims, segments, groups, length) Reduction reductions::logsumexp, rows::logsumexp;
     /// Folds `x` in order with an associative closure whose identity is `init`.
-    "reduce" (x, init, combine; axis, keepdims, segments) Reduction reductions::reduce;
+    "reduce" (x, init, combine; axis, keepdims, segments, groups, length) Reduction reductions::reduce;
 
     /// `exp(x) / sum(exp(x))` along `axis` (default -1), with no overflow inside.
-    "softmax" (x; axis, segments) Row softmax::softmax, rows::softmax;
+    "softmax" (x; axis, segments, groups, length) Row softmax::softmax, rows::softmax;
     /// The logarithm of `softmax`.
-    "log_softmax" (x; axis, segments) Row softmax::log_softmax, rows::log_softmax;
+    "log_softmax" (x; axis, segments, groups, length) Row softmax::log_softmax, rows::log_softmax;
     /// `(x - mean(x)) / sqrt(var(x) + eps)` along `axis` (default -1); `eps` defaults to 1e-5.
-    "layer_norm" (x; axis, eps, segments) Row norms::layer_norm, rows::layer_norm;
+    "layer_norm" (x; axis, eps, segments, groups, length) Row norms::layer_norm, rows::layer_norm;
     /// `x / sqrt(mean(x * x) + eps)` along `axis` (default -1); `eps` defaults to 1e-5.
-    "rms_norm" (x; axis, eps, segments) Row norms::rms_norm, rows::rms_norm;
+    "rms_norm" (x; axis, eps, segments, groups, length) Row norms::rms_norm, rows::rms_norm;
 
     /// The matrix product over the last two axes. The others broadcast, and a vector is a row of `a` or a column of `b`.
     "matmul" (a, b) Product products::matmul;
@@ -319,8 +324,8 @@ library! {
     /// How many elements of `sorted` are below each of `v`, or with `right`, not above it.
     "searchsorted" (sorted, v; right) Take order::searchsorted;
 
-    /// The elements of `values` where `mask` holds, in row-major order.
-    "filter" (values, mask) Anywhere selection::filter;
+    /// The elements of `values` where `mask` holds, in row-major order; or the slices along `axis` where it does.
+    "filter" (values, mask; axis) Anywhere selection::filter;
     /// The flat positions of the elements that are not zero.
     "flatnonzero" (mask) Anywhere selection::flatnonzero;
     /// Counts, or sums of `weights`, in `bins` equal bins from `min` to `max`, with NumPy's edges.

@@ -1,9 +1,9 @@
-//! Histograms. Every addition is of integers, so the order in which threads arrive changes nothing.
+//! Histograms. Counts are integers and weights are summed as groups, so the order in which threads arrive changes nothing.
 
+use super::groups::checked_keys;
 use super::monoids;
-use super::selection::position_dtype;
 use super::{Call, Tensor, common_shape};
-use crate::limits::check_size;
+
 use crate::term::{Expr, Scatter};
 use crate::{DType, Error, ErrorKind, Result};
 
@@ -46,21 +46,9 @@ pub(crate) fn histogram<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 
 pub(crate) fn bincount<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     let (data, bins) = (call.array("index")?, call.get("length").extent()?);
-    let (index, count) = (data.index()?, call.terms.number(bins));
-    if bins == 0 && index.len() > 0 {
-        return Err(Error::new(ErrorKind::Shape, "every index is out of range for a length of 0"));
-    }
-    let narrow = data.dtype.promote(DType::I32) == Some(DType::I32);
-    let index = if narrow { data.x.strong().cast(position_dtype(bins)) } else { index };
     let error = Error::new(ErrorKind::Data, "an index is out of range for `bincount`")
         .with_help("indices lie from 0 to `length - 1`");
-    let always_in_range =
-        data.dtype.integer_range().is_some_and(|(least, most)| least == 0 && most < bins as i128);
-    let bin = if always_in_range {
-        index
-    } else {
-        index.max(0).min(count - 1).guard(index.lt(0) | index.ge(count), error)
-    };
+    let bin = checked_keys(data, bins, error)?;
     binned(call, data.with(bin), call.terms.literal(true).strong(), bins)
 }
 
@@ -76,7 +64,9 @@ fn binned<'t>(call: &Call<'t>, bin: Tensor<'t>, counted: Expr<'t>, bins: usize) 
     }
     let counted = mask.map_or(counted, |mask| mask.select(counted, false));
     let totals = if weights.dtype.is_float() {
-        exact_sums(bin.x, weights.x, counted, bins)?
+        let [key, items] =
+            [bin.x.cast(DType::I64), weights.x].map(|x| counted.select(x, 0).broadcast(&shape).flatten());
+        monoids::sum(items).fold_groups(&[items], 0, key, bins)[0] + 0
     } else {
         call.terms.scatter(
             Scatter::AddToZeros,
@@ -86,71 +76,4 @@ fn binned<'t>(call: &Call<'t>, bin: Tensor<'t>, counted: Expr<'t>, bins: usize) 
         )
     };
     Ok(Tensor { mask: None, ..weights.with(totals.cast(weights.x.dtype())) })
-}
-
-/// Adds floats as fixed-point numbers that span their whole range, and gives each bin's total as `f64`.
-///
-/// A bin is a column of 64-bit limbs, each worth 2^28 of the one before, so 2^35 elements cannot overflow one.
-/// Weights of like size use few limbs, so the part of the table that is in use is dense.
-/// Two more limbs count the infinities of each sign; a NaN counts as both.
-pub(super) fn exact_sums<'t>(
-    bin: Expr<'t>,
-    weight: Expr<'t>,
-    counted: Expr<'t>,
-    bins: usize,
-) -> Result<Expr<'t>> {
-    const LIMB_BITS: i64 = 28;
-    let terms = bin.terms;
-    let (raw, signed, fraction_bits, top_exponent) = match weight.dtype() {
-        DType::F32 => (DType::U32, DType::I32, 23, 255),
-        _ => (DType::U64, DType::I64, 52, 2047),
-    };
-    let pieces = (fraction_bits + 2 * LIMB_BITS - 1) / LIMB_BITS;
-    let limbs = (top_exponent - 2) / LIMB_BITS + pieces;
-    let row = limbs as usize + 2;
-    check_size(&[bins, row])?;
-
-    let bits = weight.abs().bits(raw);
-    let exponent = (bits >> fraction_bits).cast(DType::I32) & top_exponent;
-    let fraction = (bits & ((1i64 << fraction_bits) - 1)).cast(signed);
-    let significand = exponent.eq(0).select(fraction, fraction | (1i64 << fraction_bits));
-    let place = exponent.max(1) - 1;
-    let positions = position_dtype(bins * row);
-    let (first, shift) = ((place / LIMB_BITS).cast(positions), (place % LIMB_BITS).cast(signed));
-    let finite = exponent.ne(top_exponent);
-    let write = |piece: i64| {
-        let aligned = if piece == 0 {
-            significand << shift
-        } else {
-            significand >> (shift.like(piece * LIMB_BITS) - shift)
-        };
-        let digit = aligned & ((1i64 << LIMB_BITS) - 1);
-        let infinite = [!weight.lt(0), !weight.gt(0)]
-            .get(piece as usize)
-            .map_or(digit.like(0), |counts| counts.cast(signed));
-        let value = finite.select(weight.lt(0).select(-digit, digit), infinite);
-        [
-            (finite.select(first + piece, limbs + piece.min(1)) * terms.number(bins) + bin.cast(positions))
-                .cast(DType::I64),
-            value.cast(DType::I64),
-            // A zero is not worth adding, but its index must still be in range.
-            counted.select(value.ne(0).failing_with(bin), false),
-        ]
-    };
-    let table = terms.scatter(
-        Scatter::AddToZeros,
-        bins * row,
-        &bin.shape(),
-        &(0..pieces).map(write).collect::<Vec<_>>(),
-    );
-
-    // A limb's worth may be subnormal, so it is applied as two normal powers of two.
-    let limb = terms.iota(row, DType::I64).reshape(&[row, 1]);
-    let worth = limb.min(limbs - 1) * LIMB_BITS + (1 - top_exponent / 2 - fraction_bits);
-    let power = |exponent: Expr<'t>| ((exponent + 1023).cast(DType::U64) << 52).bits(DType::F64);
-    let digits = table.reshape(&[row, bins]);
-    let scaled = digits.cast(DType::F64) * power(worth >> 1) * power(worth - (worth >> 1));
-    let infinity = limb.eq(limbs).select(f64::INFINITY, f64::NEG_INFINITY);
-    let values = limb.lt(limbs).select(scaled, digits.eq(0).select(scaled, infinity));
-    Ok(monoids::sum(values).fold(&[values], &[0])[0].reshape(&[bins]))
 }

@@ -23,12 +23,12 @@ impl<'t> Groups<'t> {
     fn of(call: &Call<'t>) -> Result<Groups<'t>> {
         let source = call.array("x")?;
         let (x, axes) = (source.x, call.get("axis").axes(source.x.rank(), 0..source.x.rank())?);
-        if axes.is_empty() {
+        if source.masked_axis().is_some_and(|axis| !axes.contains(&axis)) {
             source.unfiltered()?;
         }
         let mut groups = Groups { source, axes, items: x, mask: None };
         let greatest = x.dtype().integer_range().map_or(x.like(f64::INFINITY), |(_, most)| x.like(most));
-        groups.mask = source.mask.map(|mask| groups.as_rows(mask));
+        groups.mask = source.mask.map(|mask| groups.as_rows(mask.broadcast(&x.shape())));
         groups.items = groups.as_rows(source.mask.map_or(x, |mask| mask.select(x, greatest)));
         Ok(groups)
     }

@@ -44,7 +44,15 @@ fn extreme<'t>(call: &Call<'t>, end: End) -> Result<Tensor<'t>> {
     reduction(
         call,
         |x| x,
-        |folding, x| folding.nonempty(call.function.name(), folding.fold(&monoids::extreme(x, end), &[x])[0]),
+        |folding, x| {
+            let monoid = monoids::extreme(x, end);
+            let found = folding.fold(&monoid, &[x])[0];
+            let Some(initial) = call.get("initial").given() else {
+                return folding.nonempty(call.function.name(), found);
+            };
+            let initial = initial.single()?.storable_in(x.dtype())?.x.convert(x.dtype());
+            Ok(if end == End::Least { found.min(initial) } else { found.max(initial) })
+        },
     )
 }
 

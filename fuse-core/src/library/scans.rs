@@ -26,6 +26,9 @@ fn running_or<'t>(
     let axis = call.get("axis").given().map(|axis| axis.axis(shape.len())).transpose()?;
     let segments = Segments::of(call, parts[0])?;
     let is_flat = axis.is_none() && segments.is_none();
+    if is_flat && shape.len() > 1 {
+        parts[0].unfiltered()?;
+    }
     let axes = axis.map_or_else(|| (0..shape.len()).collect(), |axis| vec![axis]);
     let states = selection::masked(
         parts[0].mask,

@@ -25,9 +25,17 @@ pub(crate) fn size<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 
 /// The product of the extents of `axes`: a scalar, unless `x` is filtered and must be counted.
 pub(super) fn size_along<'t>(x: Tensor<'t>, axes: &[usize]) -> Tensor<'t> {
-    let shape = x.x.shape();
-    Tensor::new(match x.mask.map(|mask| mask.cast(DType::I64)) {
-        Some(ones) if !axes.is_empty() => monoids::sum(ones).fold(&[ones], axes)[0].reshape(&[]),
-        _ => x.x.terms.number(axes.iter().map(|&axis| shape[axis]).product::<usize>()),
-    })
+    let (shape, terms) = (x.x.shape(), x.x.terms);
+    let product = |axes: &[usize]| terms.number(axes.iter().map(|&axis| shape[axis]).product::<usize>());
+    let Some(mask) = x.mask.filter(|_| x.masked_axis().is_some_and(|axis| axes.contains(&axis))) else {
+        return Tensor::new(product(axes));
+    };
+    let ones = mask.cast(DType::I64).reshape(&[vec![1; shape.len() - mask.rank()], mask.shape()].concat());
+    let (counted, repeated): (Vec<_>, Vec<_>) =
+        axes.iter().partition(|&&axis| ones.shape()[axis] == shape[axis]);
+    let counts = monoids::sum(ones).fold(&[ones], &counted)[0];
+    // A ragged slice has a length for each entry of its leading axes.
+    let leading = counts.shape().iter().rposition(|&extent| extent != 1).map_or(0, |last| last + 1);
+    let counts = counts.reshape(&counts.shape()[..leading]);
+    Tensor::new(if repeated.is_empty() { counts } else { counts * product(&repeated) })
 }

@@ -12,7 +12,8 @@ pub(crate) struct Tensor<'t> {
     pub x: Expr<'t>,
     /// The type that promotion and stores see.
     pub dtype: DType,
-    /// For a filtered value, which elements of `x` it consists of. Only an output is compacted.
+    /// For a filtered value, or a slice with a bound on the device, [which elements](super::masks) of `x` it consists of.
+    /// Only an output is compacted.
     pub mask: Option<Expr<'t>>,
     /// The node to blame for it.
     pub node: NodeId,
@@ -162,14 +163,16 @@ pub(crate) fn common_shape<'t>(values: &[Tensor<'t>]) -> Result<(Vec<usize>, Opt
     let filtered = values.iter().find(|value| value.mask.is_some());
     let mut shape = Vec::new();
     for value in values {
-        if let Some(filtered) = filtered
-            && value
-                .mask
-                .map_or(value.x.rank() > 0, |mask| Some(mask.id) != filtered.mask.map(|mask| mask.id))
-        {
-            filtered.unfiltered()?;
-        }
         let own = value.x.shape();
+        if let Some(filtered) = filtered
+            && let Some((mask, axis)) = filtered.mask.zip(filtered.masked_axis())
+        {
+            let is_repeated =
+                || own.iter().rev().nth(filtered.x.rank() - 1 - axis).is_none_or(|&extent| extent == 1);
+            if !value.mask.map_or_else(is_repeated, |own| own.id == mask.id) {
+                filtered.unfiltered()?;
+            }
+        }
         shape = broadcast_shapes(&shape, &own).ok_or_else(|| mismatch(values, &shape, *value))?;
     }
     crate::limits::check_size(&shape)?;

@@ -28,42 +28,6 @@ fn source<'t>(call: &Call<'t>) -> Result<(Tensor<'t>, Vec<usize>)> {
     Ok((x, x.x.shape()))
 }
 
-pub(crate) fn slice<'t>(subscripts: &[Subscript], arguments: &[Argument<'t>]) -> Result<Tensor<'t>> {
-    let x = arguments[0].tensor()?.strong().unfiltered()?;
-    let extents = x.x.shape();
-    let used = named_axes(subscripts);
-    if used > extents.len() {
-        return Err(
-            x.shape_error(format!("{used} subscripts are too many for an array of rank {}", extents.len()))
-        );
-    }
-    let (mut maps, mut shape, mut rest) = (Vec::new(), Vec::new(), &arguments[1..]);
-    let implied = (!subscripts.contains(&Subscript::Ellipsis)).then_some(&Subscript::Ellipsis);
-    for subscript in subscripts.iter().chain(implied) {
-        match subscript {
-            Subscript::NewAxis => shape.push(1),
-            Subscript::Ellipsis => {
-                for &extent in &extents[maps.len()..][..extents.len() - used] {
-                    maps.push(AxisMap::along(shape.len()));
-                    shape.push(extent);
-                }
-            }
-            Subscript::At => {
-                let extent = extents[maps.len()];
-                maps.push(AxisMap::at(position(&rest[0], extent, &format!("an axis of extent {extent}"))?));
-                rest = &rest[1..];
-            }
-            Subscript::Range => {
-                let (offset, step, len) = range(&rest[..3], extents[maps.len()] as i64)?;
-                maps.push(AxisMap::strided(shape.len(), offset, step));
-                shape.push(len);
-                rest = &rest[3..];
-            }
-        }
-    }
-    Ok(x.with(x.x.view(maps, &shape)))
-}
-
 /// The position among `len` that `index` names. An error calls them `whole`.
 pub(super) fn position(index: &Argument<'_>, len: usize, whole: &str) -> Result<i64> {
     let (index, len) = (index.integer()?, len as i64);
@@ -89,8 +53,8 @@ pub(super) fn range(bounds: &[Argument<'_>], extent: i64) -> Result<(i64, i64, u
 }
 
 pub(crate) fn transpose<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    let (x, extents) = source(call)?;
-    let rank = extents.len();
+    let x = call.array("x")?;
+    let (extents, rank) = (x.x.shape(), x.x.rank());
     let order = call
         .get("axes")
         .given()
@@ -100,7 +64,8 @@ pub(crate) fn transpose<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     }
     let mut maps = vec![AxisMap::at(0); rank];
     order.iter().enumerate().for_each(|(position, &axis)| maps[axis] = AxisMap::along(position));
-    Ok(x.with(x.x.view(maps, &order.iter().map(|&axis| extents[axis]).collect::<Vec<_>>())))
+    let moved = x.x.view(maps, &order.iter().map(|&axis| extents[axis]).collect::<Vec<_>>());
+    x.moved_to(moved, |axis| order.iter().position(|&own| own == axis))
 }
 
 pub(crate) fn reshape<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
@@ -152,7 +117,7 @@ fn along_axis<'t>(call: &Call<'t>, x: Expr<'t>) -> Result<(Expr<'t>, usize)> {
 }
 
 /// The value of an integer that comes from literals and extents alone, and so is the same at every call of a plan.
-fn fixed_integer(x: Expr<'_>) -> Option<i128> {
+pub(super) fn fixed_integer(x: Expr<'_>) -> Option<i128> {
     // No integer differs from itself, but that is known beforehand only where no input goes into it.
     let is_fixed =
         matches!(x.primitive(), Primitive::Constant(_)) || x.host().is_some() && x.ne(x).is_never();

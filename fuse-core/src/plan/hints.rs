@@ -81,9 +81,11 @@ pub(super) fn hints(
         let anchor = match &term.primitive {
             _ if has_segments => None,
             Primitive::Fold { .. } | Primitive::Scan { .. } | Primitive::Sorting(_) => Some(id),
-            Primitive::Across { .. } | Primitive::Scatter(_) | Primitive::Join(_) | Primitive::Product(_) => {
-                None
-            }
+            Primitive::Across { .. }
+            | Primitive::Scatter(_)
+            | Primitive::Update(_)
+            | Primitive::Join(_)
+            | Primitive::Product(_) => None,
             Primitive::Repeat { .. } | Primitive::Final(_) => None,
             Primitive::Gather(_) => inherited(&operands[1..]),
             primitive => inherited(operands).filter(|_| primitive.keeps_order()),
@@ -92,7 +94,11 @@ pub(super) fn hints(
             spans(term, operands.iter().flat_map(|&operand| hints[operand].spans.iter().copied()).collect());
         let windowed = match &term.primitive {
             Primitive::View(maps) if maps.iter().any(is_close_window) => true,
-            Primitive::Final(_) | Primitive::Part(_) | Primitive::Gather(_) | Primitive::Scatter(_) => false,
+            Primitive::Final(_)
+            | Primitive::Part(_)
+            | Primitive::Gather(_)
+            | Primitive::Scatter(_)
+            | Primitive::Update(_) => false,
             _ => operands.iter().any(|&operand| hints[operand].windowed),
         };
         let as_long =
@@ -158,6 +164,7 @@ fn spans(term: &Term, mut inherited: Vec<u32>) -> Vec<u32> {
         | Primitive::Join(_)
         | Primitive::Product(_)
         | Primitive::Scatter(_)
+        | Primitive::Update(_)
         | Primitive::Segments { .. }
         | Primitive::Across { .. } => {
             return vec![all_axes(rank)];

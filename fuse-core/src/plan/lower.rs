@@ -17,6 +17,7 @@ use super::hints::{Hint, hints};
 use super::index::{Affine, Index, Variable};
 use super::loops::{Looping, footprints};
 use super::space::{Level, Space};
+use super::updates::Versions;
 use super::{Access, Action, Buffer, BufferId, MonoidId, PlanOptions, Role, StepId};
 use crate::action::Sorting;
 use crate::signature::row_major_strides;
@@ -127,6 +128,7 @@ pub(super) struct Lowering<'a> {
     /// Where each array input lies.
     pub inputs: &'a [Option<Place>],
     pub looping: Looping,
+    pub versions: Versions,
     pub buffers: TiVec<BufferId, Buffer>,
     pub drafts: Drafts<'a>,
     pub sinks: TiVec<TermId, Vec<Sink>>,
@@ -168,6 +170,7 @@ impl<'a> Lowering<'a> {
             requests,
             groups: IndexMap::new(),
             looping: Looping::default(),
+            versions: Versions::default(),
             unrolled_items: 0,
             swept_lengths: BTreeSet::new(),
             late: BTreeSet::new(),
@@ -182,6 +185,9 @@ impl<'a> Lowering<'a> {
                 Primitive::Scan { .. } | Primitive::Scatter(_) | Primitive::Across { .. }
             );
             self.swept_lengths.extend(sweeps.then(|| terms[term.operands[0]].len()));
+            if let Primitive::Update(_) = term.primitive {
+                self.swept_lengths.insert(terms[term.operands[1]].len());
+            }
             self.swept_lengths.extend((!sinks.is_empty()).then(|| term.len()));
         }
         for (id, term) in self.typed.terms.iter_enumerated().rev().filter(|(_, term)| term.len() > 0) {
@@ -190,6 +196,7 @@ impl<'a> Lowering<'a> {
                 _ if self.crosses_loop(id) => {}
                 Primitive::Product(_) => self.product(id),
                 Primitive::Scatter(how) => self.scatter(id, how),
+                Primitive::Update(ref update) => self.update(id, update),
                 Primitive::Across { monoid, group, .. } => self.across(id, monoid, group),
                 Primitive::Part(part)
                     if matches!(self.typed.terms[term.operands[0]].primitive, Primitive::Across { .. }) =>
@@ -237,11 +244,16 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn deliver(&mut self, id: TermId, sinks: Vec<Sink>, readers: &BTreeSet<usize>) {
-        if sinks.is_empty() {
-            return;
+        if !sinks.is_empty() {
+            let request = self.stage_for(id, readers);
+            self.deliver_at(id, sinks, request);
         }
+    }
+
+    /// A request for every element of the term, in the stage that suits it best among those that precede `readers`.
+    pub fn stage_for(&mut self, id: TermId, readers: &BTreeSet<usize>) -> Request {
         let shape = &self.typed.terms[id].shape;
-        let request = match (self.anchor(id), &self.typed.hints[id].transposed) {
+        match (self.anchor(id), &self.typed.hints[id].transposed) {
             _ if self.typed.hints[id].has_segments => {
                 self.throughout(Space { has_segments: true, ..Space::open(shape) }, shape, readers)
             }
@@ -264,8 +276,7 @@ impl<'a> Lowering<'a> {
                 }
             }
             (anchor, _) => self.everywhere(shape, anchor, readers),
-        };
-        self.deliver_at(id, sinks, request);
+        }
     }
 
     pub fn deliver_at(&mut self, id: TermId, sinks: Vec<Sink>, request: Request) {
@@ -357,8 +368,8 @@ impl<'a> Lowering<'a> {
         let costs_something = match term.primitive {
             Primitive::Cast => {
                 let source = &self.typed.terms[term.operands[0]];
-                let widens_a_load =
-                    matches!(source.primitive, Primitive::Input(_)) && source.dtype.wide() == term.dtype;
+                let widens_a_load = matches!(source.primitive, Primitive::Input(_) | Primitive::Update(_))
+                    && source.dtype.wide() == term.dtype;
                 !widens_a_load
             }
             Primitive::Map(_)
@@ -442,7 +453,17 @@ impl<'a> Lowering<'a> {
             Definition::Same(this.request(term.operands[0], Request { index, ..*request }))
         };
         Definition::Step(match &term.primitive {
+            Primitive::Prefix(axis) => {
+                let indices = self.drafts.axes(stage, &request.index, &term.shape);
+                let position = self.drafts.index(stage, &indices[*axis], DType::I64);
+                let index = Index::of_axes(indices, source_shape());
+                Action::Map(
+                    Op::Lt,
+                    vec![position, self.request(term.operands[0], Request { index, ..*request })],
+                )
+            }
             Primitive::Input(position) => {
+                self.versions.note_read(id, stage, &mut self.drafts);
                 let place = self.inputs[*position].as_ref().expect("an array input has a buffer");
                 Action::Load(self.drafts.access(stage, place, &request.index, &term.shape))
             }
@@ -548,10 +569,10 @@ impl<'a> Lowering<'a> {
                 for &buffer in &buffers {
                     let (access, value, mask) =
                         (Access { buffer, position: position.clone() }, write[1], Some(write[2]));
-                    let action = if how == Scatter::AddToZeros {
-                        Action::Add { access, value, mask }
-                    } else {
-                        Action::Store { access, value, mask }
+                    let action = match how {
+                        Scatter::AddToZeros => Action::Add { op: Op::Add, access, value, mask },
+                        Scatter::MaximumOfZeros => Action::Add { op: Op::Maximum, access, value, mask },
+                        Scatter::Store | Scatter::StoreOverZeros => Action::Store { access, value, mask },
                     };
                     self.drafts.effect(request.stage, Level::Item, action);
                 }

@@ -6,7 +6,7 @@
 //! the strides of loads. Every number here is concrete; a back end decides which are kernel arguments.
 //!
 //! Every access is in bounds at every point of its stage, whatever the data. A stage reads a
-//! buffer that it also stores to only at the very element that the same point stores.
+//! buffer that it also stores to only at the very element that the same point stores, or would but for its mask.
 
 mod draft;
 mod hints;
@@ -28,6 +28,7 @@ mod simplify;
 mod sortings;
 mod space;
 mod stage;
+mod updates;
 mod verify;
 
 use typed_index_collections::TiVec;
@@ -99,6 +100,8 @@ pub struct Output {
     pub shape: Vec<usize>,
     /// For a filtered value, the [`Role::Output`] buffer of one `i64` that holds its true length.
     pub length: Option<BufferId>,
+    /// The axis that has that length. The elements are dense in the true shape.
+    pub filtered_axis: usize,
 }
 
 /// An index space and the steps evaluated in it.

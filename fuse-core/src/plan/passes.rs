@@ -11,6 +11,7 @@ use super::lower::{Lowering, Sink, Typed};
 use super::nest::Nest;
 use super::simplify::Simplifier;
 use super::space::{Level, Space};
+use super::updates::Route;
 use super::{Action, Buffer, BufferId, Monoid, Output, Plan, PlanOptions, Role, sequence, stage};
 use crate::check::Checked;
 use crate::graph::Node;
@@ -43,25 +44,21 @@ impl Plan {
             })
         };
         let outputs: Vec<_> = (results.outputs.iter())
-            .map(|&Returned { value: id, length, .. }| Output {
+            .map(|&Returned { value: id, ref shape, length, filtered_axis, .. }| Output {
+                filtered_axis,
                 buffer: output_buffer(id),
-                shape: typed.terms[id].shape.clone(),
+                shape: shape.clone(),
                 length: length.map(&mut output_buffer),
             })
             .collect();
 
         let planner = Planner { typed: &typed, places: &places, outputs: &outputs, options };
         let mut monoids = typed.monoids.iter().cloned().collect();
-        let mut remedies = BTreeMap::new();
+        let mut routes = BTreeMap::new();
         let ((stages, loops), buffers) = loop {
-            match planner.stages(buffers.clone(), &mut monoids, &mut scalars, &remedies) {
+            match planner.stages(buffers.clone(), &mut monoids, &mut scalars, &routes) {
                 Ok(planned) => break planned,
-                Err(racing) => racing.into_iter().for_each(|input| {
-                    remedies
-                        .entry(input)
-                        .and_modify(|remedy| *remedy = Remedy::Staged)
-                        .or_insert(Remedy::Late);
-                }),
+                Err(racing) => routes.extend(racing),
             }
         };
         let mut steps = stages.iter().flat_map(|stage| &stage.steps);
@@ -123,15 +120,6 @@ fn name(graph: &Graph) -> String {
     if names.is_empty() { "map".into() } else { names.join("_").replace(crate::custom::PREFIX, "") }
 }
 
-/// What is done where the store to an input would race with a read of it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Remedy {
-    /// The last stage that can makes the store, computing the value again.
-    Late,
-    /// It goes through a temporary.
-    Staged,
-}
-
 struct Planner<'a> {
     typed: &'a Typed<'a>,
     places: &'a [Option<Place>],
@@ -140,14 +128,14 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// The stages, with `remedies` for some assigned inputs. The error lists those that need one, or a stronger one.
+    /// The stages, where some assigned inputs have `routes` that are not direct. The error gives others that are needed.
     fn stages(
         &self,
         buffers: Buffers,
         monoids: &mut IndexSet<Monoid>,
         scalars: &mut Scalars,
-        remedies: &BTreeMap<usize, Remedy>,
-    ) -> Result<(Sequence, Buffers), Vec<usize>> {
+        routes: &BTreeMap<usize, Route>,
+    ) -> Result<(Sequence, Buffers), Vec<(usize, Route)>> {
         let mut lowering = Lowering::new(
             self.typed,
             self.options,
@@ -168,9 +156,13 @@ impl Planner<'_> {
         let assignments = || {
             self.typed.results.assignments.iter().copied().filter(|&(_, id)| self.typed.terms[id].len() > 0)
         };
+        let route = |input: usize| routes.get(&input).copied().unwrap_or(Route::Direct);
         for (input, id) in assignments() {
-            lowering.late.extend((remedies.get(&input) == Some(&Remedy::Late)).then_some(id));
-            let sink = if remedies.get(&input) == Some(&Remedy::Staged) {
+            if lowering.versions.note(self.typed, input, id, route(input)) {
+                continue;
+            }
+            lowering.late.extend((route(input) == Route::Late).then_some(id));
+            let sink = if route(input) == Route::Copied {
                 self.copy_later(&mut lowering, id, &place(input))
             } else {
                 Sink::Assign(place(input))
@@ -179,7 +171,7 @@ impl Planner<'_> {
         }
         lowering.run();
 
-        let Lowering { mut drafts, mut buffers, looping, .. } = lowering;
+        let Lowering { mut drafts, mut buffers, looping, mut versions, .. } = lowering;
         let (typed, options) = (self.typed, self.options);
         let bodies = Finishing { typed, options, buffers: &mut buffers, scalars: drafts.scalars, monoids }
             .bodies(looping.bodies);
@@ -193,10 +185,17 @@ impl Planner<'_> {
         for (&draft, (body, _)) in &bodies {
             stages[draft].steps = body.iter().flat_map(|stage| &stage.steps).cloned().collect();
         }
-        let racing: Vec<_> = assignments()
-            .map(|(input, _)| input)
-            .filter(|&input| !sequence::overwrite_last(place(input).buffer, &stages, &mut drafts))
-            .collect();
+        for &draft in bodies.keys() {
+            versions.note_loop(self.typed, &stages[draft], draft, &buffers, &mut drafts);
+        }
+        let next_route = |(input, _)| match (versions.updates(input), route(input)) {
+            (false, _) if sequence::overwrite_last(place(input).buffer, &stages, &mut drafts) => None,
+            (true, _) if !versions.races(self.typed, input, &place(input), &stages) => None,
+            (true, Route::Direct) => Some((input, Route::BufferedOperands)),
+            (false, Route::Direct) => Some((input, Route::Late)),
+            _ => Some((input, Route::Copied)),
+        };
+        let racing: Vec<_> = assignments().filter_map(next_route).collect();
         if !racing.is_empty() {
             return Err(racing);
         }

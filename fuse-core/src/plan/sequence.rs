@@ -5,28 +5,39 @@ use std::collections::BTreeSet;
 use super::draft::{Draft, Drafts};
 use super::nest::Nest;
 use super::simplify::Pieces;
-use super::{BufferId, Stage, StepId};
+use super::{BufferId, Stage, Step, StepId};
 
 /// Makes the stage that overwrites `buffer` wait for all that read it. Says whether that is
 /// possible, and whether that stage reads only the very elements that it stores.
 pub(super) fn overwrite_last(buffer: BufferId, stages: &[Stage], drafts: &mut Drafts<'_>) -> bool {
-    let touching = stages
-        .iter()
-        .enumerate()
-        .flat_map(|(number, stage)| stage.steps.iter_enumerated().map(move |(id, step)| (number, id, step)));
-    let (stores, loads): (Vec<_>, Vec<_>) = touching
-        .filter(|(.., step)| step.action.access().is_some_and(|access| access.buffer == buffer))
-        .partition(|(.., step)| step.action.is_effect());
-    let Some(&(writer, _, store)) = stores.first() else { return true };
-    loads.into_iter().all(|(reader, id, load)| {
-        if reader == writer {
-            // One thread stores a row's value, while others may still be about to read it.
-            let read_once = store.per_item || !feeds_items(&stages[reader], id);
-            return load.action.access() == store.action.access() && read_once;
-        }
-        let possible = !drafts.waits_for_any(reader, &BTreeSet::from([writer]));
-        drafts.stages[writer].needs.extend(possible.then_some(reader));
-        possible
+    let Some(writer) = stages.iter().position(|stage| accesses(stage, buffer, true).next().is_some()) else {
+        return true;
+    };
+    let mut readers = (0..stages.len())
+        .filter(|&own| own != writer && accesses(&stages[own], buffer, false).next().is_some());
+    reads_safely(&stages[writer], buffer, true)
+        && readers.all(|reader| {
+            let possible = !drafts.waits_for_any(reader, &BTreeSet::from([writer]));
+            drafts.stages[writer].needs.extend(possible.then_some(reader));
+            possible
+        })
+}
+
+/// The steps of `stage` that write `buffer`, or those that read it.
+fn accesses(stage: &Stage, buffer: BufferId, writes: bool) -> impl Iterator<Item = (StepId, &Step)> {
+    stage.steps.iter_enumerated().filter(move |(_, step)| {
+        step.action.is_effect() == writes
+            && step.action.access().is_some_and(|access| access.buffer == buffer)
+    })
+}
+
+/// Whether each point of `stage` reads of `buffer` only what it stores. If elements are stored twice, it may read nothing.
+pub(super) fn reads_safely(stage: &Stage, buffer: BufferId, is_distinct: bool) -> bool {
+    let Some((_, store)) = accesses(stage, buffer, true).next() else { return true };
+    accesses(stage, buffer, false).all(|(id, load)| {
+        // One thread stores a row's value, while others may still be about to read it.
+        let read_once = store.per_item || !feeds_items(stage, id);
+        is_distinct && load.action.access() == store.action.access() && read_once
     })
 }
 

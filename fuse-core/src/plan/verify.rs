@@ -104,7 +104,7 @@ impl Plan {
                         && is_state(monoid, state)
                         && (rest.is_empty() || is_state(monoid, rest))
                 }
-                Action::Store { access, value, mask } | Action::Add { access, value, mask } => {
+                Action::Store { access, value, mask } | Action::Add { access, value, mask, .. } => {
                     self.buffers[access.buffer].dtype == dtype(value) && is_mask(mask)
                 }
                 Action::Sorting(sorting, operands) => {

@@ -4,7 +4,9 @@
 //! Fault codes are not copied: building the new terms derives them afresh.
 
 mod fields;
+mod fixed_point;
 mod folds;
+mod groups;
 mod marks;
 mod order;
 mod products;
@@ -30,6 +32,9 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Rows { .. })) {
         let has_stages = program.terms.iter().any(|term| order::takes_stages(&program, term));
         program = Cow::Owned(rebuild(&program, |site| expand_rows(site, options, has_stages)));
+    }
+    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Groups { .. })) {
+        program = Cow::Owned(rebuild(&program, groups::expand));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Segments { .. })) {
         program = Cow::Owned(rebuild(&program, |site| segments::expand(site, options)));

@@ -6,7 +6,9 @@ use proc_macro2::{Delimiter, Ident};
 use syn::parse::ParseStream;
 
 use super::code::{Action, Extent, Pattern};
-use super::grammar::{Parse, Parser, assigned_name, assignment_symbol, at_group, is_name, separated, within};
+use super::grammar::{
+    Parse, Parser, assigned_name, assigned_part, assignment_symbol, at_group, is_name, separated, within,
+};
 use super::hints::expected;
 use super::scope::Kind;
 use super::tokens::{Reader, name_of};
@@ -32,14 +34,29 @@ impl Parser {
         if after_group.and_then(assignment_symbol) == Some("=") {
             return self.tuple_assignment(input).map(|()| true);
         }
-        let Some((ident, symbol)) = assigned_name(input).filter(|(ident, _)| is_name(ident)) else {
+        let Some((ident, symbol)) =
+            assigned_name(input).or_else(|| assigned_part(input)).filter(|(ident, _)| is_name(ident))
+        else {
             return Ok(false);
         };
         let target = self.target(&ident)?;
         input.take_ident();
-        input.take_symbol(symbol);
         self.begin_assignment(&target);
+        let is_partial = at_group(input, Delimiter::Bracket);
+        if is_partial {
+            self.emit_name(&ident);
+            let slice = within(input, |inner| self.subscripts(inner))?;
+            self.emit(slice, input.since(ident.span()));
+        }
+        input.take_symbol(symbol);
         match symbol.trim_end_matches('=') {
+            operator if is_partial => {
+                self.expression(input)?;
+                self.emit(
+                    Action::Update(Function::named(operator).and_then(Function::op)),
+                    input.since(ident.span()),
+                );
+            }
             "" => self.expression(input)?,
             operator => {
                 self.emit_name(&ident);

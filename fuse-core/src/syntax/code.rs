@@ -5,7 +5,7 @@ use proc_macro2::{Ident, Span};
 use super::Mistake;
 use crate::graph::{Place, Subscript};
 use crate::limits::MAX_NESTING;
-use crate::{DType, Error, ErrorKind, Function, Scalar};
+use crate::{DType, Error, ErrorKind, Function, Op, Scalar};
 
 /// A run of tokens. Stable Rust cannot join the spans of a macro's tokens, so both ends are kept.
 #[derive(Clone, Copy)]
@@ -93,6 +93,8 @@ pub(super) enum Action {
     Break(usize),
     /// Pops what a pass leaves in each variable, and keeps what the loop leaves in these slots. Each has its last assignment.
     Repeat(Vec<(usize, Extent)>),
+    /// Pops a slice and a value, and pushes the sliced array as that assignment, with this operator, would leave it.
+    Update(Option<Op>),
     /// Widens the extent of the top value to its brackets.
     Group,
 }
@@ -140,7 +142,7 @@ impl Action {
             | Action::Load(_)
             | Action::Closure(_) => 0,
             Action::Cast(_) | Action::Let(_) | Action::Group => 1,
-            Action::Assign(_) => 2,
+            Action::Assign(_) | Action::Update(_) => 2,
             Action::If => 3,
             Action::For { variables, .. } => 2 + variables.len(),
             Action::Break(variables) => 1 + variables,

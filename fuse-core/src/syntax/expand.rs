@@ -164,6 +164,7 @@ impl<'a> Expander<'a> {
             Action::List(_) => draft.list(&operands),
             Action::Cast(dtype) => draft.cast(operands[0], *dtype),
             Action::If => draft.select(operands[0], operands[1], operands[2]),
+            &Action::Update(op) => draft.update(operands[0], op, operands[1]),
             Action::Assign(_) => draft.assign(operands[0], operands[1]),
             Action::Slice { subscripts, present } => {
                 let mut given = operands[1..].iter().copied();

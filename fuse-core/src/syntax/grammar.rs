@@ -317,7 +317,7 @@ impl Parser {
         Ok(())
     }
 
-    fn subscripts(&mut self, input: ParseStream) -> Parse<Action> {
+    pub fn subscripts(&mut self, input: ParseStream) -> Parse<Action> {
         let (mut subscripts, mut present) = (Vec::new(), Vec::new());
         separated(input, || {
             if input.take_word("None").is_some() {
@@ -376,6 +376,12 @@ fn binary_operator(input: ParseStream) -> Option<(&'static str, Precedence)> {
 pub(super) fn assigned_name(input: ParseStream) -> Option<(Ident, &'static str)> {
     let (name, rest) = input.cursor().ident()?;
     Some((name, assignment_symbol(rest)?))
+}
+
+/// The same, if they are `name[…] =` and the like.
+pub(super) fn assigned_part(input: ParseStream) -> Option<(Ident, &'static str)> {
+    let (name, rest) = input.cursor().ident()?;
+    Some((name, assignment_symbol(rest.group(Delimiter::Bracket)?.2)?))
 }
 
 pub(super) fn assignment_symbol(cursor: Cursor) -> Option<&'static str> {

@@ -69,7 +69,8 @@ impl Parser {
         } else if input.at_symbol(",") {
             Err(Extent::of(input.span()).mistake("several results need brackets", "write `(a, b)`"))
         } else if sliced && assignment_symbol(input.cursor()).is_some() {
-            Err(extent.mistake("only a whole input can be assigned", "pass a view of the array as the input"))
+            Err(extent
+                .mistake("only a name, with one list of subscripts, can be assigned", "write `y[i, j] = v;`"))
         } else {
             Err(expected(input, "an operator"))
         }

@@ -69,6 +69,10 @@ impl Terms {
         self.monoids.borrow_mut().insert_full(monoid).0.into()
     }
 
+    pub fn monoid_at(&self, id: MonoidId) -> Monoid {
+        self.monoids.borrow()[id.index()].clone()
+    }
+
     pub fn state(&self, right: bool, part: usize, dtype: DType) -> Expr<'_> {
         self.push(Primitive::State { right, part }, &[], dtype, &[])
     }
@@ -102,7 +106,7 @@ impl<'t> Combiner<'t> {
 
     /// A monoid as terms again, for states that come in order.
     pub fn of(terms: &'t Terms, monoid: MonoidId) -> Combiner<'t> {
-        let monoid = terms.monoids.borrow()[monoid.index()].clone();
+        let monoid = terms.monoid_at(monoid);
         let mut steps: TiVec<StepId, Expr<'t>> = TiVec::new();
         for (action, dtype) in &monoid.steps {
             let primitive = match *action {
@@ -237,6 +241,18 @@ impl<'t> Combiner<'t> {
             has_items.spread_along(axis, shape.len()).select(part.take(axis, (ends - 1).max(0)), identity)
         };
         running.into_iter().zip(&self.identity).map(total).collect()
+    }
+
+    /// Folds the slices of `axis` that share a `key`, which is an `i64` below `count` for each. A group's items keep their order.
+    pub fn fold_groups(&self, parts: &[Expr<'t>], axis: usize, key: Expr<'t>, count: usize) -> Vec<Expr<'t>> {
+        let mut shape = parts[0].shape();
+        shape[axis] = count;
+        if parts[0].len() == 0 {
+            return self.identities(&shape);
+        }
+        self.tracking_faults(parts, |combiner, parts| {
+            combiner.parts(|monoid| Primitive::Groups { monoid, axis }, &[parts, &[key]].concat(), &shape)
+        })
     }
 
     /// Scans `parts` along `axis`, starting afresh wherever `restarts`, of the same shape, holds.

@@ -32,6 +32,17 @@ impl<'t> Expr<'t> {
         other.fault().map_or(self, |code| self.broadcast(&other.shape()).with_fault(code))
     }
 
+    /// This value, all of which is an error if any element of `other` is.
+    pub fn failing_with_any(self, other: Expr<'t>) -> Expr<'t> {
+        other.fault().map_or(self, |codes| self.with_fault(codes.worst_code()))
+    }
+
+    /// The greatest of these fault codes, with no axes.
+    fn worst_code(self) -> Expr<'t> {
+        let combiner = Combiner::of_one("fault", self.like(0), Order::Exact, Expr::max);
+        combiner.fold(&[self], &(0..self.rank()).collect::<Vec<_>>())[0].reshape(&[])
+    }
+
     /// This value with extent 1 wherever its views only repeat it, but for axis `kept`. The faults of an index are
     /// then folded once, and not for each column that it gathers.
     fn unrepeated(self, kept: usize) -> Expr<'t> {
@@ -144,12 +155,17 @@ impl Terms {
             Primitive::Scan { axes, exclusive, reverse, .. } => {
                 Some(combiner().scan(&[worst(&faults)?], axes, *exclusive, *reverse)[0])
             }
+            Primitive::Groups { .. } => faults
+                .iter()
+                .flatten()
+                .map(|codes| codes.unrepeated(usize::MAX).worst_code())
+                .reduce(Expr::max),
+            Primitive::Update(_) => faults[0],
             Primitive::Scatter(_) => {
                 let written = operands.chunks(3).zip(faults.chunks(3)).map(|(write, faults)| {
                     worst(&[worst(&faults[..2]).map(|fault| write[2].select(fault, none)), faults[2]])
                 });
-                let any = worst(&written.collect::<Vec<_>>())?;
-                Some(combiner().fold(&[any], &(0..any.rank()).collect::<Vec<_>>())[0].reshape(&[]))
+                Some(worst(&written.collect::<Vec<_>>())?.worst_code())
             }
             _ => worst(&faults),
         }

@@ -6,6 +6,7 @@
 mod combine;
 mod expr;
 mod fault;
+mod indices;
 mod order;
 mod print;
 mod product;
@@ -22,6 +23,7 @@ use rustc_hash::FxBuildHasher;
 
 pub(crate) use self::combine::{Combiner, Order};
 pub(crate) use self::expr::{Expr, Operand, broadcast_shapes};
+pub(crate) use self::indices::Update;
 pub(crate) use self::order::{Neighbour, Places};
 pub use self::product::Weights;
 pub(crate) use self::program::{Program, Results, Returned};
@@ -87,6 +89,12 @@ pub(crate) enum Primitive {
         axis: usize,
         lengths: Lengths,
     },
+    /// Folds the slices of `axis` that share a key. The operands are the items' states, and then an `i64` key for each
+    /// slice, which is a position along `axis` of the result. The rewrite pass expands it.
+    Groups {
+        monoid: MonoidId,
+        axis: usize,
+    },
     /// Folds each `group` consecutive rows. The first `row_axes` axes number the rows.
     Across {
         monoid: MonoidId,
@@ -117,6 +125,11 @@ pub(crate) enum Primitive {
     },
     /// What this variable holds after the loop that its operand ends.
     Final(usize),
+    /// The first operand, with some elements replaced by the second. In that one's shape there follow the in-range
+    /// `i64` indices, and perhaps a `bool` mask. The faults of all but the first are raised where it is written.
+    Update(Update),
+    /// Whether the position along this axis is below the operand, which has extent 1 there.
+    Prefix(usize),
     /// A function of rows along `axes`. The operands are the data, a `bool` mask of the elements that take part if
     /// there is one, and any scalars. The rewrite pass expands it, so it never reaches the planner.
     Rows {
@@ -171,6 +184,7 @@ impl Primitive {
             Primitive::Fold { monoid, .. }
             | Primitive::Scan { monoid, .. }
             | Primitive::Segments { monoid, .. }
+            | Primitive::Groups { monoid, .. }
             | Primitive::Across { monoid, .. } => Some(monoid),
             _ => None,
         }
@@ -191,6 +205,8 @@ pub(crate) enum Scatter {
     Store,
     StoreOverZeros,
     AddToZeros,
+    /// Each element is the greatest of its values, which are unsigned, and 0.
+    MaximumOfZeros,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -212,6 +228,9 @@ impl Term {
     /// For a term with a monoid, the operands that are the parts of each item's state.
     pub fn state_operands(&self) -> &[TermId] {
         let count = self.operands.len();
+        if let Primitive::Groups { .. } = self.primitive {
+            return &self.operands[..count - 1];
+        }
         &self.operands
             [..if matches!(self.primitive, Primitive::Segments { .. }) { count / 2 - 1 } else { count }]
     }

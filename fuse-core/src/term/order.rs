@@ -78,7 +78,6 @@ impl<'t> Expr<'t> {
 
     /// Each row in order, and the `i64` positions that its items came from, for integers from 0 to below `bound`.
     /// Neither result has faults.
-    #[allow(dead_code)]
     pub fn sorted_below(self, bound: usize) -> [Expr<'t>; 2] {
         let (keys, bits) = (self.unguarded(), bound.max(2).next_power_of_two().ilog2());
         let places = Places::Leading { descending: false, bits: Some(bits) };

@@ -63,6 +63,12 @@ impl Display for Primitive {
             Primitive::Positions(places) => write!(f, "positions {places:?} "),
             Primitive::Sorting(sorting) => write!(f, "{sorting:?} "),
             Primitive::Mark(number) => write!(f, "mark {number} "),
+            Primitive::Groups { monoid, axis } => write!(f, "fold m{monoid} by keys along {axis} "),
+            Primitive::Update(update) => {
+                let maps: Vec<_> = update.maps.iter().map(AxisMap::to_string).collect();
+                write!(f, "update [{}] with indices along {:?} ", maps.join(", "), update.axes)
+            }
+            Primitive::Prefix(axis) => write!(f, "prefix along {axis} "),
             Primitive::Part(part) => write!(f, "part {part} "),
             Primitive::Carried { repeat, part } => write!(f, "variable {part} of loop {repeat}"),
             Primitive::Repeat { number, .. } => write!(f, "repeat loop {number} "),

@@ -30,15 +30,19 @@ pub(crate) struct Results {
 #[derive(Clone)]
 pub(crate) struct Returned {
     pub value: TermId,
+    /// Its shape. A filtered value, whose term is flat, has the longest that it can.
+    pub shape: Vec<usize>,
     /// The term that holds its length, if it is filtered.
     pub length: Option<TermId>,
+    /// The axis that has that length.
+    pub filtered_axis: usize,
     /// If it is a concatenation, the axis and the arrays. Storing each in its place needs no choice for each element.
     pub pieces: Option<(usize, Vec<TermId>)>,
 }
 
 impl Results {
     pub fn terms_mut(&mut self) -> impl Iterator<Item = &mut TermId> {
-        let outputs = self.outputs.iter_mut().flat_map(|Returned { value, length, pieces }| {
+        let outputs = self.outputs.iter_mut().flat_map(|Returned { value, length, pieces, .. }| {
             [value].into_iter().chain(length).chain(pieces.iter_mut().flat_map(|(_, pieces)| pieces))
         });
         outputs.chain(self.assignments.iter_mut().map(|(_, value)| value))

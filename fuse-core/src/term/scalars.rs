@@ -107,7 +107,9 @@ impl Scalars {
         let mut checks = Vec::new();
         for (&(step, dtype, conversion), &origin) in &self.checks {
             if self.steps[step.index()].source == Source::Input {
-                let place = locate(Error::new(ErrorKind::Type, "").at(origin));
+                let kind =
+                    if let Conversion::Position(_) = conversion { ErrorKind::Shape } else { ErrorKind::Type };
+                let place = locate(Error::new(kind, "").at(origin));
                 checks.push(Check { step, dtype, conversion, place });
             } else {
                 self.values[step].check(dtype, conversion).map_err(|error| locate(error.at(origin)))?;
@@ -220,7 +222,10 @@ impl Terms {
     pub(super) fn settle(&self, id: HostId, dtype: DType, conversion: Conversion) -> Expr<'_> {
         let mut scalars = self.scalars.borrow_mut();
         let (facts, value) = (scalars.steps[id.index()], scalars.values[id].value);
-        if facts.from_integers || conversion == Conversion::Implicit && dtype.is_integer() {
+        if facts.from_integers
+            || matches!(conversion, Conversion::Position(_))
+            || conversion == Conversion::Implicit && dtype.is_integer()
+        {
             scalars.checks.entry((id, dtype, conversion)).or_insert(self.origin.get());
         }
         let primitive = match facts.source {

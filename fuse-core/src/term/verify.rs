@@ -62,6 +62,16 @@ impl Program {
             }
             (Primitive::Positions(_), _) => term.dtype == DType::I64,
             (Primitive::Sorting(sorting), _) => sorting.takes(&dtypes),
+            (Primitive::Groups { monoid, .. }, [state @ .., DType::I64]) => {
+                self.monoids[*monoid].part_dtypes().eq(state.iter().copied())
+            }
+            (Primitive::Update(update), [base, value, others @ ..]) => {
+                let (indices, mask) = others.split_at(update.axes.len());
+                [*base, *value] == [term.dtype; 2]
+                    && indices.iter().all(|&index| index == DType::I64)
+                    && matches!(mask, [] | [DType::Bool])
+            }
+            (Primitive::Prefix(_), [DType::I64]) => term.dtype == DType::Bool,
             (Primitive::Part(part), [_]) => {
                 let state = &self.terms[term.operands[0]].operands;
                 state.get(*part).is_some_and(|&part| self.terms[part].dtype == term.dtype)
@@ -156,6 +166,22 @@ impl Program {
             Primitive::Scatter(_) => {
                 let rows = &term.shape[..term.shape.len() - 1];
                 are_equal && (rows.is_empty() || rows == &shapes[0][..shapes[0].len() - 1])
+            }
+            Primitive::Groups { axis, .. } => {
+                let (key, state) = shapes.split_last().expect("the key comes last");
+                let mut source = term.shape.clone();
+                source[*axis] = element_count(key);
+                key.len() == 1 && state.iter().all(|shape| **shape == source && element_count(shape) > 0)
+            }
+            Primitive::Update(update) => {
+                *shapes[0] == term.shape
+                    && update.maps.len() == term.shape.len()
+                    && shapes[1..].iter().all(|shape| *shape == shapes[1] && element_count(shape) > 0)
+            }
+            Primitive::Prefix(axis) => {
+                let mut lengths = term.shape.clone();
+                lengths[*axis] = 1;
+                *shapes[0] == lengths
             }
         }
     }

@@ -5,6 +5,7 @@
 //! fewer lanes than that it runs past them to the end of the block, which is harmless because every
 //! op is total. So a kernel may work on a plan's buffer directly wherever it has a block or more.
 
+pub mod accumulate;
 pub mod cast;
 pub mod custom;
 mod divide;

@@ -2,8 +2,6 @@
 //!
 //! All are exact: they touch no element of a buffer but those that they are asked to.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use num_traits::AsPrimitive;
 use pulp::Arch;
 
@@ -81,16 +79,6 @@ impl Movers {
             scatter: portable(body!(scatter::<Bits>, |to, value| *to = value)),
         })
     }
-}
-
-/// Like [`Movers::scatter`], but adds to `i64` elements. If `shared`, other threads may be doing so too.
-pub fn add(shared: bool) -> Kernel {
-    if !shared {
-        return portable(body!(scatter, |to, value: u64| *to = value.wrapping_add(*to)));
-    }
-    portable(body!(scatter, |to, value| {
-        AtomicU64::from_ptr(to).fetch_add(value, Ordering::Relaxed);
-    }))
 }
 
 /// The kernel that raises the one `u32` at the output to the greatest lane of its operand.
@@ -285,7 +273,7 @@ unsafe fn gather<T: Copy>(gather: &Gather) {
 }
 
 #[inline(always)]
-unsafe fn scatter<T: Copy>(call: &Call, write: impl Fn(*mut T, T)) {
+pub(super) unsafe fn scatter<T: Copy>(call: &Call, write: impl Fn(*mut T, T)) {
     let Call { inputs: [offsets, values, mask], output, lanes, .. } = *call;
     for first in (0..lanes).step_by(64) {
         // SAFETY: the operands have these lanes, and a plan's accesses are in bounds.

@@ -15,7 +15,7 @@ impl Lowering<'_> {
             for Instruction { work, inputs, outputs } in &sweep.per_item {
                 match work {
                     Work::Select(_) => likely[inputs[0]] = true,
-                    Work::Scatter(_) | Work::Add(_) => likely[inputs[2]] = true,
+                    Work::Scatter(_) | Work::Add(..) => likely[inputs[2]] = true,
                     Work::Map(_) => {
                         let op = self.ops.get(&outputs[0]);
                         likely[outputs[0]] = matches!(op, Some((Op::Div, dtype)) if dtype.is_integer());

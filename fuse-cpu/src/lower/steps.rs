@@ -4,6 +4,7 @@ use gpu_fuse_core::plan::{Access, Action, Position, Role, Step, StepId};
 use gpu_fuse_core::{DType, Op};
 
 use super::{List, Lowering};
+use crate::kernel::accumulate::Accumulation;
 use crate::kernel::{self, Kernel};
 use crate::routine::{Value, Work};
 use crate::walk::{Layout, Walk};
@@ -160,12 +161,18 @@ impl Lowering<'_> {
             Action::Store { access, value, mask } => {
                 self.scatter(Work::Scatter(access.buffer), access, *value, *mask)
             }
-            Action::Add { access, value, mask } => {
-                let sum = (access.buffer, self.plan.buffers[access.buffer].len);
+            Action::Add { op, access, value, mask } => {
+                let buffer = &self.plan.buffers[access.buffer];
+                let how = match (op, buffer.dtype) {
+                    (Op::Add, _) => Accumulation::Sum,
+                    (_, DType::U32) => Accumulation::Maximum32,
+                    _ => Accumulation::Maximum64,
+                };
+                let sum = (access.buffer, buffer.len, how);
                 if !self.routine.sums.contains(&sum) {
                     self.routine.sums.push(sum);
                 }
-                self.scatter(Work::Add(access.buffer), access, *value, *mask);
+                self.scatter(Work::Add(access.buffer, how), access, *value, *mask);
             }
             Action::Raise(code) => {
                 let inputs = vec![self.operand(*code)];

@@ -13,13 +13,13 @@ mod tree;
 
 use std::cell::Cell;
 use std::ptr::null;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use gpu_fuse_core::TiVec;
 use gpu_fuse_core::plan::BufferId;
 
 use self::states::State;
 pub use self::states::{accumulator_slots, scratch_slots};
+use crate::kernel::accumulate::Accumulation;
 use crate::kernel::movers::{self, Grid, Movers, Transfer};
 use crate::kernel::{AHEAD, BLOCK, Call, Kernel, Lanes};
 use crate::routine::{Instruction, Routine, Value, Work};
@@ -69,7 +69,7 @@ pub struct Machine<'a> {
     start: *mut u8,
     memory: Vec<u8>,
     /// This thread's own share of the buffers that are added to, where those are small.
-    sums: Vec<(BufferId, Vec<u64>)>,
+    sums: Vec<(BufferId, Vec<u64>, Accumulation)>,
     threads: usize,
     /// Memory that the next tile will want, and that has not been asked for.
     ahead: Vec<(*const u8, usize)>,
@@ -90,7 +90,7 @@ impl<'a> Machine<'a> {
         }
         let start = memory.as_mut_ptr().map_addr(|address| address.next_multiple_of(64));
         let share = routine.row_count.saturating_mul(routine.row_len) / threads;
-        let own = routine.sums.iter().filter(|(_, len)| threads > 1 && *len <= share.min(1 << 22));
+        let own = routine.sums.iter().filter(|(_, len, _)| threads > 1 && *len <= share.min(1 << 22));
         let targets: Vec<_> = routine.homes.iter().map(|home| start.wrapping_add(home.offset)).collect();
         let kept_rows = routine.kept_rows.iter().map(|&offset| start.wrapping_add(offset));
         let mut machine = Machine {
@@ -103,7 +103,7 @@ impl<'a> Machine<'a> {
             tiles_run: 0,
             start,
             memory,
-            sums: own.map(|&(buffer, len)| (buffer, vec![0; len])).collect(),
+            sums: own.map(|&(buffer, len, how)| (buffer, vec![0; len], how)).collect(),
             threads,
             ahead: Vec::new(),
             fault: 0,
@@ -117,12 +117,9 @@ impl<'a> Machine<'a> {
 
     /// Hands in this thread's sums, and gives the fault that it met, or 0.
     pub fn retire(self) -> u32 {
-        for (buffer, sums) in &self.sums {
-            let shared = self.buffers[*buffer].cast::<u64>();
-            for (element, &sum) in sums.iter().enumerate().filter(|(_, sum)| **sum != 0) {
-                // SAFETY: the buffer has this many `i64`s, and other threads add to them atomically too.
-                unsafe { AtomicU64::from_ptr(shared.add(element)) }.fetch_add(sum, Ordering::Relaxed);
-            }
+        for (buffer, sums, how) in &self.sums {
+            // SAFETY: the buffer has this many elements, and other threads accumulate into them atomically too.
+            unsafe { how.merge(self.buffers[*buffer], sums) };
         }
         // A thread that is ending has no more use for the memory.
         let _ = MEMORY.try_with(|memory| memory.set(self.memory));
@@ -270,11 +267,11 @@ impl<'a> Machine<'a> {
                 let call = Call::new(self.inputs(instruction), buffers[buffer], lanes);
                 self.call(self.movers(self.home(inputs[1]).1).scatter, &call);
             }
-            Work::Add(buffer) => {
+            Work::Add(buffer, how) => {
                 let own =
                     self.sums.iter_mut().find(|sums| sums.0 == buffer).map(|sums| sums.1.as_mut_ptr().cast());
                 let call = Call::new(self.inputs(instruction), own.unwrap_or(buffers[buffer]), lanes);
-                self.call(movers::add(own.is_none() && self.threads > 1), &call);
+                self.call(how.kernel(own.is_none() && self.threads > 1), &call);
             }
             Work::Raise => {
                 let mut fault = self.fault;

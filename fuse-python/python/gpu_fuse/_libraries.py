@@ -83,9 +83,10 @@ class CuPy(Library):
         with beside.device:
             return sys.modules["cupy"].empty(shape, dtype)
 
-    def cut(self, result: Any, length: int, shrink: bool) -> object:
+    def cut(self, result: Any, shape: list[int], length: int, shrink: bool) -> object:
         with result.device:
-            return result[:length].copy() if shrink else result[:length]
+            kept = result.ravel()[:length].reshape(shape)
+            return kept.copy() if shrink else kept
 
     def adopt(self, result: Any, leader: str, output: int) -> object:
         try:

@@ -71,8 +71,8 @@ class Torch(Library):
     def export(self, array: Any, stream: int | None) -> object:
         return super().export(array.detach(), stream)
 
-    def cut(self, result: Any, length: int, shrink: bool) -> object:
-        return result[:length].clone() if shrink else result.resize_(length)
+    def cut(self, result: Any, shape: list[int], length: int, shrink: bool) -> object:
+        return result.view(-1)[:length].view(shape).clone() if shrink else result.resize_(shape)
 
     def release_cache(self) -> None:
         self.torch.cuda.empty_cache()

@@ -63,6 +63,8 @@ template <class T> static T poll(const T* from) {
 
 unsigned atomicAdd(unsigned* to, unsigned value) { return update(to, *to + value); }
 unsigned long long atomicAdd(unsigned long long* to, unsigned long long value) { return update(to, *to + value); }
+unsigned atomicMax(unsigned* to, unsigned value) { return update(to, *to > value ? *to : value); }
+unsigned long long atomicMax(unsigned long long* to, unsigned long long value) { return update(to, *to > value ? *to : value); }
 unsigned atomicCAS(unsigned* to, unsigned expected, unsigned value) { return update(to, *to == expected ? value : *to); }
 unsigned atomicInc(unsigned* counter, unsigned last) { return update(counter, *counter >= last ? 0 : *counter + 1); }
 

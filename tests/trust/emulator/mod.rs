@@ -177,7 +177,8 @@ impl Machine {
         for output in &plan.outputs {
             let (dtype, mut shape) = (plan.buffers[output.buffer].dtype, output.shape.clone());
             if let Some(length) = output.length {
-                shape = vec![u64::from_le_bytes(contents(length)[..8].try_into().unwrap()) as usize];
+                shape[output.filtered_axis] =
+                    u64::from_le_bytes(contents(length)[..8].try_into().unwrap()) as usize;
             }
             let bytes =
                 contents(output.buffer).get(..shape.iter().product::<usize>().saturating_mul(dtype.size()));

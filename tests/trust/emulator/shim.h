@@ -85,6 +85,8 @@ inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask,
 inline int __all_sync(unsigned mask, int predicate) { return __ballot_sync(mask, !predicate) == 0; }
 unsigned atomicAdd(unsigned* to, unsigned value);
 unsigned long long atomicAdd(unsigned long long* to, unsigned long long value);
+unsigned atomicMax(unsigned* to, unsigned value);
+unsigned long long atomicMax(unsigned long long* to, unsigned long long value);
 unsigned atomicCAS(unsigned* to, unsigned expected, unsigned value);
 unsigned atomicInc(unsigned* counter, unsigned last);
 

@@ -101,14 +101,18 @@ pub fn fold(call: &Call, graph: &Graph, results: NodeId, values: &[Item]) -> Ans
             let total = |row: &Vec<usize>| {
                 if rows.faulty { Fault } else { row.last().map_or(identity, |&last| cells[last]) }
             };
-            return part.like(rows.shape.clone(), rows.positions.iter().map(total).collect()).total();
+            return Rows::under_mask(
+                call,
+                &part,
+                part.like(rows.shape.clone(), rows.positions.iter().map(total).collect()).total(),
+            );
         }
         let mut shifted = cells.clone();
         for row in rows.positions.iter().filter(|_| exclusive) {
             let before = std::iter::once(identity).chain(row.iter().map(|&position| cells[position]));
             row.iter().zip(before).for_each(|(&position, cell)| shifted[position] = cell);
         }
-        Value { shape: rows.shape.clone(), cells: rows.filled(&shifted, identity).into(), ..part }.total()
+        Ok(Value { shape: rows.shape.clone(), cells: rows.filled(&shifted, identity).into(), ..part }.total())
     };
-    Ok(parts.into_iter().zip(running).zip(identity).map(finish).collect())
+    parts.into_iter().zip(running).zip(identity).map(finish).collect()
 }

@@ -96,7 +96,11 @@ pub fn meet(values: &[&Value]) -> Answer<Vec<Value>> {
 /// The values in one shape.
 pub fn line_up(values: &[Value]) -> Answer<Vec<Value>> {
     let filter = values.iter().find_map(|value| value.filter);
-    let fits = |value: &Value| filter.is_none() || value.filter == filter || value.shape.is_empty();
+    let from_end = filter.map(|filter| (filter & super::AXIS_BITS) as usize);
+    let is_repeated = |value: &Value| {
+        from_end.and_then(|axis| value.shape.iter().rev().nth(axis)).is_none_or(|&extent| extent == 1)
+    };
+    let fits = |value: &Value| value.filter == filter || value.filter.is_none() && is_repeated(value);
     ensure(values.iter().all(fits), "a filtered value meets another array")?;
     let shape =
         values.iter().try_fold(Vec::new(), |shape, value| views::common_shape(&shape, &value.shape))?;

@@ -19,7 +19,7 @@ pub trait Fold {
     }
 }
 
-/// The fold of `+`, `*`, `minimum` or `maximum` in a wide `dtype`.
+/// The fold of `+`, `*`, `minimum`, `maximum` or a bitwise operator in a wide `dtype`.
 pub fn of(name: &str, dtype: DType) -> Box<dyn Fold> {
     let (meaning, identity) = match (name, dtype.integer_range()) {
         ("+", None) => return Box::new(Sum::new(dtype)),
@@ -27,8 +27,17 @@ pub fn of(name: &str, dtype: DType) -> Box<dyn Fold> {
         ("minimum", None) => (on_floats(name, dtype), Float(f64::INFINITY)),
         (_, None) => (on_floats(name, dtype), Float(f64::NEG_INFINITY)),
         (_, Some((low, high))) => {
-            let identity =
-                [("+", 0), ("*", 1), ("minimum", high), ("maximum", low)].into_iter().find(|op| op.0 == name);
+            let identity = [
+                ("+", 0),
+                ("*", 1),
+                ("minimum", high),
+                ("maximum", low),
+                ("|", 0),
+                ("^", 0),
+                ("&", if low < 0 { -1 } else { high }),
+            ]
+            .into_iter()
+            .find(|op| op.0 == name);
             (on_integers(name, Some(dtype)), Int(identity.unwrap().1))
         }
     };

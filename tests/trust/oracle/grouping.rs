@@ -26,11 +26,24 @@ pub fn filter(call: &Call) -> Answer<Value> {
             ..mask.clone()
         }
     };
+    if let Some(axis) = call.axis(values.shape.len())? {
+        check_each_slice(mask, &values, axis)?;
+        let kept: Vec<usize> =
+            (0..).zip(mask.integers()?).filter(|own| own.1 != 0).map(|own| own.0).collect();
+        let slices = super::views::select(&values, axis, &[kept.len()], |position| Ok(kept[position]))?;
+        return Ok(slices.filtered_along(axis, hash(std::rc::Rc::as_ptr(&mask.cells))));
+    }
     let lined = line_up(&[values, mask.cast(DType::Bool)])?;
     let kept = lined[0].cells.iter().zip(lined[1].integers()?).filter(|(_, keep)| *keep != 0);
     let cells: Vec<Cell> = kept.map(|(&cell, _)| cell).collect();
-    let filter = Some(hash((call.name, std::rc::Rc::as_ptr(&mask.cells), &lined[0].shape, lined[0].filter)));
-    Ok(Value { filter, ..lined[0].like(vec![cells.len()], cells) })
+    let filter = hash((call.name, std::rc::Rc::as_ptr(&mask.cells), &lined[0].shape, lined[0].filter));
+    Ok(lined[0].like(vec![cells.len()], cells).filtered_along(0, filter))
+}
+
+/// Checks that `own` has one value for each slice of `axis` of `x`.
+pub fn check_each_slice(own: &Value, x: &Value, axis: usize) -> Answer<()> {
+    let expected = own.filter.and_then(|mask| x.clone().filtered_along(axis, mask).filter);
+    ensure(own.shape == [x.shape[axis]] && x.filter == expected, "one value for each slice")
 }
 
 /// The bin of each element by NumPy's rule, or -1: its edges are computed in `f64`, and rounded to the data's type.

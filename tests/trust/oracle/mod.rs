@@ -18,6 +18,7 @@ mod products;
 pub mod random;
 mod reductions;
 mod statistics;
+mod subscripts;
 mod verdict;
 mod views;
 mod windows;
@@ -44,6 +45,8 @@ fn check_size(shape: &[usize]) -> Answer<()> {
     ensure(shape.len() <= 8 && len <= 1 << 23, "too large for the oracle")
 }
 
+const AXIS_BITS: u64 = 7;
+
 #[derive(Clone)]
 pub struct Value {
     pub dtype: DType,
@@ -56,7 +59,8 @@ pub struct Value {
     pub precise: bool,
     /// Whether it is an integer scalar that comes from a division with a remainder.
     pub truncated: bool,
-    /// For a filtered value, a number that it shares with those under the same mask.
+    /// For a filtered value, a number that it shares with those under the same mask. Its low bits count from the last
+    /// axis to the filtered one.
     pub filter: Option<u64>,
 }
 
@@ -111,9 +115,20 @@ impl Value {
         Value { filter: self.filter, ..Value::new(dtype, self.shape.clone(), cells) }
     }
 
-    /// A count of its elements: a scalar, unless they are counted as the program runs.
-    fn size(&self, count: usize) -> Value {
-        Value { weak: self.filter.is_none(), ..Value::scalar(count.into()) }
+    /// A count of its elements, or of those along `axis`: a scalar, unless they are counted as the program runs.
+    fn size(&self, axis: Option<usize>) -> Value {
+        let count = axis.map_or(self.cells.len(), |axis| self.shape[axis]);
+        let weak = self.filter.is_none() || axis.is_some() && axis != self.filtered_axis();
+        Value { weak, ..Value::scalar(count.into()) }
+    }
+
+    pub fn filtered_axis(&self) -> Option<usize> {
+        self.filter.map(|filter| self.shape.len() - 1 - (filter & AXIS_BITS) as usize)
+    }
+
+    /// This value under the mask that the number `mask` stands for, along `axis`.
+    fn filtered_along(self, axis: usize, mask: u64) -> Value {
+        Value { filter: Some(mask & !AXIS_BITS | (self.shape.len() - 1 - axis) as u64), ..self }
     }
 
     fn unfiltered(self) -> Answer<Value> {
@@ -284,7 +299,11 @@ impl Oracle {
             }
             Node::Slice(subscripts) => {
                 tolerate_faults();
-                views::slice(subscripts, &operands)?
+                self.slice(subscripts, &operands)?
+            }
+            Node::Update { subscripts, op } => {
+                tolerate_faults();
+                self.update(subscripts, *op, &operands)?
             }
             Node::Call(Function::Op(Op::Neg)) => self.elementwise("neg", &singles()?)?,
             Node::Call(function) => {
@@ -310,7 +329,7 @@ impl Oracle {
                 }
                 if call.name == "shape" {
                     let x = call.item("x").one()?;
-                    return Ok(Item::List(x.shape.iter().map(|&extent| x.size(extent)).collect()));
+                    return Ok(Item::List((0..x.shape.len()).map(|axis| x.size(Some(axis))).collect()));
                 }
                 library(&call)?
             }
@@ -358,8 +377,7 @@ fn library(call: &Call) -> Answer<Value> {
         }
         "size" => {
             let x = call.item("x").one()?;
-            let size = call.axis(x.shape.len())?.map_or(x.cells.len(), |axis| x.shape[axis]);
-            Ok(x.size(size))
+            Ok(x.size(call.axis(x.shape.len())?))
         }
         name => panic!("the oracle does not know `{name}`"),
     }

@@ -69,6 +69,7 @@ fn groups(shape: &[usize], axes: &[usize]) -> Vec<Vec<usize>> {
 fn leading(call: &Call, k: Option<i128>, descending: bool) -> Answer<Vec<Value>> {
     let x = call.array("x")?;
     let axis = call.axis(x.shape.len())?.or(x.shape.len().checked_sub(1)).ok_or("no axis to sort")?;
+    ensure(x.filter.is_none() || x.shape.len() == 1, "only a filtered list is sorted")?;
     let (mut shape, len) = (x.shape.clone(), x.shape[axis]);
     shape[axis] = k.map_or(Ok(len), usize::try_from).map_err(|error| error.to_string())?;
     ensure(shape[axis] <= len, "`k` is out of range")?;
@@ -153,7 +154,7 @@ pub fn quantile(call: &Call) -> Answer<Value> {
     let (x, is_median) = (call.array("x")?, call.name == "median");
     let mut axes = call.axes("axis", x.shape.len())?.unwrap_or((0..x.shape.len()).collect());
     axes.sort_unstable();
-    ensure(!axes.is_empty() || x.filter.is_none(), "a filtered value has an axis")?;
+    ensure(x.filtered_axis().is_none_or(|axis| axes.contains(&axis)), "a filtered axis is reduced")?;
     let q = call.option("q").cloned().unwrap_or(Value::scalar(0.5.into())).unfiltered()?;
     ensure(q.shape.len() < 2 && q.dtype != DType::Bool, "`q` is a number or a vector")?;
     let weights = call.option("weights").map(|weights| {

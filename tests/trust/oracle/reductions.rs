@@ -15,7 +15,7 @@ pub struct Rows {
     pub positions: Vec<Vec<usize>>,
     /// The shape of the result.
     pub shape: Vec<usize>,
-    /// Whether the segment offsets are an error.
+    /// Whether the segment offsets or the keys are an error.
     pub faulty: bool,
 }
 
@@ -34,10 +34,13 @@ fn along(shape: &[usize], axes: &[usize]) -> Vec<Vec<usize>> {
 impl Rows {
     pub fn of_reduction(call: &Call, x: &Value) -> Answer<Rows> {
         let rank = x.shape.len();
+        if let Some(keys) = call.option("groups") {
+            return Rows::of_groups(call, x, keys);
+        }
         let Some(segments) = call.option("segments") else {
             let (axes, keepdims) =
                 (call.axes("axis", rank)?.unwrap_or((0..rank).collect()), call.flag("keepdims")?);
-            ensure(x.filter.is_none() || !axes.is_empty(), "a filtered value is reduced whole")?;
+
             let extent =
                 |axis| if axes.contains(&axis) { keepdims.then_some(1) } else { Some(x.shape[axis]) };
             let shape = (0..rank).filter_map(extent).collect();
@@ -61,6 +64,40 @@ impl Rows {
         Ok(Rows { positions, shape, faulty })
     }
 
+    fn of_groups(call: &Call, x: &Value, keys: &Value) -> Answer<Rows> {
+        ensure(!x.shape.is_empty() && keys.dtype.is_integer(), "integer keys group an axis")?;
+        let (axis, count) = (call.axis(x.shape.len())?.unwrap_or(0), call.item("length").one()?.integer()?);
+        super::grouping::check_each_slice(keys, x, axis)?;
+        ensure(
+            count > 0 || count == 0 && keys.cells.is_empty() && keys.filter.is_none(),
+            "there are groups",
+        )?;
+        let mut shape = x.shape.clone();
+        shape[axis] = count as usize;
+        super::check_size(&shape)?;
+        let (keys, inner) = (keys.integers()?, x.shape[axis + 1..].iter().product::<usize>());
+        let faulty = keys.iter().any(|key| !(0..count).contains(key));
+        let mut positions = vec![Vec::new(); shape.iter().product()];
+        for (number, line) in along(&x.shape, &[axis]).iter().enumerate().filter(|_| !faulty) {
+            for (&position, &key) in line.iter().zip(&keys) {
+                positions[(number / inner * shape[axis] + key as usize) * inner + number % inner]
+                    .push(position);
+            }
+        }
+        ensure(!faulty || !positions.is_empty(), "bad keys that nothing reads")?;
+        Ok(Rows { positions, shape, faulty })
+    }
+
+    /// `totals`, the result of a reduction of `x`, under the mask of `x` if that lies along an axis that is left.
+    pub fn under_mask(call: &Call, x: &Value, totals: Value) -> Answer<Value> {
+        let axes = call.axes("axis", x.shape.len())?.filter(|_| call.option("groups").is_none());
+        let (Some(axes), Some(axis), Some(mask)) = (axes, x.filtered_axis(), x.filter) else {
+            return Ok(totals);
+        };
+        let dropped = if call.flag("keepdims")? { 0 } else { axes.iter().filter(|&&own| own < axis).count() };
+        Ok(if axes.contains(&axis) { totals } else { totals.filtered_along(axis - dropped, mask) })
+    }
+
     /// The segments of `x`, for a result with its shape.
     fn of_segments(call: &Call, x: &Value) -> Answer<Rows> {
         Ok(Rows { shape: x.shape.clone(), ..Rows::of_reduction(call, x)? })
@@ -79,6 +116,9 @@ impl Rows {
         let mut rows = match call.axis(x.shape.len())? {
             _ if call.option("segments").is_some() => Rows::of_segments(call, x)?,
             Some(axis) => plain(along(&x.shape, &[axis]), x.shape.clone()),
+            None if x.filter.is_some() && x.shape.len() > 1 => {
+                return Err("a filtered value is not flattened".into());
+            }
             None => plain(vec![(0..x.cells.len()).collect()], vec![x.cells.len()]),
         };
         if call.flag("reverse")? {
@@ -112,8 +152,13 @@ pub fn reduction(call: &Call) -> Answer<Value> {
         _ => x,
     };
     let (rows, dtype) = (Rows::of_reduction(call, &x)?, x.working());
-    let needs_elements = ["min", "max", "argmin", "argmax"].contains(&name);
-    if needs_elements && x.filter.is_none() && call.option("segments").is_none() {
+    let initial = call
+        .option("initial")
+        .map(|initial| super::elementwise::assign(&Value::new(dtype, Vec::new(), Vec::new()), initial))
+        .transpose()?;
+    let needs_elements = ["min", "max", "argmin", "argmax"].contains(&name) && initial.is_none();
+    let is_grouped = call.option("groups").is_some();
+    if needs_elements && x.filter.is_none() && call.option("segments").is_none() && !is_grouped {
         let axes = call.axes("axis", x.shape.len())?.unwrap_or((0..x.shape.len()).collect());
         ensure(axes.iter().all(|&axis| x.shape[axis] > 0), "an empty axis has no extreme")?;
     }
@@ -140,15 +185,33 @@ pub fn reduction(call: &Call) -> Answer<Value> {
         ),
         _ => fold.over(row),
     };
-    let cells = rows.positions.iter().map(|row| reduce(&gather(&x, row))).collect();
+    let axis = if is_grouped { call.axis(x.shape.len())?.unwrap_or(0) } else { 0 };
+    let inner: usize = x.shape.iter().skip(axis + 1).product();
+    let of_row = |row: &Vec<usize>| {
+        let total = reduce(
+            &[gather(&x, row), Vec::from_iter(initial.as_ref().map(|initial| initial.cells[0]))].concat(),
+        );
+        match total {
+            // A group's positions are those of its slices along the axis.
+            Cell::Int(at) if is_grouped && name.starts_with("arg") => {
+                Cell::Int((row[at as usize] / inner % x.shape[axis]) as i128)
+            }
+            _ => total,
+        }
+    };
+    let cells = rows.positions.iter().map(of_row).collect();
     if rows.positions.is_empty() && needs_elements {
         call.oracle.may_fault.set(true);
     }
-    Ok(if name.starts_with("arg") {
-        Value::new(DType::I64, rows.shape, cells)
-    } else {
-        x.like(rows.shape, cells).total()
-    })
+    Rows::under_mask(
+        call,
+        &x,
+        if name.starts_with("arg") {
+            Value::new(DType::I64, rows.shape, cells)
+        } else {
+            x.like(rows.shape, cells).total()
+        },
+    )
 }
 
 fn softmax(row: &[Cell], logarithm: bool, dtype: DType) -> Vec<Cell> {
@@ -181,7 +244,7 @@ pub fn row_function(call: &Call) -> Answer<Value> {
     let eps = call.option("eps").map_or(Float(1e-5), |eps| eps.cells[0]).cast(dtype);
     let real = Arithmetic::new(dtype);
     let mut cells = x.cells.to_vec();
-    let rows = if call.option("segments").is_some() {
+    let rows = if call.option("segments").or(call.option("groups")).is_some() {
         Rows::of_segments(call, &x)?
     } else {
         let positions = along(&x.shape, &call.axes("axis", rank)?.unwrap_or(vec![rank - 1]));

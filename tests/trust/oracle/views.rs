@@ -38,7 +38,7 @@ pub fn broadcast(x: &Value, shape: &[usize]) -> Answer<Value> {
 }
 
 /// The positions that Python's `start:end:step` chooses from `extent`.
-fn chosen(bounds: &[&Item], extent: usize) -> Answer<Vec<usize>> {
+pub fn chosen(bounds: &[&Item], extent: usize) -> Answer<Vec<usize>> {
     let bound = |position: usize| bounds[position].items().first().map(Value::integer).transpose();
     let counted = |bound: i128| if bound < 0 { bound + extent as i128 } else { bound };
     let (start, end, step) = (bound(0)?.map(counted), bound(1)?.map(counted), bound(2)?.unwrap_or(1));
@@ -77,7 +77,7 @@ pub fn select(
 }
 
 /// An index, which may count from the end, as a place along an axis.
-fn place(index: Cell, extent: usize) -> Result<usize, Cell> {
+pub fn place(index: Cell, extent: usize) -> Result<usize, Cell> {
     match index {
         Int(index) if (-(extent as i128)..extent as i128).contains(&index) => {
             Ok(index.rem_euclid(extent as i128) as usize)
@@ -85,34 +85,6 @@ fn place(index: Cell, extent: usize) -> Result<usize, Cell> {
         Int(_) => Err(Cell::Fault),
         other => Err(other),
     }
-}
-
-pub fn slice(subscripts: &[Subscript], operands: &[&Item]) -> Answer<Value> {
-    let (mut x, mut rest, mut axis) = (operands[0].one()?.strong()?.unfiltered()?, &operands[1..], 0);
-    for subscript in subscripts {
-        if *subscript == Subscript::Ellipsis {
-            let later = subscripts.iter().rev().take_while(|later| *later != subscript);
-            let left = x.shape.len().checked_sub(later.filter(|later| **later != Subscript::NewAxis).count());
-            axis = left.filter(|&left| left >= axis).ok_or("too many subscripts")?;
-            continue;
-        }
-        if *subscript == Subscript::NewAxis {
-            x.shape.insert(axis, 1);
-            axis += 1;
-            continue;
-        }
-        let extent = *x.shape.get(axis).ok_or("too many subscripts")?;
-        if *subscript == Subscript::At {
-            let at = place(Int(rest.split_off_first().unwrap().one()?.integer()?), extent)
-                .or(Err("out of range"))?;
-            x = select(&x, axis, &[], |_| Ok(at))?;
-        } else {
-            let chosen = chosen(rest.split_off(..3).unwrap(), extent)?;
-            x = select(&x, axis, &[chosen.len()], |position| Ok(chosen[position]))?;
-            axis += 1;
-        }
-    }
-    Ok(x)
 }
 
 pub fn slice_of_list(items: &[Value], subscript: Subscript, bounds: &[&Item]) -> Answer<Item> {
@@ -126,7 +98,8 @@ pub fn slice_of_list(items: &[Value], subscript: Subscript, bounds: &[&Item]) ->
 }
 
 pub fn view(call: &Call) -> Answer<Value> {
-    let x = call.array("x")?.unfiltered()?;
+    let x = call.array("x")?;
+    let x = if call.name == "transpose" { x } else { x.unfiltered()? };
     let (rank, len) = (x.shape.len(), x.cells.len());
     // The axis that `roll` and `take` work along: with none, that of the flattened array.
     let along = || {
@@ -142,7 +115,11 @@ pub fn view(call: &Call) -> Answer<Value> {
             ensure(order.len() == rank, "every axis is named")?;
             let (shape, strides): (Vec<_>, Vec<_>) =
                 order.iter().map(|&axis| (x.shape[axis], strides[axis])).unzip();
-            Ok(strided(&x, shape, &strides, 0))
+            let (moved, axis) = (
+                strided(&x, shape, &strides, 0),
+                order.iter().position(|&axis| Some(axis) == x.filtered_axis()),
+            );
+            Ok(axis.zip(x.filter).map_or(moved.clone(), |(axis, mask)| moved.filtered_along(axis, mask)))
         }
         "reshape" => {
             let asked = call.item("shape").items().iter().map(Value::integer).collect::<Answer<Vec<_>>>()?;

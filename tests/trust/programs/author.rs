@@ -114,6 +114,13 @@ impl Author {
         self.sketch.statements.push(Statement { binds, stand_ins, text });
     }
 
+    /// What `expression` is worth, if the oracle knows.
+    pub fn evaluate(&self, expression: &str) -> Option<Named> {
+        let graph = syntax::parse(expression).unwrap_or_else(|error| panic!("{error}"));
+        let value = Oracle::default().evaluate(&graph, |name| self.values[name].clone()).ok()?.pop()?;
+        (value.volume() <= 2 * self.budget).then(|| Named { name: expression.into(), value })
+    }
+
     pub fn one_in(&mut self, chances: usize) -> bool {
         self.rng.usize(..chances) == 0
     }

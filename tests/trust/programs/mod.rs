@@ -1,6 +1,7 @@
 //! Random programs agree with the oracle on every back end. A failure shrinks to one line.
 
 mod author;
+mod indices;
 mod order;
 mod products;
 mod sketch;
@@ -179,6 +180,11 @@ fn products() {
 }
 
 #[test]
+fn indices() {
+    check_family("indices", steps::INDICES);
+}
+
+#[test]
 fn scans() {
     check_family("scans", steps::SCANS);
 }
@@ -191,7 +197,11 @@ fn tiny() {
         ("tiny scans", steps::SCANS),
         ("tiny windows", steps::WINDOWS),
         ("tiny order", steps::ORDER),
+        ("tiny indices", steps::INDICES),
     ] {
+        if std::env::var("ONLY").is_ok_and(|only| !name.contains(&only)) {
+            continue;
+        }
         let backends = |_| if on_gpu() { vec![Backend::Cpu] } else { vec![Backend::Fused, Backend::Unfused] };
         check_programs(name, Programs { steps, most_elements: 100 }, 15, backends);
     }

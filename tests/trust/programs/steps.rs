@@ -101,7 +101,28 @@ pub const ORDER: &[(usize, Step)] = &[
     (4, super::order::quantile),
     (1, super::order::search),
 ];
-pub const FAMILIES: [&[(usize, Step)]; 5] = [ORDER, FLAT, AXES, SCANS, WINDOWS];
+pub const INDICES: &[(usize, Step)] = &[
+    (1, function),
+    (4, arithmetic),
+    (1, cast),
+    (1, choice),
+    (3, reduction),
+    (1, centred),
+    (1, row_function),
+    (1, running),
+    (1, slice),
+    (2, view),
+    (1, filter),
+    (1, binned),
+    (1, assignment),
+    (4, super::indices::subscript),
+    (3, super::indices::prefix),
+    (9, super::indices::update),
+    (6, super::indices::groups),
+    (1, super::indices::initial),
+    (2, super::indices::filter_slices),
+];
+pub const FAMILIES: [&[(usize, Step)]; 6] = [INDICES, ORDER, FLAT, AXES, SCANS, WINDOWS];
 
 pub const REDUCTIONS: &[&str] = &[
     "sum",
@@ -170,7 +191,7 @@ fn choice(author: &mut Author, x: &Named) -> Option<String> {
 }
 
 /// An axis of `x`, counted from either end.
-fn axis(author: &mut Author, x: &Named) -> Option<(usize, String)> {
+pub fn axis(author: &mut Author, x: &Named) -> Option<(usize, String)> {
     let rank = x.value.shape.len();
     let axis = if author.one_in(4) { rank.checked_sub(1) } else { author.rng.choice(0..rank) }?;
     Some((axis, format!(", axis = {}", axis as isize - if author.one_in(3) { rank as isize } else { 0 })))
@@ -186,7 +207,7 @@ fn axes(author: &mut Author, x: &Named) -> Option<String> {
     if axes.len() > 1 { Some(format!(", axis = [{}]", list(axes, ", "))) } else { Some(axis(author, x)?.1) }
 }
 
-fn reduce_with(author: &mut Author, x: &Named, options: &str) -> Option<String> {
+pub fn reduce_with(author: &mut Author, x: &Named, options: &str) -> Option<String> {
     let name = author.pick(REDUCTIONS);
     let ddof = if ["var", "std"].contains(&name) { author.maybe(2, ", ddof = 1") } else { String::new() };
     Some(format!("{name}({x}{options}{ddof})"))
@@ -252,7 +273,7 @@ fn row_function(author: &mut Author, x: &Named) -> Option<String> {
     Some(row_function_with(author, x, &options))
 }
 
-fn row_function_with(author: &mut Author, x: &Named, options: &str) -> String {
+pub fn row_function_with(author: &mut Author, x: &Named, options: &str) -> String {
     let name = author.pick(&["softmax", "log_softmax", "layer_norm", "rms_norm"]);
     let eps = if name.ends_with("norm") { author.maybe(2, ", eps = 0.25") } else { String::new() };
     format!("{name}({x}{options}{eps})")
@@ -273,7 +294,7 @@ fn running(author: &mut Author, x: &Named) -> Option<String> {
 }
 
 /// A `reduce` or `scan`. Every closure is exactly associative, and most do not commute.
-fn fold_with(author: &mut Author, x: &Named, name: &str, options: &str) -> Option<String> {
+pub fn fold_with(author: &mut Author, x: &Named, name: &str, options: &str) -> Option<String> {
     let (partner, word) = (author.partner(x), author.pick(&["u8", "i16", "u32", "u32", "i64"]));
     let (pair, arguments) = match author.rng.usize(..7) {
         0 => ("", format!("{x} as {word}, 0, |a, b| if b != 0 {{ b }} else {{ a }}")),
@@ -390,7 +411,7 @@ fn view(author: &mut Author, x: &Named) -> Option<String> {
 }
 
 /// An input of indices below `extent`, or now and then a little past it.
-fn indices(author: &mut Author, shape: &[usize], fill: &str, extent: usize) -> Named {
+pub fn indices(author: &mut Author, shape: &[usize], fill: &str, extent: usize) -> Named {
     let dtype =
         author.pick(&[DType::I64, DType::I64, DType::I32, DType::I32, DType::U8, DType::U64, DType::I16]);
     let limit = extent + usize::from(author.one_in(10));

@@ -3,7 +3,7 @@
 use super::linear::{Linear, LinearMap, Tangent};
 use crate::DType;
 use crate::library::folding::Folding;
-use crate::library::{Tensor, grouping};
+use crate::library::{Tensor, monoids};
 use crate::term::{AxisMap, Expr, Primitive, Scatter, broadcast_shapes, element_count};
 
 fn sum<'t>(x: Expr<'t>, axes: Vec<usize>) -> Expr<'t> {
@@ -127,9 +127,9 @@ fn padded(x: Expr<'_>, axis: usize, widths: [usize; 2]) -> Expr<'_> {
 
 /// An array of `shape` that has the sum of the `values` with each row-major position.
 fn added_at<'t>(values: Expr<'t>, positions: Expr<'t>, shape: &[usize]) -> Expr<'t> {
-    let always = values.terms.literal(true).strong();
-    let sums = grouping::exact_sums(positions, values, always, element_count(shape)).expect("it fits");
-    sums.cast(values.dtype()).reshape(shape)
+    let items = [values.broadcast(&positions.shape()).flatten()];
+    (monoids::sum(values).fold_groups(&items, 0, positions.flatten(), element_count(shape))[0] + 0)
+        .reshape(shape)
 }
 
 pub(super) fn join<'a, 't>(d: &'a Linear<'t>, axis: usize, y: Expr<'t>) -> Tangent<'a, 't> {

@@ -10,7 +10,7 @@ use typed_index_collections::{TiSlice, TiVec, ti_vec};
 
 use super::range::Range;
 use crate::plan::index::{Affine, Variable};
-use crate::plan::{Action, Monoid, MonoidId, Position, Step, StepId};
+use crate::plan::{Access, Action, Monoid, MonoidId, Position, Step, StepId};
 use crate::term::Scalars;
 use crate::{DType, NodeId, Op, Scalar};
 
@@ -102,8 +102,19 @@ impl<'a> Steps<'a> {
     }
 
     pub fn push(&mut self, mut action: Action, dtype: DType) -> StepId {
-        if let Action::Index(_) | Action::Load(_) = action {
-            self.absorb_affine_part(action.position_mut().expect("both have positions"));
+        match &mut action {
+            Action::Index(position) | Action::Load(Access { position, .. }) => {
+                self.absorb_affine_part(position)
+            }
+            // A store gains only by strides.
+            Action::Store { access, .. } if access.position.dynamic.is_some() => {
+                let mut position = access.position.clone();
+                self.absorb_affine_part(&mut position);
+                if position.strides != access.position.strides {
+                    access.position = position;
+                }
+            }
+            _ => {}
         }
         let known = self.infer(&action, dtype);
         let rules = [Self::decided, Self::chosen, Self::divided, Self::recast, Self::narrowed];

@@ -1,0 +1,202 @@
+//! Writes part of an array, at the cost of that part where the array is an input that is assigned.
+//!
+//! The updates that lead from an input to its last value all write into the input's own memory. So that memory holds
+//! one *version* after another, and each update's stage waits for all that read the version before it.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use typed_index_collections::TiSlice;
+
+use super::draft::{Definition, Drafts, Place};
+use super::index::{Affine, Index, Variable};
+use super::lower::{Lowering, Request, Requests, Sink};
+use super::space::{Level, Space};
+use super::{Action, Buffer, BufferId, Role, Stage, StepId, sequence};
+use crate::term::{Primitive, Program, TermId, Update};
+
+/// How an assigned input gets its new value. The ways that suit it are tried in turn, until no stage races with a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Route {
+    Direct,
+    /// The last stage that can makes the store of a whole new value, computing it again.
+    Late,
+    /// What an update computes from the array is stored first, and a later stage writes it.
+    BufferedOperands,
+    /// The whole new value is stored first, and a later stage copies it.
+    Copied,
+}
+
+/// An update that writes into an input.
+#[derive(Clone, Copy)]
+struct InPlace {
+    input: usize,
+    route: Route,
+    stage: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Versions {
+    updates: BTreeMap<TermId, InPlace>,
+    /// For each version but the last, the update that overwrites it.
+    successors: BTreeMap<TermId, TermId>,
+    /// The inputs of which some stage reads one version and needs a later one.
+    racing: Vec<usize>,
+}
+
+impl Versions {
+    /// Notes the updates that make `last` from `input`, and says whether `last` is made only so.
+    pub fn note(&mut self, program: &Program, input: usize, mut last: TermId, route: Route) -> bool {
+        let mut updates = Vec::new();
+        while let Primitive::Update(_) = program.terms[last].primitive {
+            updates.push(last);
+            last = program.terms[last].operands[0];
+        }
+        let is_in_place = program.terms[last].primitive == Primitive::Input(input) && route != Route::Copied;
+        for &id in updates.iter().filter(|_| is_in_place) {
+            self.updates.insert(id, InPlace { input, route, stage: None });
+            self.successors.insert(program.terms[id].operands[0], id);
+        }
+        is_in_place && !updates.is_empty()
+    }
+
+    pub fn updates(&self, input: usize) -> bool {
+        self.updates.values().any(|update| update.input == input)
+    }
+
+    /// Whether some stage may read an element of `input`, which lies at `place`, while it is being written.
+    pub fn races(&self, program: &Program, input: usize, place: &Place, stages: &[Stage]) -> bool {
+        let mut own = self.updates.iter().filter(|(_, update)| update.input == input);
+        self.racing.contains(&input)
+            || own.any(|(&id, update)| {
+                let is_distinct =
+                    matches!(&program.terms[id].primitive, Primitive::Update(own) if own.is_distinct);
+                let stage = &stages[update.stage.expect("an update in place has a stage")];
+                !sequence::reads_safely(stage, place.buffer, is_distinct)
+            })
+    }
+
+    /// Notes that `stage` loads the term `id` from an input's memory, and so must precede whatever overwrites it.
+    pub fn note_read(&mut self, id: TermId, stage: usize, drafts: &mut Drafts<'_>) {
+        let Some(next) = self.successors.get(&id) else { return };
+        let InPlace { input, stage: writer, .. } = self.updates[next];
+        let Some(writer) = writer.filter(|&writer| writer != stage) else { return };
+        if drafts.waits_for_any(stage, &[writer].into()) {
+            self.racing.push(input);
+        } else {
+            drafts.stages[writer].needs.insert(stage);
+        }
+    }
+
+    /// The same for the `steps` of the loop that `draft` stands for. Those read only the first version of an input.
+    pub fn note_loop(
+        &mut self,
+        program: &Program,
+        steps: &Stage,
+        draft: usize,
+        buffers: &TiSlice<BufferId, Buffer>,
+        drafts: &mut Drafts<'_>,
+    ) {
+        let roles: Vec<_> = steps
+            .steps
+            .iter()
+            .flat_map(|step| step.action.buffers())
+            .map(|&buffer| buffers[buffer].role)
+            .collect();
+        let is_read = |id: &TermId| matches!(program.terms[*id].primitive, Primitive::Input(input) if roles.contains(&Role::Input(input)));
+        for id in self.successors.keys().copied().filter(is_read).collect::<Vec<_>>() {
+            self.note_read(id, draft, drafts);
+        }
+    }
+}
+
+impl Lowering<'_> {
+    pub fn update(&mut self, id: TermId, update: &Update) {
+        let (typed, in_place) = (self.typed, self.versions.updates.get(&id).copied());
+        let (term, base) = (&typed.terms[id], typed.terms[id].operands[0]);
+        let place = match in_place {
+            Some(own) => self.inputs[own.input].clone().expect("only arrays are assigned"),
+            None if self.sinks[id].is_empty() && self.requests[id].is_empty() => return,
+            None => Place::dense(self.home(id)),
+        };
+        let (sinks, mut readers) = (take(&mut self.sinks[id]), take(&mut self.readers[id]));
+        self.deliver(id, sinks, &readers);
+        for (request, slot) in take(&mut self.requests[id]) {
+            let access = self.drafts.access(request.stage, &place, &request.index, &term.shape);
+            self.drafts.slots[slot].definition = Some(Definition::Step(Action::Load(access)));
+            self.versions.note_read(id, request.stage, &mut self.drafts);
+            readers.insert(request.stage);
+        }
+
+        let (value, is_buffered) = (term.operands[1], in_place.is_some_and(|own| own.route != Route::Direct));
+        let shape = &typed.terms[value].shape;
+        let request = if is_buffered {
+            let stage = self.drafts.open_closed(Space::open(shape), self.drafts.origin);
+            readers.iter().for_each(|&reader| _ = self.drafts.stages[reader].needs.insert(stage));
+            Request {
+                stage,
+                index: self.drafts.stages[stage].space.frame(Level::Item, shape),
+                level: Level::Item,
+            }
+        } else {
+            self.stage_for(value, &readers)
+        };
+        let (stage, level) = (request.stage, request.level);
+        let reads_array = if is_buffered { dependents(typed, root(typed, base)) } else { Vec::new() };
+        let mut operand = |id: TermId| match reads_array.get(id.index()) {
+            Some(true) => self.buffered(id, &request),
+            _ => self.request(id, request.clone()),
+        };
+        let steps: Vec<_> = term.operands[1..].iter().map(|&id| operand(id)).collect();
+        let faults = term.operands[1..].iter().filter_map(|&id| typed.facts[id].fault);
+        for code in faults.map(operand).collect::<Vec<_>>() {
+            self.drafts.effect(stage, level, Action::Raise(code));
+        }
+        let own = self.drafts.axes(stage, &request.index, shape);
+        let mut indices: Vec<_> = update.maps.iter().map(|map| Affine::through(map, &own)).collect();
+        for (&axis, &step) in update.axes.iter().zip(&steps[1..]) {
+            indices[axis] = Affine::variable(Variable::Step(step)).plus(1, &indices[axis]);
+        }
+        // A load of the same element then has the same steps for its position, which shows that it does not race.
+        let origin = std::mem::replace(&mut self.drafts.origin, typed.facts[base].origin);
+        let access = self.drafts.access(stage, &place, &Index::of_axes(indices, &term.shape), &term.shape);
+        self.drafts.origin = origin;
+        let mask = steps.get(1 + update.axes.len()).copied();
+        self.drafts.effect(stage, level, Action::Store { access, value: steps[0], mask });
+
+        self.versions.updates.entry(id).and_modify(|own| own.stage = Some(stage));
+        if in_place.is_none() {
+            self.sinks[base].push(Sink::Assign(place));
+        }
+        if in_place.is_none() || self.versions.updates.contains_key(&base) {
+            self.readers[base].insert(stage);
+        }
+    }
+
+    /// Answers `request` with a load from a temporary, in which an earlier stage stores the term.
+    fn buffered(&mut self, id: TermId, request: &Request) -> StepId {
+        let term = &self.typed.terms[id];
+        let buffer = self.temporary(term.dtype, term.len());
+        let slot = self.drafts.reserve(term.dtype, self.drafts.origin);
+        self.sinks[id].push(Sink::Keep(buffer));
+        self.load(id, buffer, Requests::from_iter([(request.clone(), slot)]), id);
+        slot
+    }
+}
+
+/// The first version of the array that `id` is a version of.
+fn root(program: &Program, mut id: TermId) -> TermId {
+    while let Primitive::Update(_) = program.terms[id].primitive {
+        id = program.terms[id].operands[0];
+    }
+    id
+}
+
+/// For each term, whether it is computed from `source`.
+fn dependents(program: &Program, source: TermId) -> Vec<bool> {
+    let mut depends = Vec::with_capacity(program.terms.len());
+    for (id, term) in program.terms.iter_enumerated() {
+        depends.push(id == source || term.value_operands().iter().any(|operand| depends[operand.index()]));
+    }
+    depends
+}

@@ -1,0 +1,143 @@
+//! Gives a fold of groups a form whose bits do not depend on the order in which threads arrive.
+//!
+//! In general the keys are sorted, stably, and the groups become segments. A sum, a minimum or a maximum may instead
+//! accumulate into a table by integer atomics, which commute. That needs no sort, but an atomic for each element.
+
+use super::fixed_point::FixedPoint;
+use super::rebuild::Site;
+use crate::action::{Action, Monoid};
+use crate::library::groups::flat_positions;
+use crate::library::order::count_before;
+use crate::library::selection::position_dtype;
+use crate::term::{Combiner, Expr, Lengths, Primitive, Scatter, element_count};
+use crate::{DType, Op};
+
+/// One sort serves all the columns of a slice, so from this many it is quicker than their atomics, unless the
+/// elements are so few that the sort's further stages set the time.
+const FEWEST_SORTED_COLUMNS: usize = 8;
+const FEWEST_SORTED_ELEMENTS: usize = 1 << 19;
+/// The table of a float sum may have so many 64-bit words for each element, which is about what a sort takes.
+const TABLE_WORDS_PER_ELEMENT: usize = 4;
+/// Where there is no batch to multiply it, a table of up to this many words is allowed however few the elements are.
+const SMALL_TABLE_WORDS: usize = 1 << 18;
+
+/// The rule for each part of such a fold. All its parts share the terms that the first one builds.
+pub(super) fn expand<'t>(site: &Site<'t>) -> Option<Expr<'t>> {
+    let (Primitive::Part(part), &[whole]) = (&site.primitive, &site.operands[..]) else { return None };
+    let Primitive::Groups { monoid, axis } = whole.primitive() else { return None };
+    // Any fault spoils all groups, so the forms need not track them.
+    let mut parts: Vec<_> = whole.operands().into_iter().map(Expr::unguarded).collect();
+    let key = parts.pop().expect("the key comes last");
+    let fold = Fold { key, axis, shape: parts[0].shape(), count: site.shape[axis] };
+    let total = whole.terms.blaming(key.origin(), || {
+        let op = accumulation(&whole.terms.monoid_at(monoid));
+        op.and_then(|op| fold.by_atomics(op, parts[0])).unwrap_or_else(|| {
+            let (order, bounds) = sorted(key, fold.count);
+            let items: Vec<_> = parts.iter().map(|part| part.take(axis, order)).collect();
+            let lengths = Lengths { longest: key.len(), usual: key.len().div_ceil(fold.count) };
+            let identity = Combiner::of(whole.terms, monoid).identity;
+            Expr::segments(monoid, [&items, &identity], axis, bounds, lengths)[*part]
+        })
+    });
+    Some(total.reshape(&site.shape).failing_with(whole))
+}
+
+/// The op of a built-in monoid that only adds two values, or takes the lesser or the greater.
+fn accumulation(monoid: &Monoid) -> Option<Op> {
+    let &[combined] = &monoid.combined[..] else { return None };
+    let Action::Map(op @ (Op::Add | Op::Minimum | Op::Maximum), operands) = &monoid.steps[combined].0 else {
+        return None;
+    };
+    let of_states = operands.iter().all(|&operand| matches!(monoid.steps[operand].0, Action::State { .. }));
+    (of_states && monoid.commutes).then_some(*op)
+}
+
+/// The positions of `key` in stable order, and where each of `count` groups starts and ends in that order.
+fn sorted(key: Expr<'_>, count: usize) -> (Expr<'_>, [Expr<'_>; 2]) {
+    let (terms, [keys, order]) = (key.terms, key.cast(position_dtype(count)).sorted_below(count));
+    let groups = terms.iota(count + 1, position_dtype(count));
+    let offsets = count_before(terms, key.len(), &[count + 1], |position| keys.pick(position).lt(groups));
+    (order, [0, 1].map(|first| offsets.slice(0, first, count)))
+}
+
+struct Fold<'t> {
+    key: Expr<'t>,
+    axis: usize,
+    /// The shape of the items, and the number of groups.
+    shape: Vec<usize>,
+    count: usize,
+}
+
+impl<'t> Fold<'t> {
+    /// The totals in row-major order, if atomics suit them. A float sum's form ignores the leading axes, so that a
+    /// row has the same bits in any batch.
+    fn by_atomics(&self, op: Op, x: Expr<'t>) -> Option<Expr<'t>> {
+        let (terms, len, columns) = (x.terms, self.key.len(), element_count(&self.shape[self.axis + 1..]));
+        if columns >= FEWEST_SORTED_COLUMNS && len * columns >= FEWEST_SORTED_ELEMENTS {
+            return None;
+        }
+        let bins = x.len() / len * self.count;
+        let accumulate = |how, value: Expr<'t>| {
+            terms.scatter(how, bins, &self.shape, &[[self.bins(), value, terms.literal(true).strong()]])
+        };
+        match op {
+            Op::Add if x.dtype().is_float() => {
+                let format = FixedPoint::new(x.dtype(), len);
+                let words = format.words() * self.count * columns;
+                let is_small = self.axis == 0 && words <= SMALL_TABLE_WORDS;
+                let fits = is_small || words <= TABLE_WORDS_PER_ELEMENT * len * columns;
+                fits.then(|| format.sums(self.bins(), x, bins).cast(x.dtype()))
+            }
+            Op::Add => Some(accumulate(Scatter::AddToZeros, wide_integer(x)).cast(x.dtype())),
+            _ => {
+                let oriented = |x: Expr<'t>| match op {
+                    Op::Maximum => x,
+                    _ if x.dtype().is_float() => -x,
+                    _ => !x,
+                };
+                Some(oriented(from_rank(accumulate(Scatter::MaximumOfZeros, rank(oriented(x))), x.dtype())))
+            }
+        }
+    }
+
+    /// For each element, the row-major position of its total.
+    fn bins(&self) -> Expr<'t> {
+        flat_positions(self.key, || self.key.terms.number(self.count), self.axis, &self.shape)
+    }
+}
+
+/// `x` as `i64`. A constant stays one, since a back end counts faster than it adds.
+fn wide_integer(x: Expr<'_>) -> Expr<'_> {
+    if matches!(x.primitive(), Primitive::View(_)) && x.operands()[0].len() == 1 {
+        return x.operands()[0].cast(DType::I64);
+    }
+    x.cast(DType::I64)
+}
+
+fn unsigned(dtype: DType) -> DType {
+    if dtype.size() == 8 { DType::U64 } else { DType::U32 }
+}
+
+/// The top bit of an unsigned integer like `bits`.
+fn top_bit(bits: Expr<'_>) -> Expr<'_> {
+    bits.like(1u64 << (8 * bits.dtype().size() - 1))
+}
+
+/// An unsigned integer that is ordered as `maximum` orders `x`: with -0 below +0, and NaN above all.
+fn rank(x: Expr<'_>) -> Expr<'_> {
+    let dtype = unsigned(x.dtype());
+    if let Some((least, _)) = x.dtype().integer_range() {
+        return x.cast(dtype) - x.terms.literal(least).cast(dtype);
+    }
+    let bits = x.bits(dtype);
+    x.is_nan().select(!bits.like(0), bits.ge(top_bit(bits)).select(!bits, bits | top_bit(bits)))
+}
+
+/// The value of `dtype` with this [`rank`]. That of 0, which an empty group has, is the least.
+fn from_rank(rank: Expr<'_>, dtype: DType) -> Expr<'_> {
+    if let Some((least, _)) = dtype.integer_range() {
+        return (rank + rank.terms.literal(least).cast(rank.dtype())).cast(dtype);
+    }
+    let value = rank.ge(top_bit(rank)).select(rank ^ top_bit(rank), !rank).bits(dtype);
+    rank.eq(0).select(f64::NEG_INFINITY, value)
+}
