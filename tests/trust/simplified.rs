@@ -62,6 +62,8 @@ fn arithmetic_on_positions_has_32_bits_where_they_fit() {
         arithmetic("take(t, clamp(floor(x), 0, size(t) - 2) as i64 + 1) @ t=f32[99] x=f32[5000]"),
         Some(4)
     );
+    let resized = "take(x, ((arange(512) as f32 + 0.5) * 0.5) as i64, axis = 1) @ x=f32[99,256]";
+    assert!(arithmetic(resized) == Some(4) && plan(resized).faults.is_empty());
     assert_eq!(arithmetic("arange(100000) * 100000 > x @ x=i32[100000]"), Some(8));
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpu_fuse_core::DType::{self, F64, U32, U64};
-use gpu_fuse_core::plan::{Access, Action, BufferId, Position, StepId};
+use gpu_fuse_core::plan::{Access, Action, BufferId, Position, Stage, StepId};
 use gpu_fuse_core::{TiVec, ti_vec};
 
 use super::monoid::Operator;
@@ -111,10 +111,8 @@ impl Values {
                 None => self.load(at, access),
             },
             // In this form the compiler sees that a vector's positions differ only in their low bits, and shares work among them.
-            Action::Index(Position { offset: 0, strides, dynamic: None })
-                if vector > 1 && *strides == [1] =>
-            {
-                (at.item & -(vector as i64) | at.counter(Axis::Element)).cast(dtype)
+            Action::Index(position) if vector > 1 && counts_whole_vectors(at.cx.stage, position, vector) => {
+                (at.position(None, position, 0) & -(vector as i64) | at.counter(Axis::Element)).cast(dtype)
             }
             Action::Index(position) => self.position(at, None, position).cast(dtype),
             Action::Part(whole, part) if let Some(parts) = self.parts.get(whole) => parts[*part].at(at),
@@ -189,4 +187,14 @@ pub fn elementwise(action: &Action, dtype: DType, operand: impl Fn(StepId) -> (E
         },
         ref other => unreachable!("{other} is not elementwise"),
     }
+}
+
+/// Whether `position` goes up by one from item to item, and is a multiple of `vector` at the first of each vector.
+fn counts_whole_vectors(stage: &Stage, position: &Position, vector: usize) -> bool {
+    let (Some((1, slower)), [runs @ .., run]) = (position.strides.split_last(), &stage.axis[..]) else {
+        return false;
+    };
+    position.dynamic.is_none()
+        && (runs.is_empty() || run.is_multiple_of(vector))
+        && slower.iter().chain([&position.offset]).all(|step| step % vector as i64 == 0)
 }

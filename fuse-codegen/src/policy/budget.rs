@@ -98,11 +98,17 @@ impl Context<'_> {
         let demand = self.demand;
         let stores = || demand.streams.iter().filter(|stream| stream.stores);
         let most = match self.items_are_near() {
+            false if demand.is_transposed_along_axis() && demand.stores_items() => self.widest_vector(),
             false => 1,
             true if demand.is_stencil() || demand.computes_addresses => {
                 // No store is whole with less than a register of elements.
                 let fewest = stores().map(|stream| REGISTER_BYTES / stream.size).max().unwrap_or(1);
-                (self.tuning.patches.stencil_vector_bytes / demand.element_size()).max(fewest)
+                // Planes as rows make a thread's loads many, and wide ones keep them in few instructions.
+                let is_deep =
+                    demand.rows > 1 && demand.streams.len() > self.tuning.patches.deep_stencil_accesses;
+                let bytes =
+                    if is_deep { ArraySpec::ALIGNMENT } else { self.tuning.patches.stencil_vector_bytes };
+                (bytes / demand.element_size()).max(fewest)
             }
             true if self.loads_short_runs_singly() => self.tuning.patches.unaligned_run_vector,
             true => self.widest_vector(),

@@ -89,6 +89,11 @@ fn shapes_along(context: &Context<'_>, schedule: &Schedule, runs: usize) -> Vec<
         _ if !suits_patches(context, schedule) || !transposed && !demand.is_stencil() => {
             (Patch::Along, schedule.unroll, 1)
         }
+        // Only as many threads go across the runs as fill a sector of the transposed array. The rest fill those of stores.
+        true if demand.stores_items() => {
+            let runs = (context.gpu.sector_bytes / demand.element_size()).min(WARP / 2);
+            (Patch::Alternating, schedule.unroll, runs)
+        }
         true if large && runs >= patches.transposed_runs => {
             let unroll = context.repeats_in_tile(vector, tuning.items_per_thread / vector);
             (Patch::Alternating, unroll, patches.transposed_runs)

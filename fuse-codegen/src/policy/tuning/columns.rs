@@ -7,7 +7,7 @@ figures! {
         /// Case: `rmsnorm_backward m=32768 n=4096`.
         min_spacing: usize = 8,
         /// A large held stage whose blocks are under this many sectors wide gives a thread two columns. No case.
-        thin_sectors: usize = 2,
+        thin_sectors: usize = 4,
         /// From this many columns for each that a thread takes, they fill the GPU with a whole warp side by side.
         /// Case: `middle_mean a=10 b=700 c=3000`.
         plenty: usize = 8192,

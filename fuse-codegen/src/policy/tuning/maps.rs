@@ -94,6 +94,8 @@ figures! {
         /// The bytes of a stencil's vector. Few of its loads are aligned, and a wider one spreads each over more
         /// lines. Case: `jacobi m=8194 n=8194`.
         stencil_vector_bytes: usize = 8,
+        /// A stencil across planes takes full vectors instead above this many accesses. Case: `acoustic_wave_step`.
+        deep_stencil_accesses: usize = 16,
         /// The items of a vector in short runs that start anywhere, for the same reason. Case: `block_motion_search`.
         unaligned_run_vector: usize = 4,
         /// The bytes that a thread of a medium stencil takes along a run. No case.

@@ -1,4 +1,4 @@
-//! Interval arithmetic on the integers and truth values of a stage.
+//! Interval arithmetic on the values of a stage.
 
 use crate::{DType, Op};
 
@@ -75,4 +75,22 @@ impl Range {
             _ => None,
         }
     }
+}
+
+/// Bounds on `op`, which is `+`, `-`, `*` or `/`, of floats within `a` and `b`. They hold in `f32`, and with `fast_math`.
+pub(super) fn rounded_ends(op: Op, a: (f64, f64), b: (f64, f64)) -> Option<(f64, f64)> {
+    /// Far from overflow, and from a divisor whose reciprocal is flushed to 0.
+    const LARGEST: f64 = 1e30;
+    const RELATIVE_ERROR: f64 = 1e-6;
+    let apply = |(a, b): (f64, f64)| match op {
+        Op::Add => a + b,
+        Op::Sub => a - b,
+        Op::Mul => a * b,
+        _ => a / b,
+    };
+    let corners = [(a.0, b.0), (a.0, b.1), (a.1, b.0), (a.1, b.1)].map(apply);
+    let is_ordinary = corners.iter().chain(&[a.0, a.1, b.0, b.1]).all(|end| end.abs() < LARGEST);
+    let [low, high] = [f64::min, f64::max].map(|pick| corners.into_iter().fold(corners[0], pick));
+    let error = |end: f64| end.abs() * RELATIVE_ERROR + 1.0 / LARGEST;
+    (is_ordinary && (op != Op::Div || b.0 > 1.0 / LARGEST)).then(|| (low - error(low), high + error(high)))
 }

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use typed_index_collections::{TiSlice, TiVec, ti_vec};
 
-use super::range::Range;
+use super::range::{Range, rounded_ends};
 use crate::plan::index::{Affine, Variable};
 use crate::plan::{Access, Action, Monoid, MonoidId, Position, Step, StepId};
 use crate::term::Scalars;
@@ -19,7 +19,7 @@ use crate::{DType, NodeId, Op, Scalar};
 const LARGEST_LITERAL: i128 = 64;
 
 /// How many steps back the bounds of a float are looked for.
-const FLOAT_DEPTH: usize = 4;
+const FLOAT_DEPTH: usize = 8;
 
 /// What is known of a step's value.
 #[derive(Clone, Default)]
@@ -244,12 +244,16 @@ impl<'a> Steps<'a> {
         Known { range: range.or(Some(all)), affine }
     }
 
-    /// Bounds on a float that has been clamped and perhaps rounded, as an index into a table is.
+    /// Bounds on a float, unless it is NaN, that is clamped or comes from coordinates, as an index into a table or an image does.
     fn float_ends(&self, id: StepId, depth: usize) -> (f64, f64) {
         let exactly = |value: Scalar| Some((value.to_f64(), value.to_f64())).filter(|ends| !ends.0.is_nan());
         let ends = match self.action(id) {
             Action::Constant(constant) => exactly(constant.value()),
             &Action::Uniform(uniform) => self.scalars.fixed(uniform).and_then(exactly),
+            &Action::Cast(whole) if let Some(Range { low, high }) = self.range(whole) => {
+                rounded_ends(Op::Add, (low as f64, high as f64), (0.0, 0.0))
+                    .filter(|_| self.dtype(id).size() >= 4)
+            }
             Action::Map(op, operands) if depth > 0 => {
                 let of = |operand: usize| self.float_ends(operands[operand], depth - 1);
                 let each = |f: fn(f64, f64) -> f64, a: (f64, f64), b: (f64, f64)| (f(a.0, b.0), f(a.1, b.1));
@@ -259,6 +263,7 @@ impl<'a> Steps<'a> {
                     Op::Floor | Op::Ceil | Op::Trunc | Op::Round => {
                         Some(of(0)).map(|(low, high)| (low.floor(), high.ceil()))
                     }
+                    Op::Add | Op::Sub | Op::Mul | Op::Div => rounded_ends(*op, of(0), of(1)),
                     _ => None,
                 }
             }
