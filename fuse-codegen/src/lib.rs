@@ -14,7 +14,7 @@ mod print;
 mod schedule;
 
 pub use abi::{Arch, Argument, Compiled, Kernel, STATUS_RUNS};
-use gpu_fuse_core::plan::PlanOptions;
+use gpu_fuse_core::plan::{PlanOptions, Sorting};
 use gpu_fuse_core::{Checked, Error, ErrorKind, Graph, InputSpec, Plan, Result};
 pub use policy::Gpu;
 use policy::{Policy, Tuning};
@@ -61,7 +61,7 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
                 status_bytes: memory.status_bytes,
             });
         }
-        held.extend(plan.stages.into_iter().filter(|stage| stage.sweeps() > 1));
+        held.extend(plan.stages.into_iter().filter(|stage| stage.sweeps() > 1 || stage.has(Sorting::Select)));
     }
     Err(Error::new(
         ErrorKind::Limit,

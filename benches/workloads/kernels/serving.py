@@ -96,7 +96,7 @@ def moe_topk_routing(logits: Array) -> Any:
 
 
 @kernel(
-    "let e = reshape(ids, [-1]); (argsort(e), bincount(e, length = experts))",
+    "let e = reshape(ids, [-1]); (argsort(e as u16), bincount(e, length = experts))",
     inputs=lambda T, K, E: dict(ids=below(E, T, K), experts=E),
     size=dict(T=8192, K=8, E=128),
     tiny=dict(T=9, K=2, E=5),

@@ -129,7 +129,7 @@ impl Policy<'_> {
             stages.iter().zip(&demands).map(move |(&stage, demand)| {
                 let mut alike = held.iter().filter(|stage| stage.row_len() == demand.len).peekable();
                 let was_held = alike.peek().is_some();
-                let was_selected = alike.any(|stage| stage.has(Sorting::Select) && stage.scans());
+                let was_selected = alike.any(|stage| stage.has(Sorting::Select));
                 choose(
                     &Context {
                         gpu,
@@ -175,7 +175,7 @@ struct Context<'a> {
     main_size: usize,
     /// Whether its rows must fold in the order of held ones.
     was_held: bool,
-    /// Whether they must also scan in the order of held ones.
+    /// Whether those had a selection beside them, which gives folds and scans an order of its own.
     was_selected: bool,
     /// Whether some stage of the kernel folds segments in loops.
     has_segments: bool,

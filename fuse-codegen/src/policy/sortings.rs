@@ -1,8 +1,9 @@
 //! Stages that sort, select or partition. Each team has one tile, with a power of two of items for each thread.
 
-use gpu_fuse_core::plan::{DIGIT_BITS, LONGEST_BLOCK_ROW, LONGEST_TREE_ROW, Sorting, Stage};
+use gpu_fuse_core::plan::{Action, DIGIT_BITS, LONGEST_BLOCK_ROW, LONGEST_TREE_ROW, Sorting, Stage, Step};
 
-use super::gpu::WARP;
+use super::budget::span_for;
+use super::gpu::{PORTABLE_CLUSTER, WARP};
 use super::{Context, Policy, full_vector, rows, tiles};
 use crate::{Home, Schedule, Split, Stores, schedule};
 
@@ -15,21 +16,44 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
     match demand.stage.sortings().next() {
         Some(Sorting::Partition) => Some(partitioning(context, base)),
         Some(_) => Some(if is_long { in_cluster(context, base) } else { holding(context, base) }),
-        // The scan was beside a selection in a cluster, in a plan that this GPU or this batch could not have.
-        None if is_long && demand.scans && context.was_selected && base.home == Home::Tile => {
-            let split = Split::LookBack { siblings: 1, batch: 1 };
+        None if !is_long || base.home == Home::Row => None,
+        // The row was in a cluster, in a plan that this GPU or this batch could not have.
+        None if context.was_selected && !demand.exact && demand.stage.fixed_order => {
+            let split = if demand.scans {
+                Split::LookBack { siblings: 1, batch: 1 }
+            } else {
+                Split::Gather { batch: 1 }
+            };
             Some(Schedule { split, home: Home::Tile, ..in_cluster(context, base) })
         }
-        None => None,
+        None => counting(context, base),
     }
 }
 
-/// The blocks of a cluster hold a row, as they would for its folds alone.
+/// The blocks of a cluster hold a row. A selection needs a key beside each value, so a thread has fewer items than usual.
 fn in_cluster(context: &Context<'_>, base: Schedule) -> Schedule {
-    let rows::Order { vector, team_size, span } = rows::order(context, true);
-    let (threads, unroll) =
-        (context.threads.unwrap_or(team_size), context.held_vectors(span.div_ceil(team_size * vector)));
+    let (len, items) = (context.demand.len, context.tuning.held_items);
+    let team_size =
+        len.div_ceil(PORTABLE_CLUSTER * items).next_power_of_two().max(context.tuning.block_threads);
+    let vector = rows::order(context, true).vector;
+    let span = span_for(len, len.div_ceil(team_size * items).next_power_of_two(), vector);
+    let unroll = context.held_vectors(span.div_ceil(team_size * vector));
+    let threads = context.threads.unwrap_or(team_size);
     laid_out(context, Schedule { threads, team_size, vector, unroll, span, home: Home::Row, ..base })
+}
+
+/// A pass of a radix selection over several long rows, each of which has a histogram of its own. A block has one row,
+/// and as much of it as leaves the GPU full, so that few histograms are cleared and flushed.
+fn counting(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
+    let &Context { tuning, demand, .. } = context;
+    let by_rows = |step: &Step| matches!(&step.action, Action::Add { access, .. } if matches!(access.position.strides[..], [row, 0] if row > 1));
+    if !demand.exact || demand.scans || demand.lies_in_columns() || !demand.stage.steps.iter().any(by_rows) {
+        return None;
+    }
+    let (threads, vector) = (context.threads.unwrap_or(tuning.wide_block_threads), context.widest_vector());
+    let unroll = context.affordable(vector, tuning.rows.unroll);
+    let span = span_for(demand.len, tuning.sortings.counting_blocks / demand.rows, threads * vector * unroll);
+    Some(laid_out(context, Schedule { threads, team_size: threads, vector, unroll, span, ..base }))
 }
 
 fn laid_out(context: &Context<'_>, mut schedule: Schedule) -> Schedule {
@@ -55,7 +79,11 @@ fn holding(context: &Context<'_>, base: Schedule) -> Schedule {
     let (vector, team_size) = if len <= LONGEST_TREE_ROW && !len.is_multiple_of(wanted) {
         (padded, 1)
     } else {
-        let most = if is_small || len <= LONGEST_TREE_ROW { wanted } else { sortings.items };
+        let most = match demand.stage.has(Sorting::Select) && demand.scans && demand.exact {
+            _ if is_small || len <= LONGEST_TREE_ROW => wanted,
+            true => sortings.compacted_items,
+            false => sortings.items,
+        };
         let items = (padded / sortings.threads_before_unrolling).clamp(wanted, most);
         let least = if demand.stage.has(Sorting::Select) { WARP } else { 1 };
         let team_size = match demand.stage.has(Sorting::Least) {
@@ -64,7 +92,7 @@ fn holding(context: &Context<'_>, base: Schedule) -> Schedule {
         };
         // Gathers take one element each, so they are coalesced only if neighbouring lanes have neighbouring items.
         let takes_vectors =
-            len.is_multiple_of(wanted) && !(demand.exact && demand.gathers > 0 && demand.streams.is_empty());
+            len.is_multiple_of(wanted) && !(demand.exact && demand.gathers > sortings.max_vector_gathers);
         (if takes_vectors { wanted.min(padded / team_size) } else { 1 }, team_size)
     };
     let useful = (team_size * demand.rows).next_power_of_two().min(sortings.block_threads);

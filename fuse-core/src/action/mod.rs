@@ -30,6 +30,8 @@ pub struct Monoid {
     /// Set if `in_order` only chooses between whole states by their first parts, as `argmax` does. The left state
     /// stays if this comparison of it with the right one holds, or if it is NaN.
     pub ranking: Option<Op>,
+    /// Whether its folds always get a stage of their own, however short, because that shares them among more threads.
+    pub stands_alone: bool,
     /// Set if it folds a whole vector, which is in no batch: roughly, the instructions that the program has for each item.
     /// That ignores the layout, so an order may depend on it.
     pub item_instructions: Option<usize>,

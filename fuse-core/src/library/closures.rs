@@ -45,6 +45,7 @@ pub(super) fn monoid<'t>(call: &Call<'t>) -> Result<(Vec<Tensor<'t>>, Combiner<'
         in_order: combined.clone(),
         combined,
         ranking: None,
+        stands_alone: false,
         item_instructions: None,
     };
     laws::check(&combiner)?;

@@ -48,7 +48,9 @@ impl Lowering<'_> {
         } else {
             copies <= MOST_LONG_COPIES && self.is_long_inner_fold(id) && self.gains_by_inlining(id, request)
         };
-        matches!(term.primitive, Primitive::Fold { .. }) && repeats_little && fits
+        matches!(term.primitive, Primitive::Fold { monoid, .. } if !self.typed.monoids[monoid].stands_alone)
+            && repeats_little
+            && fits
     }
 
     /// Whether `id` is a tiny fold whose stage would have nothing else to do with its items.

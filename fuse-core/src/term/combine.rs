@@ -31,6 +31,8 @@ pub(crate) struct Combiner<'t> {
     pub in_order: Vec<Expr<'t>>,
     /// See [`Monoid::ranking`].
     pub ranking: Option<Op>,
+    /// See [`Monoid::stands_alone`].
+    pub stands_alone: bool,
     /// See [`Monoid::item_instructions`].
     pub item_instructions: Option<usize>,
 }
@@ -100,6 +102,7 @@ impl<'t> Combiner<'t> {
             in_order: combined.clone(),
             combined,
             ranking: None,
+            stands_alone: false,
             item_instructions: None,
         }
     }
@@ -355,6 +358,7 @@ impl<'t> Combiner<'t> {
             commutes: self.order != Order::Kept,
             exact: self.order == Order::Exact,
             ranking: self.ranking,
+            stands_alone: self.stands_alone,
             item_instructions: self.item_instructions,
         }
     }

@@ -10,6 +10,14 @@ figures! {
         threads_before_unrolling: usize = 4,
         /// The most items that a thread has of a row that a block can hold in that way. Case: `sort m=32768 n=1024`.
         items: usize = 16,
+        /// The same where the items before a selected one are then compacted, which takes more registers for each.
+        /// Case: `top_k m=256 n=128256 k=50`.
+        compacted_items: usize = 8,
+        /// With more gathers than this for each item, a thread takes no vectors, although a scan then takes more
+        /// shuffles. Case: `nearest_neighbours m=16384 n=65536`.
+        max_vector_gathers: usize = 2,
+        /// The blocks of a pass that fills a histogram for each of several long rows. Case: `median_quantiles`.
+        counting_blocks: usize = 512,
         /// The threads of a block whose teams are smaller. Case: `expert_routing m=65536 n=256`.
         block_threads: usize = 128,
         /// Up to this many points the time is latency, so each thread takes as few items as it can, down to a vector.

@@ -9,8 +9,8 @@ use super::{Items, Order, placed, positions_in, running_sums};
 use crate::DType;
 use crate::action::{MOST_LEAST, Sorting};
 use crate::library::monoids::{self, End};
-use crate::target::{LONGEST_SORTED_ROW, LONGEST_TREE_ROW};
-use crate::term::{AxisMap, Expr};
+use crate::target::LONGEST_SORTED_ROW;
+use crate::term::{AxisMap, Combiner, Expr};
 
 /// One warp finds the first few items of a row of such a length, one after another.
 const WARP_ROW_LENGTHS: std::ops::RangeInclusive<usize> = 33..=512;
@@ -20,8 +20,8 @@ const LONGEST_SORTED_WHOLE: usize = 64;
 const LONGEST_UNCHUNKED: usize = 2048;
 /// Up to this many items in all, a further stage costs more than selecting from them all does.
 const FEW_ITEMS: usize = 1 << 20;
-/// The planner would unroll the fold of a shorter chunk into the stage that selects, which has too few threads for that.
-const SHORTEST_CHUNK: usize = 2 * LONGEST_TREE_ROW;
+/// A shorter chunk would leave most of each sector that it gathers unused.
+const SHORTEST_CHUNK: usize = 16;
 /// Chunks or groups must leave at most one item in so many.
 const LEAST_REDUCTION: usize = 4;
 
@@ -102,10 +102,11 @@ impl Order {
             let tail = x.terms.number(chunks).cast(chosen.dtype()).broadcast(&x.shape_with_rows_of(1));
             chosen = Expr::join(&[chosen, tail], last);
         }
-        let starts = (chosen.cast(DType::I64) << chunk.ilog2()).reshape(&[chosen.shape(), vec![1]].concat());
-        let candidates = starts + x.terms.iota(chunk, DType::I64);
+        let starts = (chosen.cast(positions_in(x).dtype()) << chunk.ilog2())
+            .reshape(&[chosen.shape(), vec![1]].concat());
+        let candidates = starts + x.terms.iota(chunk, DType::I32).cast(starts.dtype());
         let candidates = candidates.reshape(&x.shape_with_rows_of(chosen.row_len() * chunk));
-        let candidates = candidates.slice(last, 0, k * chunk + rest);
+        let candidates = candidates.slice(last, 0, k * chunk + rest).cast(DType::I64);
         self.first_of_rest(x.pick(candidates), positions.pick(candidates), k)
     }
 
@@ -117,7 +118,7 @@ impl Order {
         } else {
             monoids::extreme(x, end)
         };
-        combiner.fold(&[x], &[x.rank() - 1])[0]
+        Combiner { stands_alone: true, ..combiner }.fold(&[x], &[x.rank() - 1])[0]
     }
 
     /// Selects the last key that is wanted, and keeps those before it, and as many of its equals as are wanted.
