@@ -1,5 +1,6 @@
 //! The fixed costs of `sum(abs(x))` on 4096 values: a warm call through each front end, beside a bare
-//! launch of an empty kernel; compiling a new kernel; and loading one from the disk cache.
+//! launch of an empty kernel; a new shape whose kernel is loaded; compiling a new kernel; and loading one from the
+//! disk cache.
 
 use std::error::Error;
 use std::time::Instant;
@@ -19,6 +20,7 @@ fn main() -> Result<()> {
     let x = device.upload(&[-0.5f32; 4096])?;
     println!("on {device}; medians of {ROUNDS} rounds");
     warm_calls(&device, &x)?;
+    new_shapes(&device)?;
     cold_calls(&device, &x)
 }
 
@@ -53,6 +55,23 @@ fn warm_calls(device: &Device, x: &Array) -> Result<()> {
     }
     for ((name, _), times) in contestants.iter().zip(times) {
         println!("{name:32}{:8.2} µs", median(times));
+    }
+    Ok(())
+}
+
+/// The host's time for a call whose layout is new.
+fn new_shapes(device: &Device) -> Result<()> {
+    let arrays = (1100..1300)
+        .map(|len| device.upload(&vec![0.5f32; 4 * len]))
+        .collect::<gpu_fuse::Result<Vec<_>>>()?;
+    for text in ["2 * x + 1", TEXT, "softmax(x)"] {
+        let program = Program::parse(text)?;
+        let time = |x: &Array| {
+            let start = Instant::now();
+            program.call(&[x.into()]).map(|_| start.elapsed().as_secs_f64() * 1e6)
+        };
+        let times = arrays.iter().map(time).collect::<gpu_fuse::Result<_>>()?;
+        println!("{:32}{:8.2} µs", format!("new shape, {text}"), median(times));
     }
     Ok(())
 }
