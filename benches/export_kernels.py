@@ -18,6 +18,8 @@ DTYPE_NAMES = {dtype: name for name, dtype in inputs.DTYPES.items()}
 
 
 def spec(value: Any, fill: str) -> lists.Spec:
+    if isinstance(value, list):
+        return [str(spec(item, fill)) for item in value]
     if not torch.is_tensor(value):
         return value
     return f"{DTYPE_NAMES[value.dtype]}[{','.join(map(str, value.shape))}] {fill}".rstrip()

@@ -1,5 +1,6 @@
 //! What a program is called with.
 
+use std::borrow::{Borrow, BorrowMut};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use gpu_fuse_core::{DType, InputSpec, Scalar};
 
 use crate::Array;
 use crate::interop::Loan;
+use crate::program::lists::measure;
 
 /// One argument of a call: `(&array).into()`, `(&mut array).into()` for an input that the program
 /// assigns, or `2.5.into()`.
@@ -20,6 +22,10 @@ pub(crate) enum Value<'a> {
     Setting(Arc<InputSpec>),
     Array {
         array: &'a Array,
+        assignable: bool,
+    },
+    List {
+        arrays: Arc<[&'a Array]>,
         assignable: bool,
     },
     /// An array over memory that is borrowed for `'a`, so that nothing may keep it beyond the call.
@@ -36,12 +42,21 @@ impl Arg<'_> {
             Value::Scalar(scalar) => InputSpec::Scalar(*scalar),
             Value::Setting(setting) => InputSpec::clone(setting),
             Value::Array { array, .. } => InputSpec::Array(array.spec()),
+            Value::List { arrays, .. } => {
+                let (dtype, len) = measure(arrays);
+                InputSpec::list(dtype, len)
+            }
             Value::Lent { loan, .. } => InputSpec::Array(loan.spec()),
         }
     }
 
     pub(crate) fn is_assignable(&self) -> bool {
-        matches!(self.0, Value::Array { assignable: true, .. } | Value::Lent { assignable: true, .. })
+        matches!(
+            self.0,
+            Value::Array { assignable: true, .. }
+                | Value::List { assignable: true, .. }
+                | Value::Lent { assignable: true, .. }
+        )
     }
 }
 
@@ -58,7 +73,7 @@ pub trait AsArg {
 /// A value that a program can assign in place.
 #[diagnostic::on_unimplemented(
     message = "a program cannot assign a `{Self}`",
-    note = "an assigned input is an `Array` or a `&mut Array`; use `let` for a new value"
+    note = "an assigned input is an `Array`, a `&mut Array` or a list of either; use `let` for a new value"
 )]
 pub trait AsTarget {
     /// The value as an argument that may be assigned.
@@ -159,6 +174,12 @@ impl AsArg for DType {
     }
 }
 
+impl From<Vec<i64>> for Arg<'_> {
+    fn from(integers: Vec<i64>) -> Self {
+        Arg(Value::Setting(Arc::new(InputSpec::Integers(integers))))
+    }
+}
+
 /// What a slice, array or `Vec` must hold to be an argument.
 #[diagnostic::on_unimplemented(
     message = "a program cannot read a list of `{Self}`",
@@ -175,7 +196,7 @@ macro_rules! integer_items {
             fn list(items: &[$type]) -> Arg<'_> {
                 // An extent past `i64` is refused as any past the limits is.
                 let items = items.iter().map(|&item| (item as i128).min(i64::MAX.into()) as i64);
-                Arg(Value::Setting(Arc::new(InputSpec::Integers(items.collect()))))
+                Vec::from_iter(items).into()
             }
         }
     )*};
@@ -183,26 +204,48 @@ macro_rules! integer_items {
 
 integer_items!(usize isize i32 i64);
 
-impl<T: ListItem> AsArg for [T] {
-    fn as_arg(&self) -> Arg<'_> {
-        T::list(self)
-    }
+fn list_of<T: Borrow<Array>>(arrays: &[T], assignable: bool) -> Arg<'_> {
+    Arg(Value::List { arrays: arrays.iter().map(T::borrow).collect(), assignable })
 }
 
-impl<T: ListItem, const N: usize> AsArg for [T; N] {
-    fn as_arg(&self) -> Arg<'_> {
-        T::list(self)
-    }
+macro_rules! array_items {
+    ($($type:ty),*) => {$(
+        impl ListItem for $type {
+            fn list(items: &[Self]) -> Arg<'_> {
+                list_of(items, false)
+            }
+        }
+    )*};
 }
 
-impl<T: ListItem> AsArg for Vec<T> {
-    fn as_arg(&self) -> Arg<'_> {
-        T::list(self)
-    }
-}
+array_items!(Array, &Array, &mut Array);
 
 impl<'a, T: ListItem> From<&'a [T]> for Arg<'a> {
     fn from(items: &'a [T]) -> Arg<'a> {
         T::list(items)
     }
 }
+
+impl<'a, T: BorrowMut<Array>> From<&'a mut [T]> for Arg<'a> {
+    fn from(arrays: &'a mut [T]) -> Arg<'a> {
+        list_of(arrays, true)
+    }
+}
+
+macro_rules! sequences {
+    ($($type:ty $(, const $length:ident)?;)*) => {$(
+        impl<T: ListItem $(, const $length: usize)?> AsArg for $type {
+            fn as_arg(&self) -> Arg<'_> {
+                T::list(self)
+            }
+        }
+
+        impl<T: BorrowMut<Array> $(, const $length: usize)?> AsTarget for $type {
+            fn as_target(&mut self) -> Arg<'_> {
+                list_of(self, true)
+            }
+        }
+    )*};
+}
+
+sequences!([T]; Vec<T>; [T; N], const N;);

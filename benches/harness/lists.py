@@ -15,8 +15,8 @@ LARGE_ELEMENTS = 2**22
 # NumPy and eager PyTorch store an array of all m × n pairs for these.
 PAIRWISE = {"nearest_centroid", "gaussian_sum"}
 
-Spec = str | float
-"""An input: a number, the name of an extent, or an array such as `f32[m,n] normal`."""
+Spec = str | float | list[str]
+"""An input: a number, the name of an extent, an array such as `f32[m,n] normal`, or a list of arrays."""
 
 
 @dataclass(frozen=True)

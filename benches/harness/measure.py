@@ -40,7 +40,7 @@ def arrays(value: Any) -> list[Array]:
 
 def written(job: Job, outputs: Any) -> list[Array]:
     """What a call gave and what it assigned. A form may return an array that it assigns."""
-    assigned = [job.inputs[name] for name in job.assigned]
+    assigned = arrays([job.inputs[name] for name in job.assigned])
     return [array for array in arrays(outputs) if not any(array is other for other in assigned)] + assigned
 
 

@@ -24,10 +24,13 @@ pub fn run(call: &Call, device: &Device, folder: Option<&Path>, out: &mut impl W
     let outputs = call.program.call_on(device, &call.lend(&mut values))?;
     device.synchronize()?;
     let inputs = call.program.inputs().iter().zip(&values).enumerate();
-    let assigned = inputs.filter_map(|(input, (name, value))| match value {
-        Value::Array(array) if call.program.graph().assigns(input) => Some((name, array)),
-        _ => None,
-    });
+    let assigned =
+        inputs.filter(|(input, _)| call.program.graph().assigns(*input)).flat_map(|(_, (name, value))| {
+            value.arrays().iter().enumerate().map(move |(number, array)| match value {
+                Value::List(_) => (format!("{name}.{number}"), array),
+                _ => (name.clone(), array),
+            })
+        });
     let Some(folder) = folder else {
         drop(progress);
         outputs.iter().try_for_each(|output| writeln!(out, "{output}"))?;
@@ -38,7 +41,7 @@ pub fn run(call: &Call, device: &Device, folder: Option<&Path>, out: &mut impl W
         .with_context(|| format!("cannot make the folder {}", folder.display()))?;
     let numbered = outputs.iter().enumerate().map(|(number, output)| (number.to_string(), output));
     let mut files = Replacements::default();
-    for (name, array) in numbered.chain(assigned.map(|(name, array)| (name.clone(), array))) {
+    for (name, array) in numbered.chain(assigned) {
         npy::save(array, &folder.join(format!("{name}.npy")), &mut files)?;
     }
     files.commit()

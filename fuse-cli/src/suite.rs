@@ -36,21 +36,23 @@ pub fn read(path: &Path, only: &[String]) -> Result<IndexMap<String, Workload>> 
 impl Workload {
     /// The case with these extents.
     pub fn call(&self, dims: &Dims) -> Result<Call> {
-        let source = |value: &toml::Value| {
-            Ok(match value {
-                toml::Value::String(text) => match dims.get(text) {
-                    Some(&extent) => Source::Number(extent.into()),
-                    None => Source::Random(Random::parse(text, dims)?),
-                },
-                toml::Value::Integer(number) => Source::Number(Scalar::from(*number)),
-                toml::Value::Float(number) => Source::Number(Scalar::from(*number)),
-                toml::Value::Boolean(truth) => Source::Number(Scalar::from(*truth)),
-                _ => bail!("it is neither a number nor an array like \"f32[m,n] normal\""),
-            })
-        };
         let program = Program::parse(&self.program)?;
         let named: Vec<_> = self.inputs.iter().map(|(name, value)| (name.as_str(), value)).collect();
         let values = program.in_order(&named)?;
-        Call::new(program, values, source)
+        Call::new(program, values, |value| source(value, dims))
     }
+}
+
+fn source(value: &toml::Value, dims: &Dims) -> Result<Source> {
+    Ok(match value {
+        toml::Value::String(text) => match dims.get(text) {
+            Some(&extent) => Source::Number(extent.into()),
+            None => Source::Random(Random::parse(text, dims)?),
+        },
+        toml::Value::Integer(number) => Source::Number(Scalar::from(*number)),
+        toml::Value::Float(number) => Source::Number(Scalar::from(*number)),
+        toml::Value::Boolean(truth) => Source::Number(Scalar::from(*truth)),
+        toml::Value::Array(items) => Source::list(items.iter().map(|item| source(item, dims)))?,
+        _ => bail!("it is neither a number nor an array like \"f32[m,n] normal\""),
+    })
 }

@@ -1,6 +1,8 @@
 // A thread's neighbouring elements, moved with the widest accesses that their alignment allows.
 namespace fuse {
 
+template <class S> struct ListPointer;
+
 // `N` elements of `T`, in accesses of `WIDTH` bytes. They stay packed until they are used, so that
 // a load needs no instruction that would wait for it. In memory they are `S`s: the same type, or `u8` for a
 // `bool` input, whose bytes may be anything.
@@ -30,12 +32,12 @@ template <class T, int N, int WIDTH> struct Pack {
   }
 
   // The first `count` elements, `step` apart. The others are zero.
-  template <bool LINES = false, class S, class I> FUSE_DEVICE void gather(const S* from, I step, I count) {
+  template <bool LINES = false, class P, class I> FUSE_DEVICE void gather(P from, I step, I count) {
     *this = {};
-    FUSE_EACH(i, N) set(i, i >= count ? T(0) : LINES ? ptx::load_with_line(from + i * step) : from[i * step]);
+    FUSE_EACH(i, N) set(i, i >= count ? T(0) : LINES ? T(ptx::load_with_line(from + i * step)) : T(from[i * step]));
   }
 
-  template <class S, class I> FUSE_DEVICE void scatter(S* to, I step, I count) const {
+  template <class P, class I> FUSE_DEVICE void scatter(P to, I step, I count) const {
     FUSE_EACH(i, N) if (i < count) to[i * step] = get(i);
   }
 
@@ -46,6 +48,16 @@ template <class T, int N, int WIDTH> struct Pack {
 
   template <class S, class I> FUSE_DEVICE void store(S* to, I count) const {
     if (count >= N) store(to); else scatter(to, I(1), count);
+  }
+
+  // In a list of arrays, a pack may be misaligned, or lie in several arrays.
+  template <class S, class I = int> FUSE_DEVICE void load(ListPointer<S> from, I count = N) {
+    *this = {};
+    from.template visit<N, WIDTH>(count, [&](const S* whole) { load(whole); }, [&](int i, const S* own) { set(i, *own); });
+  }
+
+  template <class S, class I = int> FUSE_DEVICE void store(ListPointer<S> to, I count = N) const {
+    to.template visit<N, WIDTH>(count, [&](S* whole) { store(whole); }, [&](int i, S* own) { *own = get(i); });
   }
 };
 

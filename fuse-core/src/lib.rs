@@ -11,6 +11,7 @@ pub mod error;
 
 pub mod dtype;
 pub mod limits;
+pub mod list;
 pub mod scalar;
 pub mod shards;
 pub mod signature;

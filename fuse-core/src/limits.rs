@@ -5,6 +5,9 @@ use crate::{Error, ErrorKind, Result};
 /// The most arrays that a program may read, and the most that it may return.
 pub const MAX_ARRAYS: usize = 64;
 
+/// The most arrays in one list, which counts as one array otherwise.
+pub const MAX_LIST_ARRAYS: usize = 1024;
+
 /// The most inputs that a program may name, arrays and scalars together.
 pub const MAX_INPUTS: usize = 128;
 

@@ -7,6 +7,8 @@ use crate::{DType, Scalar};
 pub enum InputSpec {
     /// An array.
     Array(ArraySpec),
+    /// A list of arrays, as the contiguous array with one axis that it stands for: see [`InputSpec::list`].
+    List(ArraySpec),
     /// A scalar. A plan depends on its variant, and on its value only where that sets a shape:
     /// see [`HostProgram::pinned`](crate::host::HostProgram::pinned).
     Scalar(Scalar),
@@ -17,9 +19,14 @@ pub enum InputSpec {
 }
 
 impl InputSpec {
+    /// A list of arrays of `dtype`, with `len` elements in all.
+    pub fn list(dtype: DType, len: usize) -> InputSpec {
+        InputSpec::List(ArraySpec::contiguous(dtype, &[len]))
+    }
+
     /// The elements that a kernel can read, if it has any.
     pub fn array(&self) -> Option<&ArraySpec> {
-        if let InputSpec::Array(spec) = self { Some(spec) } else { None }
+        if let InputSpec::Array(spec) | InputSpec::List(spec) = self { Some(spec) } else { None }
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod interrupt;
 mod kernel;
+mod lists;
 mod loops;
 mod lower;
 mod machine;
@@ -59,6 +60,7 @@ pub struct Executable {
     /// For each routine, the temporaries that it is the first to use.
     temporaries: Vec<Vec<Lifetime>>,
     faults: Vec<Error>,
+    lists: Vec<(BufferId, Buffer)>,
     threads: Option<usize>,
 }
 
@@ -115,6 +117,7 @@ impl Executable {
             buffers,
             temporaries,
             faults: plan.faults.clone(),
+            lists: plan.lists.iter().map(|&id| (id, plan.buffers[id].clone())).collect(),
             threads: None,
         }
     }
@@ -134,7 +137,7 @@ impl Executable {
     /// # Safety
     /// The plan keeps the promises of [its module](gpu_fuse_core::plan), as those from [`Plan::new`] do.
     /// `buffers` has the address of offset 0 of each of its buffers, aligned for the dtype; those of
-    /// temporaries are ignored. Until this returns, nothing else writes the buffers, or reads those
+    /// temporaries are ignored, and that of a list is its table's. Until this returns, nothing else writes the buffers, or reads those
     /// that the plan writes. `uniforms` has the results of [`Plan::host`].
     pub unsafe fn run(&self, buffers: &[*mut u8], uniforms: &[u64]) -> Result<()> {
         let mut buffers = Cow::Borrowed(buffers);
@@ -177,7 +180,11 @@ impl Run<'_> {
                 Prepared::Tiles(routine) => {
                     team::run(routine, Arguments { buffers: &self.buffers, uniforms }, threads)
                 }
-                Prepared::Product(product) => product.run(&self.buffers, threads).map(|()| 0),
+                Prepared::Product(product) => {
+                    let lists = self.executable.lists.iter().filter(|(id, _)| product.reads(*id));
+                    let (buffers, _copies) = lists::joined(&self.buffers, lists)?;
+                    product.run(&buffers, threads).map(|()| 0)
+                }
             }
         }? {
             0 => Ok(()),

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use gpu_fuse_core::DType;
-use gpu_fuse_core::plan::{Access, Action, Stage, StepId};
+use gpu_fuse_core::plan::{Access, Action, BufferId, Stage, StepId};
 
 use crate::kernel::narrow::{BF16, F16};
 use crate::team::Interrupted;
@@ -61,6 +61,10 @@ impl Product {
             sides: fastest.map(|dimension| (dimension, dimension.map_or(1, |own| extents[own]))),
             batch: batch.collect(),
         })
+    }
+
+    pub fn reads(&self, buffer: BufferId) -> bool {
+        self.accesses[..2].iter().any(|access| access.buffer == buffer)
     }
 
     /// # Safety

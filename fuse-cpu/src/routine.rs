@@ -162,6 +162,8 @@ pub struct Routine {
     pub kept_rows: Vec<usize>,
     /// The buffers that are added to, with their lengths.
     pub sums: Vec<(BufferId, usize, Accumulation)>,
+    /// The buffers that are lists of arrays.
+    pub lists: Vec<BufferId>,
     pub homes: Vec<Home>,
     /// The lanes that a home, or one part of a slot of states, has room for.
     pub capacity: usize,

@@ -15,17 +15,19 @@ pub(super) struct Trial<'a> {
     device: Device,
     args: &'a [Arg<'a>],
     /// What stands in for each argument that is assigned, or that lies on another device.
-    copies: Vec<Option<Array>>,
+    copies: Vec<Option<Vec<Array>>>,
     outputs: Vec<Array>,
     first_ms: f64,
 }
 
 impl<'a> Trial<'a> {
     pub fn first_call(program: Program, device: &Device, args: &'a [Arg<'a>]) -> Result<Trial<'a>> {
-        let copies = args.iter().enumerate().map(|(input, arg)| match array_of(arg) {
-            Some(array) if !array.device().shares_memory_with(device) => array.to_device(device).map(Some),
-            Some(array) if program.graph().assigns(input) => array.copy().map(Some),
-            _ => Ok(None),
+        let copies = args.iter().enumerate().map(|(input, arg)| {
+            let (arrays, is_here) =
+                (arrays_of(arg), |array: &Array| array.device().shares_memory_with(device));
+            let copy = |&array: &&Array| if is_here(array) { array.copy() } else { array.to_device(device) };
+            let is_copied = arrays.iter().any(|array| program.graph().assigns(input) || !is_here(array));
+            is_copied.then(|| arrays.iter().map(copy).collect()).transpose()
         });
         let mut copies = copies.collect::<Result<Vec<_>>>()?;
         device.synchronize()?;
@@ -49,8 +51,11 @@ impl<'a> Trial<'a> {
     fn results(&self) -> impl Iterator<Item = (String, &Array)> {
         let outputs =
             self.outputs.iter().enumerate().map(|(number, output)| (format!("output {number}"), output));
-        outputs.chain(self.program.graph().assignments().iter().filter_map(|&(input, _)| {
-            Some((format!("`{}`", self.program.inputs()[input]), self.copies[input].as_ref()?))
+        outputs.chain(self.program.graph().assignments().iter().flat_map(move |&(input, _)| {
+            self.copies[input]
+                .iter()
+                .flatten()
+                .map(move |array| (format!("`{}`", self.program.inputs()[input]), array))
         }))
     }
 
@@ -88,7 +93,7 @@ impl<'a> Trial<'a> {
 
     /// The time to upload every input and download every result, in microseconds.
     pub fn time_transfers(&self) -> Result<f64> {
-        let inputs = self.args.iter().filter_map(array_of).map(|array| Ok((array, array.to_bytes()?)));
+        let inputs = self.args.iter().flat_map(arrays_of).map(|array| Ok((array, array.to_bytes()?)));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let results: Vec<_> = self.results().map(|(_, array)| array).collect();
         microseconds_per_call(&self.device, || {
@@ -100,16 +105,22 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn array_of<'a>(arg: &'a Arg<'_>) -> Option<&'a Array> {
+fn arrays_of<'a>(arg: &'a Arg<'_>) -> Vec<&'a Array> {
     match &arg.0 {
-        Value::Scalar(_) | Value::Setting(_) => None,
-        Value::Array { array, .. } => Some(array),
-        Value::Lent { loan, .. } => loan.array().ok(),
+        Value::Scalar(_) | Value::Setting(_) => Vec::new(),
+        Value::Array { array, .. } => vec![array],
+        Value::List { arrays, .. } => arrays.to_vec(),
+        Value::Lent { loan, .. } => loan.array().into_iter().collect(),
     }
 }
 
-fn lend<'a>(args: &'a [Arg<'a>], copies: &'a mut [Option<Array>]) -> Vec<Arg<'a>> {
-    args.iter().zip(copies).map(|(arg, copy)| copy.as_mut().map_or_else(|| arg.clone(), Arg::from)).collect()
+fn lend<'a>(args: &'a [Arg<'a>], copies: &'a mut [Option<Vec<Array>>]) -> Vec<Arg<'a>> {
+    let lent = args.iter().zip(copies).map(|(arg, copies)| match (&arg.0, copies.as_deref_mut()) {
+        (Value::List { .. }, Some(arrays)) => arrays.into(),
+        (_, Some([array])) => array.into(),
+        _ => arg.clone(),
+    });
+    lent.collect()
 }
 
 fn specs(args: &[Arg<'_>]) -> Vec<InputSpec> {

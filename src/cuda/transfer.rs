@@ -108,25 +108,30 @@ impl Staging {
 impl Stream {
     /// Copies `from` to the address `to`, in a storage that the caller has claimed.
     pub fn send(&self, to: usize, from: &[u8]) -> Result<()> {
+        self.send_on(&self.queue, to, from)
+    }
+
+    /// The same, in the order of another `queue` than its own.
+    pub fn send_on(&self, queue: &Queue, to: usize, from: &[u8]) -> Result<()> {
         let gpu = self.gpu();
         let _entered = gpu.enter()?;
         let send = |to: usize, from: &[u8]| {
             // SAFETY: the range is inside the storage, and `from` stays put until the copy has read it.
-            unsafe { sys::cuMemcpyHtoDAsync_v2(to as _, from.as_ptr().cast(), from.len(), self.queue.raw()) }
+            unsafe { sys::cuMemcpyHtoDAsync_v2(to as _, from.as_ptr().cast(), from.len(), queue.raw()) }
                 .or("copy from the host")
         };
         let send_through = |buffer: &mut Buffer, to: usize, from: &[u8]| {
             let staged = buffer.wait(from.len())?;
             host_memory::copy(staged, from);
             send(to, staged)?;
-            buffer.idle.record(&self.queue)
+            buffer.idle.record(queue)
         };
         self.counts.copies.add(1);
         match from.len() {
             0 => Ok(()),
-            1..=SMALL => gpu.staging.with_small(&self.queue, |buffer| send_through(buffer, to, from)),
-            _ if is_pinned(from) => send(to, from).and_then(|()| self.queue.finish()),
-            _ => gpu.staging.with(&self.queue, |ring| {
+            1..=SMALL => gpu.staging.with_small(queue, |buffer| send_through(buffer, to, from)),
+            _ if is_pinned(from) => send(to, from).and_then(|()| queue.finish()),
+            _ => gpu.staging.with(queue, |ring| {
                 from.chunks(BUFFER_BYTES).enumerate().try_for_each(|(number, piece)| {
                     let turn = ring.turn;
                     ring.turn = (turn + 1) % BUFFERS_IN_RING;

@@ -40,11 +40,8 @@ impl<'a> Survey<'a> {
     }
 
     pub fn input_uses(&self, inputs: &[InputSpec]) -> Vec<InputUse> {
-        let arrays = self.graph.inputs().iter().zip(inputs).filter_map(|(name, input)| match input {
-            InputSpec::Array(spec) => Some(self.input_use(name, spec)),
-            _ => None,
-        });
-        arrays.collect()
+        let named = self.graph.inputs().iter().zip(inputs);
+        named.filter_map(|(name, input)| Some(self.input_use(name, input.array()?))).collect()
     }
 
     fn input_use(&self, name: &String, spec: &ArraySpec) -> InputUse {

@@ -81,7 +81,7 @@ impl Program {
     }
 
     /// What errors call the argument or preallocated output at `position`.
-    fn name(&self, position: usize) -> String {
+    pub(super) fn name(&self, position: usize) -> String {
         match self.inputs().get(position) {
             Some(name) => format!("`{name}`"),
             None if position - self.inputs().len() >= self.graph.outputs().len() => {
@@ -98,8 +98,11 @@ impl Program {
         all: &[Input<'a>],
     ) -> Result<Option<&'a Device>> {
         let mut chosen = named.map(|device| (device, None));
-        for (position, input) in all.iter().enumerate() {
-            let Input::Array { array, .. } = *input else { continue };
+        let arrays = all
+            .iter()
+            .enumerate()
+            .flat_map(|(position, input)| input.arrays().iter().map(move |&array| (position, array)));
+        for (position, array) in arrays {
             let (device, holder) = *chosen.get_or_insert((array.device(), Some(position)));
             if !device.shares_memory_with(array.device()) {
                 let holder = holder.map_or("the call".into(), |holder| self.name(holder));
@@ -121,18 +124,20 @@ impl Program {
         let assigned = self.graph.assignments().iter().map(|(position, _)| *position);
         for position in assigned.chain(args.len()..all.len()) {
             let name = || self.name(position);
-            let Input::Array { array, layout } = all[position] else {
+            if matches!(all[position], Input::Scalar(_) | Input::Setting(_)) {
                 return Err(mistake(
-                    format!("{} is assigned, but is a scalar or a setting, not an array", name()),
+                    format!("{} is assigned, but is a scalar, a shape or a dtype", name()),
                     "use `let` for a new value",
                 ));
-            };
+            }
             if args.get(position).is_some_and(|arg| !arg.is_assignable()) {
                 return Err(mistake(
                     format!("{} is assigned, but was passed to be read", name()),
                     "pass `&mut array`",
                 ));
             }
+            // `check_lists` does the rest for a list.
+            let Input::Array { array, layout } = all[position] else { continue };
             if array.is_read_only() {
                 return Err(mistake(
                     format!("{} is assigned, but is read-only", name()),

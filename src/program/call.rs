@@ -9,16 +9,17 @@ use std::sync::Arc;
 
 use gpu_fuse_core::host::Computed;
 use gpu_fuse_core::plan::BufferId;
-use gpu_fuse_core::{InputSpec, Result, Scalar, TiVec};
+use gpu_fuse_core::{DType, InputSpec, Result, Scalar, TiVec};
 use smallvec::SmallVec;
 
 use super::Program;
 use super::arguments::{check_scratch, check_target};
+use super::lists::measure;
 use super::prepared::{Fresh, Prepared, Work};
 use crate::arg::Value;
 use crate::array::layout::Layout;
 use crate::gpu::Loaded;
-use crate::storage::{Storage, Uses};
+use crate::storage::{Access, Storage, Uses};
 use crate::{Arg, Array, Device, cpu, replay};
 
 /// An argument, with the length of a filtered array known.
@@ -27,6 +28,7 @@ pub(crate) enum Input<'a> {
     Scalar(Scalar),
     Setting(&'a InputSpec),
     Array { array: &'a Array, layout: &'a Arc<Layout> },
+    List { arrays: &'a [&'a Array], dtype: DType, len: usize },
 }
 
 impl<'a> Input<'a> {
@@ -35,10 +37,24 @@ impl<'a> Input<'a> {
         let array = match &arg.0 {
             Value::Scalar(scalar) => return Ok(Input::Scalar(*scalar)),
             Value::Setting(setting) => return Ok(Input::Setting(setting)),
+            Value::List { arrays, .. } => {
+                let (dtype, len) = measure(arrays);
+                return Ok(Input::List { arrays, dtype, len });
+            }
             Value::Array { array, .. } => array,
             Value::Lent { loan, .. } => replay::forbid("use borrowed memory").and(loan.array())?,
         };
         Ok(Input::Array { array, layout: array.layout()? })
+    }
+
+    /// The array, or those of a list.
+    #[inline]
+    pub fn arrays(&self) -> &[&'a Array] {
+        match self {
+            Input::Array { array, .. } => std::slice::from_ref(array),
+            Input::List { arrays, .. } => arrays,
+            _ => &[],
+        }
     }
 
     pub fn scalar(&self) -> Scalar {
@@ -55,6 +71,8 @@ pub(crate) struct Call<'a> {
     /// The arguments, then the memory that the caller has allocated, if any: each output, then the scratch.
     all: &'a [Input<'a>],
     arguments: usize,
+    /// The table of each list among the arguments, in their order.
+    tables: &'a [Arc<Storage>],
     /// The address of the caller's scratch memory.
     pub scratch: Option<usize>,
     pub frame: &'a mut Frame,
@@ -93,28 +111,32 @@ impl<'a> Call<'a> {
 
     #[inline]
     pub fn storages(&self) -> impl Iterator<Item = &'a Storage> + use<'a> {
-        self.arrays_from(0).map(|(_, array, _)| &**array.storage())
+        let arrays = self.all.iter().flat_map(Input::arrays);
+        arrays.map(|array| array.storage()).chain(self.tables).map(|storage| &**storage)
     }
 
     /// The storage of each array that the call was given, and how it is used.
     pub fn uses(&self) -> Uses<'a> {
-        let access = |position, array: &Array, layout: &Layout| match position < self.arguments {
-            true => self.prepared.access(position, array, layout),
-            false => array.storage().written(layout.bytes()),
-        };
-        self.arrays_from(0)
-            .map(|(position, array, layout)| (array.storage(), access(position, array, layout)))
-            .collect()
+        let mut uses: Uses<'a> = self.tables.iter().map(|table| (table, Access::Read)).collect();
+        for (position, input) in self.all.iter().enumerate() {
+            uses.extend(input.arrays().iter().map(|array| match position < self.arguments {
+                true => (array.storage(), self.prepared.access(position, array)),
+                false => (array.storage(), array.storage().written(array.len() * array.dtype().size())),
+            }));
+        }
+        uses
     }
 
     /// Gives the plan's buffers the addresses of the arrays that the call was given.
     #[inline]
     fn bind(&mut self, takes_filtered: bool) -> Result<()> {
         let (prepared, addresses) = (self.prepared, &mut self.frame.addresses);
+        let mut tables = self.tables.iter();
         addresses.clear();
         addresses.extend(prepared.sources.iter().map(
             |source| match source.map(|position| &self.all[position]) {
                 Some(Input::Array { array, .. }) => array.address(),
+                Some(Input::List { .. }) => tables.next().map_or(0, |table| table.address),
                 _ => 0,
             },
         ));
@@ -241,6 +263,10 @@ impl Program {
             }
         };
         self.check_assigned(args, all)?;
+        let has_lists = inputs.iter().any(|input| matches!(input, Input::List { .. }));
+        if has_lists {
+            self.check_lists(all)?;
+        }
         last.take_if(|last| last.program != self.recent.id || !last.suits(device, inputs));
         loop {
             let prepared = match last {
@@ -252,7 +278,8 @@ impl Program {
                 let evaluated = prepared.host.evaluate(scalar, &mut frame.scalars, &mut frame.uniforms);
                 evaluated.map_err(|error| self.graph.locate(error))?;
             }
-            let mut call = Call { prepared, all, arguments: args.len(), scratch: None, frame };
+            let tables = &if has_lists { prepared.tables.of(device, inputs)? } else { Vec::new() };
+            let mut call = Call { prepared, all, arguments: args.len(), tables, scratch: None, frame };
             call.bind(targets.take_filtered)?;
             let (Work::Cuda(launches), Some(stream)) = (&prepared.work, device.stream()) else {
                 return cpu::run(device, &mut call);

@@ -4,6 +4,7 @@ mod arguments;
 mod builder;
 pub(crate) mod call;
 mod derivative;
+pub(crate) mod lists;
 mod outline;
 pub(crate) mod prepared;
 mod sharded;

@@ -9,11 +9,12 @@ use arc_swap::ArcSwap;
 use gpu_fuse_codegen::Arch;
 use gpu_fuse_core::host::HostProgram;
 use gpu_fuse_core::plan::{Action, BufferId, Role};
-use gpu_fuse_core::{ArraySpec, Error, ErrorKind, InputSpec, Plan, Result, TiVec};
+use gpu_fuse_core::{ArraySpec, DType, Error, ErrorKind, InputSpec, Plan, Result, TiVec};
 use gpu_fuse_cpu::Executable;
 
 use super::Program;
 use super::call::Input;
+use super::lists::Tables;
 use crate::array::layout::Layout;
 use crate::gpu::{Launches, Loaded};
 use crate::storage::Access;
@@ -39,6 +40,7 @@ pub(crate) struct Prepared {
     /// The layout of each output, and its filtered axis if it has one.
     pub outputs: Vec<(Arc<Layout>, Option<usize>)>,
     pub work: Work,
+    pub tables: Tables,
 }
 
 pub(crate) struct Fresh {
@@ -57,6 +59,7 @@ enum Expected {
     Array { layout: Arc<Layout>, misalignment: usize },
     Scalar(std::mem::Discriminant<gpu_fuse_core::Scalar>),
     Setting(InputSpec),
+    List(DType, usize),
 }
 
 impl Prepared {
@@ -121,6 +124,7 @@ impl Prepared {
             fresh,
             outputs,
             work,
+            tables: Tables::default(),
         })
     }
 
@@ -132,6 +136,9 @@ impl Prepared {
             }
             (Expected::Scalar(kind), Input::Scalar(scalar)) => *kind == std::mem::discriminant(scalar),
             (Expected::Setting(known), Input::Setting(setting)) => known == *setting,
+            (&Expected::List(known, known_len), &Input::List { dtype, len, .. }) => {
+                (known, known_len) == (dtype, len)
+            }
             _ => false,
         };
         self.place == device.place()
@@ -152,11 +159,11 @@ impl Prepared {
 
     /// How a call uses the storage of the array at `position`.
     #[inline]
-    pub fn access(&self, position: usize, array: &crate::Array, layout: &Layout) -> Access {
+    pub fn access(&self, position: usize, array: &crate::Array) -> Access {
         match self.assigned.iter().find(|assigned| assigned.0 == position) {
             None => Access::Read,
             Some((_, true)) => Access::Update,
-            Some((_, false)) => array.storage().written(layout.bytes()),
+            Some((_, false)) => array.storage().written(array.len() * array.dtype().size()),
         }
     }
 }
@@ -174,6 +181,7 @@ fn describe(input: &Input<'_>) -> (InputSpec, Expected) {
         Input::Scalar(scalar) => {
             (InputSpec::Scalar(scalar), Expected::Scalar(std::mem::discriminant(&scalar)))
         }
+        Input::List { dtype, len, .. } => (InputSpec::list(dtype, len), Expected::List(dtype, len)),
         Input::Setting(setting) => (setting.clone(), Expected::Setting(setting.clone())),
         Input::Array { array, layout } => {
             let spec = layout.spec(array.address());

@@ -50,6 +50,7 @@ fn the_limits_are_those_enforced() {
         .collect();
     let enforced = [
         limits::MAX_ARRAYS,
+        limits::MAX_LIST_ARRAYS,
         limits::MAX_INPUTS,
         limits::MAX_RANK,
         limits::MAX_ELEMENTS.ilog2() as usize,

@@ -6,6 +6,7 @@ mod faults;
 mod filters;
 mod foreign;
 mod graphs;
+mod lists;
 #[cfg(target_os = "linux")]
 mod mock;
 mod streaming;

@@ -120,6 +120,7 @@ enum Argument {
     Scalar(Scalar),
     Array(Array),
     Assigned(Array),
+    List(Vec<Array>),
 }
 
 /// A program whose inputs are on a device.
@@ -133,7 +134,8 @@ impl Uploaded {
     pub fn new(device: &Device, program: Program, case: &Case) -> Result<Uploaded, Error> {
         let argument = |(position, name): (usize, &String)| match case.input(name) {
             Input::Scalar(scalar) => Ok(Argument::Scalar(*scalar)),
-            Input::Array(Strided { spec, first, memory }) => {
+            Input::Array(array) if let Some(list) = array.upload_list(device) => list.map(Argument::List),
+            Input::Array(Strided { spec, first, memory, .. }) => {
                 let memory = device.upload_bytes(spec.dtype, memory, &[memory.len() / spec.dtype.size()])?;
                 let array = memory.as_strided(&spec.shape, &spec.strides, *first)?;
                 let assigned = program.graph().assigns(position);
@@ -153,17 +155,24 @@ impl Uploaded {
             Argument::Scalar(scalar) => Arg::from(*scalar),
             Argument::Array(array) => Arg::from(&*array),
             Argument::Assigned(array) => Arg::from(array),
+            Argument::List(arrays) => Arg::from(&mut arrays[..]),
         });
         self.program.call_on(&self.device, &arguments.collect::<Vec<_>>())
     }
 
     pub fn run(mut self) -> Outcome {
-        let mut results = self.call()?;
+        let mut results = self.call()?.iter().map(download).collect::<Result<Vec<_>, _>>()?;
         for &(position, _) in self.program.graph().assignments() {
-            if let Argument::Assigned(array) = &self.arguments[position] {
-                results.push(array.clone());
+            match &self.arguments[position] {
+                Argument::Assigned(array) => results.push(download(array)?),
+                Argument::List(arrays) => {
+                    let bytes = arrays.iter().map(Array::to_bytes).collect::<Result<Vec<_>, _>>()?.concat();
+                    let shape = vec![arrays.iter().map(Array::len).sum()];
+                    results.push(Tensor { dtype: arrays[0].dtype(), shape, bytes });
+                }
+                _ => {}
             }
         }
-        Ok(results.iter().map(download).collect::<Result<_, _>>()?)
+        Ok(results)
     }
 }

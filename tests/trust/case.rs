@@ -51,6 +51,7 @@ impl Case {
     pub fn specs(&self, names: &[String]) -> Vec<InputSpec> {
         let spec = |name: &String| match self.input(name) {
             Input::Scalar(scalar) => InputSpec::Scalar(*scalar),
+            Input::Array(array) if array.list.is_some() => InputSpec::List(array.spec.clone()),
             Input::Array(array) => InputSpec::Array(array.spec.clone()),
         };
         names.iter().map(spec).collect()
@@ -76,13 +77,15 @@ struct Described<'a> {
     strides: Vec<isize>,
     skip: usize,
     fill: &'a str,
+    /// The number of arrays, if it is a list.
+    list: Option<usize>,
 }
 
 /// `None` for a scalar.
 fn describe(value: &str) -> Option<Described<'_>> {
     let mut words = value.split(':');
     let (dtype, shape) = words.next().and_then(parse_type)?;
-    let (mut strides, mut skip) = (dense_strides(&shape), 0);
+    let (mut strides, mut skip, mut list) = (dense_strides(&shape), 0, None);
     let mut fill = if dtype.is_float() { "normal" } else { "small" };
     for word in words {
         match word {
@@ -95,10 +98,11 @@ fn describe(value: &str) -> Option<Described<'_>> {
             "flipped" => strides.iter_mut().rev().take(1).for_each(|stride| *stride *= -1),
             "repeated" => strides.iter_mut().take(1).for_each(|stride| *stride = 0),
             _ if word.starts_with('+') => skip = word.parse().expect("an offset is a number"),
+            _ if let Some(count) = word.strip_prefix("list=") => list = count.parse().ok(),
             _ => fill = word,
         }
     }
-    Some(Described { dtype, shape, strides, skip, fill })
+    Some(Described { dtype, shape, strides, skip, fill, list })
 }
 
 /// The inputs of `line` that are called `names`. It makes no data, so the arrays may be of any size.
@@ -108,6 +112,7 @@ pub fn specs_of(line: &str, names: &[String]) -> Vec<InputSpec> {
         let value = arguments.split_whitespace().find_map(|text| text.strip_prefix(name)?.strip_prefix('='));
         let value = value.unwrap_or_else(|| panic!("the case gives no `{name}`"));
         match describe(value) {
+            Some(array) if array.list.is_some() => InputSpec::list(array.dtype, array.shape[0]),
             Some(array) => InputSpec::Array(place(array.dtype, array.shape, array.strides, array.skip).0),
             None => InputSpec::Scalar(parse_scalar(value)),
         }
@@ -118,11 +123,12 @@ pub fn specs_of(line: &str, names: &[String]) -> Vec<InputSpec> {
 /// One `NAME=…` of a line.
 pub fn parse_input(argument: &str) -> (String, Input) {
     let (name, value) = argument.split_once('=').expect("an argument is NAME=VALUE");
-    let Some(Described { dtype, shape, strides, skip, fill }) = describe(value) else {
+    let Some(Described { dtype, shape, strides, skip, fill, list }) = describe(value) else {
         return (name.into(), Input::Scalar(parse_scalar(value)));
     };
     let tensor = random_tensor(dtype, &shape, fill, &mut Rng::with_seed(hash(name)));
-    (name.into(), Input::Array(Strided::new(tensor, strides, skip)))
+    let list = list.map(|count| crate::lists::cut(tensor.len(), count));
+    (name.into(), Input::Array(Strided { list, ..Strided::new(tensor, strides, skip) }))
 }
 
 pub fn random_tensor(dtype: DType, shape: &[usize], fill: &str, rng: &mut Rng) -> Tensor {

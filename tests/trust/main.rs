@@ -15,6 +15,7 @@ mod gradients;
 mod huge;
 mod indices;
 mod large;
+mod lists;
 mod loops;
 mod nvrtc;
 mod oracle;

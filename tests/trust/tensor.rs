@@ -87,6 +87,8 @@ pub struct Strided {
     /// Where element `[0, 0, …]` lies, in elements.
     pub first: usize,
     pub memory: Vec<u8>,
+    /// If it is given to the program as a list of arrays, their lengths.
+    pub list: Option<Vec<usize>>,
 }
 
 /// How many elements an array reaches above its element `[0, 0, …]`, or with a `sign` of -1, below.
@@ -117,7 +119,7 @@ impl Strided {
             }
             memory
         };
-        Strided { spec, first, memory }
+        Strided { spec, first, memory, list: None }
     }
 
     pub fn dense(tensor: Tensor) -> Strided {

@@ -20,9 +20,7 @@ struct Layer {
 fn mistakes(x: Array, layer: Layer, floats: Vec<f32>) {
     let _ = fuse! { scaled(x) };
     let _ = fuse! { private::hidden(x) + 1 };
-    let _ = fuse! { sofmax(x) + 1 };
     let _ = fuse! { sofmax(x, axis = 0) };
-    let _ = fuse! { clip(x, 0, 1) + 1 };
     let _ = fuse! { x * layer.wieght };
     let _ = fuse! { x * floats };
 }

@@ -22,6 +22,7 @@ fn mistakes(x: Array, y: Array) {
         reduce(h, 0, |a, b| (a, b))
     };
     let _ = apply!(sqr, x);
+    let _ = fuse! { clip(x, 0, 1) + 1 };
 }
 
 fn main() {}

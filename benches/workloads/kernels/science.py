@@ -30,18 +30,11 @@ def complex_cross_power(a: Array, b: Array) -> Any:
 
 
 @kernel(
-    """
-let l = log((1 - x) * (1 + x));
-let t = 2 / (PI * 0.147) + 0.5 * l;
-let y = sqrt(sqrt(t * t - l / 0.147) - t);
-let newton = |y| y + (erfc(y) - (1 - abs(x))) * 0.886226925452758 * exp(y * y);
-copysign(newton(newton(y)), x)
-""",
+    "erfinv(x)",
     inputs=lambda N: dict(x=uniform(N, low=-0.9999, high=0.9999)),
     size=dict(N=1 << 26),
     tiny=dict(N=1000),
     tolerance=Tolerance(1e-4, 1e-6),
-    lacks="no erfinv: a closed-form guess and two Newton steps",
 )
 def erfinv(x: Array) -> Any:
     return torch.erfinv(x)

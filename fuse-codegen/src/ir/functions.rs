@@ -8,7 +8,7 @@ use super::Type::{self, *};
 /// The `.cuh` files, each after those that it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[rustfmt::skip]
-pub enum Header { Ptx, Math, Pack, Loop, Team, Grid, Parts, Persistent, Barrier, Cluster, Histogram, Compact, Sort, Select, Partition, ClusterOrder, Product }
+pub enum Header { Ptx, Math, List, Pack, Loop, Team, Grid, Parts, Persistent, Barrier, Cluster, Histogram, Compact, Sort, Select, Partition, ClusterOrder, Product }
 
 pub struct Row {
     pub header: Header,

@@ -87,13 +87,15 @@ pub enum Space {
     },
 }
 
-/// Beyond the first five, these are the classes of `cuda/*.cuh`, with their template arguments.
+/// Beyond the first six, these are the classes of `cuda/*.cuh`, with their template arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
     Void,
     Scalar(DType),
     /// To global memory: whether the kernel may write there, and whether it holds bytes, which a load converts.
     Pointer(DType, bool, bool),
+    /// A list of arrays, which is used as the `Pointer` with the same fields is.
+    List(DType, bool, bool),
     State(MonoidRef),
     /// A pointer to a thread's own states.
     States(MonoidRef),

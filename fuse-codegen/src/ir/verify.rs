@@ -169,7 +169,10 @@ impl Verifier<'_> {
             (Expr::Type(ty), _) => Some(*ty),
             (Expr::Var(var, indices), _) => {
                 varies |= self.varies[var.index()];
-                self.element(*var, indices)?.filter(|_| positions)
+                match self.element(*var, indices)?.filter(|_| positions) {
+                    Some(List(dtype, writable, as_bytes)) => Some(Pointer(dtype, writable, as_bytes)),
+                    other => other,
+                }
             }
             (Expr::Load(..), &[Pointer(dtype, ..), offset]) => is_position(offset).then_some(Scalar(dtype)),
             (Expr::Field(_, field), &[State(monoid)]) => {

@@ -105,7 +105,8 @@ impl<'a> Parameters<'a> {
         };
         // Any byte but 0 is true in an input, while a C++ `bool` must be 0 or 1.
         let as_bytes = buffer.dtype == DType::Bool && matches!(buffer.role, Role::Input(_));
-        self.get((name, id), Type::Pointer(buffer.dtype, self.written.contains(&id), as_bytes), || argument)
+        let ty = if self.plan.lists.contains(&id) { Type::List } else { Type::Pointer };
+        self.get((name, id), ty(buffer.dtype, self.written.contains(&id), as_bytes), || argument)
     }
 
     /// Has [`Parameters::buffer`] give a variable from now on, which may be pointed at other memory.
@@ -212,7 +213,7 @@ impl<'a> Parameters<'a> {
                 Error::new(ErrorKind::Limit, message).with_help("pass the scalars as arrays with no axes")
             );
         }
-        list.sort_by_key(|&(var, _)| !matches!(self.b.type_of(var), Type::Pointer(..)));
+        list.sort_by_key(|&(var, _)| !matches!(self.b.type_of(var), Type::Pointer(..) | Type::List(..)));
         Ok(self.b.finish(list, constants))
     }
 }

@@ -210,8 +210,7 @@ fn overloads(tuning: &Tuning, demand: &Demand<'_>, span: usize) -> bool {
 
 /// The main input is the widest float among the arrays of the highest rank.
 fn main_element_size(inputs: &[InputSpec]) -> usize {
-    let arrays =
-        inputs.iter().filter_map(|input| if let InputSpec::Array(spec) = input { Some(spec) } else { None });
+    let arrays = inputs.iter().filter_map(InputSpec::array);
     let main = arrays.map(|spec| (spec.shape.len(), spec.dtype.is_float(), spec.dtype.size())).max();
     main.map_or(REGISTER_BYTES, |(.., size)| size)
 }

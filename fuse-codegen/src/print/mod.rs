@@ -20,6 +20,7 @@ fn text(header: Header) -> &'static str {
     match header {
         Header::Ptx => include_str!("../../cuda/ptx.cuh"),
         Header::Math => include_str!("../../cuda/math.cuh"),
+        Header::List => include_str!("../../cuda/list.cuh"),
         Header::Pack => include_str!("../../cuda/pack.cuh"),
         Header::Loop => include_str!("../../cuda/loop.cuh"),
         Header::Team => include_str!("../../cuda/team.cuh"),
@@ -208,6 +209,9 @@ impl Printer<'_> {
             Type::Pointer(dtype, writable, as_bytes) => {
                 let dtype = if as_bytes { DType::U8 } else { dtype };
                 write!(out, "{}{dtype}*", if writable { "" } else { "const " })
+            }
+            Type::List(dtype, _, as_bytes) => {
+                class!(List "fuse::List<{}>", if as_bytes { DType::U8 } else { dtype })
             }
             Type::State(monoid) => write!(out, "{}::State", name(monoid)),
             Type::States(monoid) => write!(out, "{}::State*", name(monoid)),

@@ -22,7 +22,7 @@ use crate::library::{
 };
 use crate::limits::{MAX_ARRAYS, MAX_ELEMENTS, check_size};
 use crate::shards::Step;
-use crate::term::{Expr, Primitive, Program, Results, Returned, Terms};
+use crate::term::{Expr, Primitive, Program, Results, Returned, Terms, element_count};
 use crate::{DType, Error, ErrorKind, Graph, InputSpec, NodeId, Result};
 
 /// A graph that suits its inputs. Any back end can [plan](crate::Plan::of) it, in as many ways as it likes.
@@ -54,7 +54,7 @@ fn check(graph: &Graph, inputs: &[InputSpec]) -> Result<Program> {
             format!("the program takes {}, not {}", counted(graph.inputs().len(), "argument"), inputs.len());
         return Err(Error::new(ErrorKind::Argument, message));
     }
-    let arrays = inputs.iter().filter(|input| matches!(input, InputSpec::Array(_))).count();
+    let arrays = inputs.iter().filter_map(InputSpec::array).count();
     if arrays > MAX_ARRAYS {
         return Err(Error::new(
             ErrorKind::Limit,
@@ -304,6 +304,11 @@ impl<'t> Checker<'t> {
     fn input(&self, position: usize) -> Result<Tensor<'t>> {
         let spec = match &self.inputs[position] {
             InputSpec::Scalar(value) => return Ok(Tensor::new(self.terms.scalar_input(position, *value))),
+            list @ InputSpec::List(spec)
+                if *list != InputSpec::list(spec.dtype, element_count(&spec.shape)) =>
+            {
+                return Err(Error::new(ErrorKind::Argument, "a list is described by `InputSpec::list`"));
+            }
             other => other.array().ok_or_else(|| Error::new(ErrorKind::Argument, "expected an array"))?,
         };
         check_size(&spec.shape)?;

@@ -55,6 +55,8 @@ pub struct Plan {
     pub host: HostProgram,
     /// The memory that the stages touch.
     pub buffers: TiVec<BufferId, Buffer>,
+    /// The inputs that are lists of arrays. The address of each is that of its [table](crate::list).
+    pub lists: Vec<BufferId>,
     /// What the program returns.
     pub outputs: Vec<Output>,
     /// The ways in which folds and scans combine.

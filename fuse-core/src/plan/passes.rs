@@ -67,10 +67,13 @@ impl Plan {
         } else {
             &[]
         };
+        let is_list =
+            |role| matches!(role, Role::Input(position) if matches!(inputs[position], InputSpec::List(_)));
         let plan = Plan {
             name: name(graph),
             fast_math: graph.fast_math(),
             host: scalars.finish(|error| graph.locate(error))?,
+            lists: buffers.keys().filter(|&id| is_list(buffers[id].role)).collect(),
             buffers,
             outputs,
             monoids: monoids.into_iter().collect(),
@@ -86,7 +89,7 @@ impl Plan {
 fn input_buffers(inputs: &[InputSpec]) -> (Buffers, Vec<Option<Place>>) {
     let mut buffers = TiVec::new();
     let place = |(position, input): (usize, &InputSpec)| {
-        let InputSpec::Array(spec) = input else { return None };
+        let spec = input.array()?;
         let len = spec
             .shape
             .iter()

@@ -121,7 +121,7 @@ impl Plan {
     fn is_inside(&self, stage: &Stage, access: &Access, inputs: &[InputSpec]) -> bool {
         let buffer = &self.buffers[access.buffer];
         let (first, last) = match buffer.role {
-            Role::Input(position) if let InputSpec::Array(spec) = &inputs[position] => {
+            Role::Input(position) if let Some(spec) = inputs[position].array() => {
                 ends(0, spec.strides.iter().map(|&stride| stride as i64).zip(spec.shape.iter().copied()))
             }
             _ => (0, buffer.len as i64 - 1),

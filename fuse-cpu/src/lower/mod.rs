@@ -87,6 +87,7 @@ pub fn lower(plan: &Plan, stage: &Stage, arch: Arch) -> Routine {
         scratch: StateSlots::default(),
         kept_rows: Vec::new(),
         sums: Vec::new(),
+        lists: plan.lists.clone(),
         homes: Vec::new(),
         // There is room to make either side even, and to finish a block. An odd number of cache
         // lines keeps the homes from all starting in one set.

@@ -153,7 +153,9 @@ impl Lowering<'_> {
             }
             Action::Store { access, value, mask: None } if access.position.dynamic.is_none() => {
                 let (value, walk) = (self.operand(*value), self.access(access));
-                if !self.meets(access.buffer, |action| matches!(action, Action::Load(_))) {
+                if !self.meets(access.buffer, |action| matches!(action, Action::Load(_)))
+                    && !self.plan.lists.contains(&access.buffer)
+                {
                     self.aim(value, access.buffer, &walk);
                 }
                 self.push(list, Work::Store { buffer: access.buffer, walk }, vec![value], Vec::new());

@@ -105,7 +105,7 @@ impl Machine<'_> {
     }
 }
 
-fn element(buffer: *mut u8, offset: i64, size: usize) -> *mut u8 {
+pub(super) fn element(buffer: *mut u8, offset: i64, size: usize) -> *mut u8 {
     buffer.wrapping_offset(offset as isize * size as isize)
 }
 
@@ -128,11 +128,11 @@ fn prefetch_lines(grid: Grid, counts: [usize; 2], lead: i64, size: usize) {
     }
 }
 
-fn in_buffer(buffer: *mut u8, size: usize, area: &Rectangle) -> Grid {
+pub(super) fn in_buffer(buffer: *mut u8, size: usize, area: &Rectangle) -> Grid {
     Grid { start: element(buffer, area.offset, size), strides: area.strides.map(|stride| stride as isize) }
 }
 
-fn in_tile(lanes: Lanes, size: usize, area: &Rectangle) -> Grid {
+pub(super) fn in_tile(lanes: Lanes, size: usize, area: &Rectangle) -> Grid {
     let strides = [area.pitch, 1].map(|stride| lanes.find(stride) as isize);
     Grid { start: lanes.skip(area.lane, size).start, strides }
 }

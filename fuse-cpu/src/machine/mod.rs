@@ -5,6 +5,7 @@
 //! for the largest tile. That is why its kernel calls are sound.
 
 mod fold;
+mod list;
 mod memory;
 mod scan;
 mod slide;
@@ -245,6 +246,14 @@ impl<'a> Machine<'a> {
         let (buffers, lanes) = (&self.buffers, tile.lanes());
         match *work {
             Work::Map(_) | Work::Select(_) | Work::NoteAlike => unreachable!("`run` does these"),
+            Work::Load { buffer, .. }
+            | Work::Store { buffer, .. }
+            | Work::Scatter(buffer)
+            | Work::Add(buffer, _)
+                if self.routine.lists.contains(&buffer) =>
+            {
+                self.run_on_list(instruction, buffers[buffer], tile)
+            }
             Work::Constant(bits) => self.splat_bits(outputs[0], bits),
             Work::Uniform(position) => self.splat_bits(outputs[0], self.uniforms[position]),
             Work::Index(ref walk) => self.index(outputs[0], walk, tile),

@@ -16,6 +16,7 @@ use gpu_fuse_core::{Graph, Scalar, TiVec};
 
 use crate::backend::{Failure, Outcome};
 use crate::case::{Case, Input};
+use crate::lists::Packed;
 use crate::tensor::Tensor;
 use crate::tools::{missing, on_gpu, skipped};
 
@@ -115,8 +116,12 @@ impl Machine {
         // The regions: one for each input, one for each output buffer, then four more.
         let mut regions = Vec::new();
         for (position, name) in graph.inputs().iter().enumerate() {
-            let bytes =
-                if let Input::Array(array) = input(position) { array.memory.clone() } else { Vec::new() };
+            let bytes = match input(position) {
+                Input::Array(array) => {
+                    Packed::of(array).map_or_else(|| array.memory.clone(), |list| list.bytes)
+                }
+                Input::Scalar(_) => Vec::new(),
+            };
             let writable = graph.assigns(position);
             regions.push(Region { name: format!("input `{name}`"), writable, fresh: false, bytes });
         }
@@ -188,7 +193,9 @@ impl Machine {
         }
         for &(position, _) in graph.assignments() {
             if let Input::Array(array) = input(position) {
-                results.push(array.read_assigned(&regions[position].bytes)?);
+                let after = &regions[position].bytes;
+                let unpacked = Packed::of(array).map(|list| list.unpack(after)).transpose()?;
+                results.push(array.read_assigned(unpacked.as_ref().unwrap_or(after))?);
             }
         }
         Ok(results)

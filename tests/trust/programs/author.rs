@@ -213,6 +213,10 @@ impl Author {
     /// A new input with this fill, in any layout.
     pub fn filled(&mut self, dtype: DType, shape: &[usize], fill: &str) -> Named {
         let mut description = format!("{dtype}[{}]:{fill}", list(shape, ","));
+        if shape.len() == 1 && self.one_in(8) {
+            let count = self.pick(&[1, 2, 5, 40]);
+            return self.declare('x', &format!("{description}:list={count}"));
+        }
         if self.one_in(4) {
             let layouts = ["transposed", "transposed", "padded", "stepped", "flipped", "repeated"];
             description += &format!(":{}", self.pick(&layouts[if shape.len() > 4 { 3 } else { 0 }..]));
