@@ -103,7 +103,7 @@ pub fn invert_erf<T: Real>(
     let guess = ((middle * middle - log * of(6.802_721)).sqrt() - middle).sqrt();
     let mut y = if size < of(0.1) { size * inverse_slope } else { guess };
     for _ in 0..if size_of::<T>() == 4 { 2 } else { 3 } {
-        let excess = if size < of(0.5) { erf(y) - size } else { T::one() - size - erfc(y) };
+        let excess = if size < of(0.75) { erf(y) - size } else { T::one() - size - erfc(y) };
         let step = excess * inverse_slope * exp(y * y);
         y = y - step / (T::one() + y * step);
     }
