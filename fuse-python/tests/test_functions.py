@@ -46,6 +46,8 @@ CASES = {
     "rsqrt(p)": p**-0.5,
     "erf(x)": erf(x),
     "erfc(x)": erfc(x),
+    "divide(i, j)": i / j,
+    "astype(i, f64)": i.astype(np.float64),
     "acosh(p + 1)": np.acosh(p + 1),
     "erfinv(erf(u))": u,
     "lgamma(x)": np.vectorize(math.lgamma)(x),

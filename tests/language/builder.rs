@@ -30,7 +30,7 @@ const ALIKE: &[Case] = &alike! { x y z:
     x.erfc(), x.floor(), x.ceil(), x.trunc(), x.round(), x.isnan(), x.isinf(), x.isfinite(), x.relu(), x.sigmoid(),
     x.silu(), x.gelu(), x.softplus(), x.logaddexp(y), x.atan2(y), x.pow(2), x.hypot(y), x.copysign(y),
     x.asinh(), x.acosh(), x.atanh(), x.erfinv(), x.lgamma(), x.digamma(), x.count_ones(), x.leading_zeros(), x.to_bits(),
-    x.astype(y),
+    x.astype(y), x.divide(y),
     x.floor_divide(y), x.remainder(y), x.minimum(y), x.maximum(0.0), x.fma(y, z), x.clamp(-1, z),
     x.sum(), x.prod(), x.min(), x.max(), x.mean(), x.var(), x.std(), x.norm(), x.argmin(), x.argmax(), x.any(),
     x.all(), x.count_nonzero(), x.logsumexp(), x.softmax(), x.log_softmax(), x.layer_norm(), x.rms_norm(),

@@ -75,8 +75,15 @@ impl<'b> Expr<'b> {
 
     /// `let [a, b, …] = self;`, for a list such as [`Expr::shape`] gives.
     pub fn unpack<const N: usize>(self) -> [Expr<'b>; N] {
-        let items = self.builder.attempt(|draft| draft.unpack(self.id, N).map_err(|error| error.at(self.id)));
-        items.map_or([self; N], |items| std::array::from_fn(|position| Expr { id: items[position], ..self }))
+        let items = self.unpack_all(N);
+        std::array::from_fn(|position| items[position])
+    }
+
+    /// [`Expr::unpack`], for a length that is known only at run time.
+    pub fn unpack_all(self, length: usize) -> Vec<Expr<'b>> {
+        let items =
+            self.builder.attempt(|draft| draft.unpack(self.id, length).map_err(|error| error.at(self.id)));
+        items.map_or(vec![self; length], |items| items.into_iter().map(|id| Expr { id, ..self }).collect())
     }
 
     /// This call, with the option `name = value` added.

@@ -51,7 +51,7 @@ impl<'b> Expr<'b> {
         asinh acosh atanh erfinv lgamma digamma count_ones leading_zeros to_bits from_bits(dtype: Operands)
         astype(dtype: Operands)
         logaddexp(b: Operand) atan2(x: Operand) pow(b: Operand) hypot(b: Operand) copysign(b: Operand)
-        floor_divide(b: Operand) remainder(b: Operand) minimum(b: Operand) maximum(b: Operand) fmin(b: Operand) fmax(b: Operand)
+        divide(b: Operand) floor_divide(b: Operand) remainder(b: Operand) minimum(b: Operand) maximum(b: Operand) fmin(b: Operand) fmax(b: Operand)
         fma(b: Operand, c: Operand) clamp(low: Operand, high: Operand)
     }
 }

@@ -73,7 +73,7 @@ impl Builder {
         last().map_or_else(|| first.to_vec(), exprs)
     }
 
-    fn nodes<'b>(&'b self, values: impl IntoIterator<Item = Expr<'b>>) -> Vec<crate::NodeId> {
+    pub(super) fn nodes<'b>(&'b self, values: impl IntoIterator<Item = Expr<'b>>) -> Vec<crate::NodeId> {
         values.into_iter().map(|value| self.node(value)).collect()
     }
 }

@@ -161,15 +161,31 @@ impl Builder {
         init: [Operand<'b>; N],
         combine: impl FnOnce([Expr<'b>; N], [Expr<'b>; N]) -> [Expr<'b>; N],
     ) -> [Expr<'b>; N] {
-        let exprs = |ids: &[NodeId]| std::array::from_fn(|part| Expr { builder: self, id: ids[part] });
-        let (ids, init) = (data.map(|part| self.node(part)), init.map(|part| self.node(part)));
+        let array = |parts: &[Expr<'b>]| std::array::from_fn(|part| parts[part]);
+        array(&self.fold_all(name, &data, &init, |left, right| combine(array(left), array(right)).to_vec()))
+    }
+
+    /// [`Builder::reduce`] or [`Builder::scan`], as `name` says, for a state whose length is known only at run time.
+    pub fn fold_all<'b>(
+        &'b self,
+        name: &str,
+        data: &[Expr<'b>],
+        init: &[impl Into<Operand<'b>> + Copy],
+        combine: impl FnOnce(&[Expr<'b>], &[Expr<'b>]) -> Vec<Expr<'b>>,
+    ) -> Vec<Expr<'b>> {
+        let exprs = |ids: &[NodeId]| Vec::from_iter(ids.iter().map(|&id| Expr { builder: self, id }));
+        let (ids, init) =
+            (self.nodes(data.iter().copied()), Vec::from_iter(init.iter().map(|&part| self.node(part))));
         let parts = || {
+            let function = Function::named(name).filter(|function| function.is_fold());
+            let unknown =
+                || Error::syntax(format!("`{}` is neither `reduce` nor `scan`", name.escape_debug()));
+            let options = Options::new(self.attempt(|_| function.ok_or_else(unknown))?);
             let fold = self.attempt(|draft| draft.begin_fold(&ids, &init))?;
-            let results = combine(exprs(&fold.left), exprs(&fold.right)).map(|part| self.node(part));
-            let options = Options::new(Function::named(name)?);
+            let results = self.nodes(combine(&exprs(&fold.left), &exprs(&fold.right)));
             self.attempt(|draft| draft.end_fold(&fold, &results, &options))
         };
-        parts().map_or(data, |parts| exprs(&parts))
+        parts().map_or_else(|| data.to_vec(), |parts| exprs(&parts))
     }
 
     fn apply<'b>(

@@ -143,7 +143,7 @@ impl Builder {
         indices: impl Into<Indices<'b>>,
         value: impl Into<Operand<'b>>,
     ) -> Expr<'b> {
-        self.update(target, indices.into(), None, value.into())
+        self.assign(target, self.latest(target).set_at(indices, value))
     }
 
     /// `target[…] += value;` and the like, where `operator` is the symbol before the `=`.
@@ -162,22 +162,37 @@ impl Builder {
         operator: &str,
         value: impl Into<Operand<'b>>,
     ) -> Expr<'b> {
-        if !COMPOUND.contains(&operator) {
-            let error = Error::syntax(format!("there is no assignment `{}=`", operator.escape_debug()));
-            return self.add(|_| Err(error.with_help(format!("use one of {}", COMPOUND.join(" ")))));
-        }
-        self.update(target, indices.into(), Function::named(operator).and_then(Function::op), value.into())
+        self.assign(target, self.latest(target).combine_at(indices, operator, value))
     }
 
-    fn update<'b>(
-        &'b self,
-        target: Expr<'b>,
-        indices: Indices<'b>,
-        op: Option<Op>,
-        value: Operand<'b>,
+    fn latest<'b>(&'b self, target: Expr<'b>) -> Expr<'b> {
+        let target = self.node(target);
+        self.add(|draft| Ok(draft.latest_version(target)))
+    }
+}
+
+impl<'b> Expr<'b> {
+    /// `{ let mut copy = self; copy[…] = value; copy }`: a new value, which assigns no input.
+    pub fn set_at(self, indices: impl Into<Indices<'b>>, value: impl Into<Operand<'b>>) -> Expr<'b> {
+        self.update(indices.into(), None, value.into())
+    }
+
+    /// The same for `copy[…] += value` and the like, where `operator` is the symbol before the `=`.
+    pub fn combine_at(
+        self,
+        indices: impl Into<Indices<'b>>,
+        operator: &str,
+        value: impl Into<Operand<'b>>,
     ) -> Expr<'b> {
-        let (target, value) = (self.node(target), self.node(value));
-        let chosen = self.add(|draft| Ok(draft.latest_version(target))).slice(indices).id;
-        self.add(|draft| draft.update(chosen, op, value).and_then(|new| draft.assign(target, new)))
+        if !COMPOUND.contains(&operator) {
+            let error = Error::syntax(format!("there is no assignment `{}=`", operator.escape_debug()));
+            return self.builder.add(|_| Err(error.with_help(format!("use one of {}", COMPOUND.join(" ")))));
+        }
+        self.update(indices.into(), Function::named(operator).and_then(Function::op), value.into())
+    }
+
+    fn update(self, indices: Indices<'b>, op: Option<Op>, value: Operand<'b>) -> Expr<'b> {
+        let (value, chosen) = (self.builder.node(value), self.slice(indices).id);
+        self.builder.add(|draft| draft.update(chosen, op, value))
     }
 }

@@ -136,6 +136,11 @@ pub(crate) fn logaddexp<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     Ok(a.with(a.x.max(b.x) + a.x.eq(b.x).select(LN_2, (-(a.x - b.x).abs()).exp().log1p())))
 }
 
+pub(crate) fn divide<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
+    let [a, b] = call.met()?.map(Tensor::floating);
+    Ok(a.with(a.x / b.x))
+}
+
 /// Whether the remainder of truncating division lies on the other side of zero from the divisor.
 fn overshoots<'t>(remainder: Expr<'t>, divisor: Expr<'t>) -> Expr<'t> {
     remainder.ne(0) & remainder.lt(0).ne(divisor.lt(0))

@@ -179,6 +179,8 @@ library! {
     "sign" (x) Element elementwise::sign, rules::steps;
     /// `log(exp(a) + exp(b))`, with no overflow inside.
     "logaddexp" (a, b) Element elementwise::logaddexp, rules::logaddexp;
+    /// `a / b`, with integers taken as floats.
+    "divide" (a, b) Element elementwise::divide;
     /// Division rounded down.
     "floor_divide" (a, b) Element elementwise::floor_divide, rules::steps;
     /// The remainder of `floor_divide`, with the sign of `b`.

@@ -155,7 +155,7 @@ fn exact(name: &str, dtype: DType) -> Option<Real> {
         "+" => |x| x[0] + x[1],
         "-" => |x| x[0] - x[1],
         "*" => |x| x[0] * x[1],
-        "/" => |x| x[0] / x[1],
+        "/" | "divide" => |x| x[0] / x[1],
         "%" => |x| x[0] % x[1],
         "neg" => |x| -x[0],
         "abs" => |x| x[0].abs(),
