@@ -34,6 +34,14 @@ template <class T, int LINES_, int TILES_, int RUN_, bool BFLOAT_> struct Layout
   }
 };
 
+// What a lane gives one tensor instruction of a left operand: two words of each of a pair of lines, alternating.
+struct alignas(16) Quad { u32 words[4]; };
+
+template <class F> FUSE_DEVICE Quad quad_of_lines(const F& left, int pair, int tile, int step) {
+  const auto upper = left.own(2 * pair, tile), lower = F::LINES > 1 ? left.own(2 * pair + (F::LINES > 1), tile) : Run<u16, F::RUN>{};
+  return {word(upper, 2 * step), word(lower, 2 * step), word(upper, 2 * step + 1), word(lower, 2 * step + 1)};
+}
+
 // An operand in registers.
 template <class T, int LINES, int TILES, int RUN, bool BFLOAT> struct Fragment : Layout<T, LINES, TILES, RUN, BFLOAT> {
   Run<T, RUN> runs[LINES][TILES];
@@ -41,12 +49,18 @@ template <class T, int LINES, int TILES, int RUN, bool BFLOAT> struct Fragment :
   FUSE_DEVICE void put(int line, int tile, const Run<T, RUN>& run) { runs[line][tile] = run; }
   FUSE_DEVICE Run<T, RUN> own(int line, int tile) const { return runs[line][tile]; }
   FUSE_DEVICE Run<T, RUN> of_lane(int line, int tile, int lane) const { return shuffle(runs[line][tile], lane); }
+  FUSE_DEVICE Quad quad(int pair, int tile, int step) const { return quad_of_lines(*this, pair, tile, step); }
 };
 
 // An operand that several warps need, and compute between them. Neighbouring lanes use neighbouring banks.
 template <class T, int LINES, int TILES, int RUN, bool BFLOAT> struct SharedFragment : Layout<T, LINES, TILES, RUN, BFLOAT> {
   static constexpr int ACCESSES = RUN / Run<T, RUN>::PER_ACCESS;
-  typename Run<T, RUN>::Access accesses[LINES][TILES][ACCESSES][32];
+  // A left operand for tensor cores lies as they take it.
+  static constexpr bool QUADS = __CUDA_ARCH__ >= 800 && sizeof(T) == 2 && LINES > 1;
+  union {
+    typename Run<T, RUN>::Access accesses[LINES][TILES][ACCESSES][32];
+    Quad quads[QUADS ? LINES / 2 : 1][QUADS ? TILES : 1][QUADS ? RUN / 4 : 1][QUADS ? 32 : 1];
+  };
 
   FUSE_DEVICE void put(int line, int tile, const Run<T, RUN>& run) {
     FUSE_EACH(k, ACCESSES) accesses[line][tile][k][threadIdx.x % 32] = run.accesses[k];
@@ -56,6 +70,21 @@ template <class T, int LINES, int TILES, int RUN, bool BFLOAT> struct SharedFrag
     Run<T, RUN> run;
     FUSE_EACH(k, ACCESSES) run.accesses[k] = accesses[line][tile][k][lane];
     return run;
+  }
+
+  // For a left operand: puts `piece` at this line and tile.
+  template <class F> FUSE_DEVICE void put_lines(int line, int tile, const F& piece) {
+    FUSE_EACH(u, F::TILES) {
+      if constexpr (QUADS) {
+        FUSE_EACH(pair, F::LINES / 2) FUSE_EACH(step, RUN / 4) quads[line / 2 + pair][tile + u][step][threadIdx.x % 32] = piece.quad(pair, u, step);
+      } else {
+        FUSE_EACH(r, F::LINES) put(line + r, tile + u, piece.own(r, u));
+      }
+    }
+  }
+  FUSE_DEVICE Quad quad(int pair, int tile, int step) const {
+    if constexpr (QUADS) return quads[pair][tile][step][threadIdx.x % 32];
+    else return quad_of_lines(*this, pair, tile, step);
   }
 };
 
@@ -100,15 +129,14 @@ template <class S, int ROWS, int COLUMNS, bool SOFTMAX> struct Sums {
 
 #if __CUDA_ARCH__ >= 800
   template <int GROUP, class L, class R> FUSE_DEVICE void multiply_halves(const L& left, const R& right, int tile) {
-    Run<u16, L::RUN> a[ROWS + 1] = {};
-    FUSE_EACH(r, ROWS) a[r] = left.own(r, tile);
-    FUSE_EACH(line, R::LINES) {
-      const auto b = right.own(line, tile);
-      const int c = line / GROUP * GROUP + line;
-      FUSE_EACH(step, L::RUN / 4) FUSE_EACH(pair, (ROWS + 1) / 2) {
-        const int k = 2 * step, r = 2 * pair, next = ROWS > 1 ? r + 1 : r;
+    Run<u16, L::RUN> b[R::LINES];
+    FUSE_EACH(line, R::LINES) b[line] = right.own(line, tile);
+    FUSE_EACH(step, L::RUN / 4) FUSE_EACH(pair, (ROWS + 1) / 2) {
+      const Quad a = left.quad(pair, tile, step);
+      FUSE_EACH(line, R::LINES) {
+        const int c = line / GROUP * GROUP + line, r = 2 * pair, next = ROWS > 1 ? r + 1 : r;
         f32 sums[4] = {values[r][c], values[r][c + GROUP], ROWS > 1 ? values[next][c] : 0, ROWS > 1 ? values[next][c + GROUP] : 0};
-        ptx::mma<L::BFLOAT>(sums, word(a[r], k), word(a[r + 1], k), word(a[r], k + 1), word(a[r + 1], k + 1), word(b, k), word(b, k + 1));
+        ptx::mma<L::BFLOAT>(sums, a.words[0], a.words[1], a.words[2], a.words[3], word(b[line], 2 * step), word(b[line], 2 * step + 1));
         values[next][c] = sums[2], values[next][c + GROUP] = sums[3];
         values[r][c] = sums[0], values[r][c + GROUP] = sums[1];
       }
@@ -185,44 +213,59 @@ template <class S, int ROWS, int COLUMNS, bool SOFTMAX> struct Sums {
   }
 };
 
-// For the whole block, whose warps are in groups of `SEGMENTS` neighbours: the first of each group gets their sums in order.
-template <class S, int ROWS, int COLUMNS, bool SOFTMAX, int SEGMENTS, int GROUPS> struct SumExchange {
+// Joins sums in order, for the whole block. Its warps are in groups of `WARPS` neighbours, each with a stretch of the
+// inner axis, and the first of a group gets the result. They share out the columns on the way, which shortens the wait.
+template <class S, int ROWS, int COLUMNS, bool SOFTMAX, int WARPS, int GROUPS> struct SumExchange {
+  static constexpr int SLICE = COLUMNS % WARPS == 0 ? COLUMNS / WARPS : COLUMNS;
   typedef Sums<S, ROWS, COLUMNS, SOFTMAX> Whole;
-  S words[GROUPS][SEGMENTS > 1 ? SEGMENTS - 1 : 1][SEGMENTS > 1 ? Whole::WORDS : 1];
+  typedef Sums<S, ROWS, SLICE, SOFTMAX> Slice;
+  S words[GROUPS][WARPS][WARPS > 1 ? Whole::WORDS : 1];
 
-  // A barrier must separate two calls.
-  FUSE_DEVICE void join_segments(Whole& sums) {
-    const int segment = threadIdx.x / 32 % SEGMENTS, group = threadIdx.x / 32 / SEGMENTS;
-    if (segment > 0) sums.write(words[group][segment - 1]);
-    __syncthreads();
-    if (segment == 0) FUSE_EACH(later, SEGMENTS - 1) {
-      Whole other;
-      other.read(words[group][later]);
-      sums.append(other);
+  static FUSE_DEVICE int group() { return threadIdx.x / 32 / WARPS; }
+  static FUSE_DEVICE int warp() { return threadIdx.x / 32 % WARPS; }
+  static FUSE_DEVICE bool has_slice() { return warp() * SLICE < COLUMNS; }
+
+  // The warp's slice of `count` sums in memory, of which it asks for `BATCH` at once.
+  template <int BATCH> static FUSE_DEVICE Slice fold(const S* sums, u32 count) {
+    Slice slice, others[BATCH];
+    if (has_slice()) _Pragma("unroll 1") for (u32 done = 0; done < count; done += BATCH) {
+      FUSE_EACH(k, BATCH) others[k].template read<COLUMNS>(sums + lesser(done + k, count - 1) * Whole::WORDS, warp() * SLICE);
+      FUSE_EACH(k, BATCH) if (done + k < count) slice.append(others[k]);
+    }
+    return slice;
+  }
+
+  FUSE_DEVICE Slice fold_warps(const Whole& sums) {
+    if constexpr (WARPS == 1) {
+      return sums;
+    } else {
+      sums.write(words[group()][warp()]);
+      __syncthreads();
+      return fold<WARPS>(words[group()][0], WARPS);
     }
   }
 
-  // The block has one of `parts` stretches of the inner axis, and `slots` has room for the sums of each. Gives whether
-  // it is the last to finish. Then the first warp of each group has the sums over all parts, in order.
-  template <int BATCH> FUSE_DEVICE bool join_parts(Whole& sums, S* slots, u32 part, u32 parts, u32& cell, u32* arrivals) {
-    const int segment = threadIdx.x / 32 % SEGMENTS, group = threadIdx.x / 32 / SEGMENTS;
-    slots += u64(group) * parts * Whole::WORDS;
-    if (segment == 0) sums.write(slots + part * Whole::WORDS);
-    if (!finishes_last(cell, arrivals, parts)) return false;
-    // The warps of a group share out the columns, so that more loads are in flight.
-    constexpr int SLICE = COLUMNS % SEGMENTS == 0 ? COLUMNS / SEGMENTS : COLUMNS;
-    Sums<S, ROWS, SLICE, SOFTMAX> slice, others[BATCH];
-    if (segment * SLICE < COLUMNS) _Pragma("unroll 1") for (u32 done = 0; done < parts; done += BATCH) {
-      FUSE_EACH(k, BATCH) others[k].template read<COLUMNS>(slots + lesser(done + k, parts - 1) * Whole::WORDS, segment * SLICE);
-      FUSE_EACH(k, BATCH) if (done + k < parts) slice.append(others[k]);
-    }
+  FUSE_DEVICE void collect(const Slice& slice, Whole& sums) {
     if constexpr (SLICE == COLUMNS) {
       sums = slice;
     } else {
-      slice.template write<COLUMNS>(words[group][0], segment * SLICE);
       __syncthreads();
-      sums.read(words[group][0]);
+      slice.template write<COLUMNS>(words[group()][0], warp() * SLICE);
+      __syncthreads();
+      if (warp() == 0) sums.read(words[group()][0]);
     }
+  }
+
+  FUSE_DEVICE void join_warps(Whole& sums) { collect(fold_warps(sums), sums); }
+
+  // The same where the block has one of `parts` longer stretches, and `slots` has room for the sums of each. Only the
+  // block that finishes last gets the result, and is told so.
+  template <int BATCH> FUSE_DEVICE bool join_blocks(Whole& sums, S* slots, u32 part, u32 parts, u32& cell, u32* arrivals) {
+    slots += u64(group()) * parts * Whole::WORDS;
+    const Slice own = fold_warps(sums);
+    if (has_slice()) own.template write<COLUMNS>(slots + part * Whole::WORDS, warp() * SLICE);
+    if (!finishes_last(cell, arrivals, parts)) return false;
+    collect(fold<BATCH>(slots, parts), sums);
     return true;
   }
 };

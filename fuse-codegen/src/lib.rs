@@ -19,7 +19,9 @@ use gpu_fuse_core::{Checked, Error, ErrorKind, Graph, InputSpec, Plan, Result};
 pub use policy::Gpu;
 use policy::{Policy, Tuning};
 pub use print::KERNEL_MARKER;
-pub use schedule::{Cover, Cut, Home, Loads, Patch, RowOrder, Schedule, Scope, Split, Stores, Tiling, Walk};
+pub use schedule::{
+    Cover, Cut, Home, Loads, Patch, RowOrder, Schedule, Scope, Sharing, Split, Stores, Tiling, Walk,
+};
 
 /// Plans, schedules, lowers and prints `graph` for a [`Gpu`] or an [`Arch`]: one kernel if `fuse`, otherwise one for each operation.
 pub fn generate(graph: &Graph, inputs: &[InputSpec], gpu: impl Into<Gpu>, fuse: bool) -> Result<Compiled> {

@@ -23,7 +23,7 @@ mod time;
 pub(crate) mod traffic;
 
 pub use gpu_fuse_codegen::{
-    Cover, Cut, Home, Loads, Patch, RowOrder, Schedule, Scope, Split, Stores, Tiling, Walk,
+    Cover, Cut, Home, Loads, Patch, RowOrder, Schedule, Scope, Sharing, Split, Stores, Tiling, Walk,
 };
 pub use resources::Resources;
 pub use text::Bytes;

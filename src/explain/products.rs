@@ -40,7 +40,7 @@ pub(super) fn write_tiling(f: &mut Formatter<'_>, stage: &Stage, tiling: Tiling)
         "\n  products of {} terms; a block takes {rows} x {columns} results",
         terms.join(" and then ")
     )?;
-    let sharers = [(tiling.segment_warps, "warp"), (tiling.part_blocks, "block")];
+    let sharers = [(tiling.inner_warps, "warp"), (tiling.inner_blocks, "block")];
     let sharers: Vec<_> =
         sharers.iter().filter(|own| own.0 > 1).map(|&(count, name)| counted(count, name)).collect();
     if sharers.is_empty() {

@@ -101,6 +101,9 @@ fn write_heading(f: &mut Formatter<'_>, stage: &Stage, schedule: &Schedule, piec
         let needs: Vec<_> = stage.needs.iter().map(|needed| (needed + 1).to_string()).collect();
         write!(f, ", after stage {}", needs.join(" and "))?;
     }
+    if let Some(tiling) = schedule.tiling {
+        return super::products::write_tiling(f, stage, tiling);
+    }
     let (threads, blocks) = (counted(schedule.team_size, "thread"), counted(schedule.parts, "block"));
     let team = match schedule.scope() {
         Scope::Thread => "one thread".to_owned(),
@@ -143,6 +146,7 @@ impl Explanation {
         let origin = || self.program.graph().describe(step.origin);
         let (verb, object) = match &step.action {
             Action::Load(access) => ("read", self.buffer_name(access.buffer)),
+            Action::Product { .. } => ("multiply", origin()),
             Action::Fold(..) => ("reduce", origin()),
             Action::Loop { .. } => ("reduce", format!("{}, for each item", origin())),
             Action::Across { buffers, .. } => (

@@ -87,6 +87,7 @@ table! {
     Store Pack "$0.store($1)" [Pack { dtype, .. }, Pointer(x, true, _)] if x == dtype => Void;
     StoreFirst Pack "$0.store($1, $2)" [Pack { dtype, .. }, Pointer(x, true, _), int!()] if x == dtype => Void;
     Scatter Pack "$0.scatter($1, $2, $3)" [Pack { dtype, .. }, Pointer(x, true, _), int!(), int!()] if x == dtype => Void;
+    Elements Pack "($0)&$1" [to @ Pointer(x, ..), Pack { dtype, .. }] if x == dtype => to;
     GetFlag Pack "$0.get($1)" [Flags(_), int!()] => Scalar(Bool);
     SetFlag Pack "$0.set($1, $2)" [Flags(_), int!(), Scalar(Bool)] => Void;
 
@@ -117,6 +118,7 @@ table! {
 
     NarrowRun Product "fuse::to_$0($1)" [Scalar(dtype @ (F16 | BF16)), Pack { dtype: F32, len, .. }] => Pack { dtype, len, width: (2 * len).min(16) };
     PutRun Product "$0.put($1, $2, $3)" [Fragment(to), a, b, Pack { dtype, len, .. }] if (dtype, len) == (to.dtype, to.run) && ints([a, b]) => Void;
+    PutLines Product "$0.put_lines($1, $2, $3)" [Fragment(to), a, b, Fragment(own)] if (own.dtype, own.run) == (to.dtype, to.run) && ints([a, b]) => Void;
     SumAt Product "$0.get($1, $2)" [Sums(sums), a, b] if ints([a, b]) => Scalar(sums.dtype);
     AppendSums Product "$0.append($1)" [Sums(a), Sums(b)] if a == b => Void;
 
@@ -160,8 +162,8 @@ table! {
         if (a.dtype, a.tiles, a.run) == (b.dtype, b.tiles, b.run) && (a.lines, 2 * b.lines) == (sums.rows, sums.columns) => Void;
     Weigh Product "$0.weigh($1, $2)" [Sums(sums), Fragment(scores), Fragment(_)] if sums.softmax && scores.dtype == sums.dtype => Void;
     ShareTotals Product "$0.share_totals()" [Sums(sums)] if sums.softmax => Void;
-    JoinSegments Product "$0.join_segments($1)" [SumExchange(a, ..), Sums(b)] if a == b => Void;
-    JoinParts Product "$1.join_parts<$0>($2, $3, $4, $5, $6, $7)"
+    JoinWarps Product "$0.join_warps($1)" [SumExchange(a, ..), Sums(b)] if a == b => Void;
+    JoinBlocks Product "$1.join_blocks<$0>($2, $3, $4, $5, $6, $7)"
         [Scalar(I32), SumExchange(a, ..), Sums(b), Pointer(_, true, _), c, d, Scalar(U32), Pointer(U32, true, _)] if a == b && ints([c, d]) => Scalar(Bool);
     StoreCompacted Compact "$0.store($1, $2)"
         [WarpCompactor { dtype, .. }, Pointer(to, true, _), IndexedItems(x, _)] if [to, x] == [dtype; 2] => Void;

@@ -3,7 +3,7 @@
 //! A piece is one block's share of a stage. Pieces are numbered through the kernel's stages, and `work` is a block's
 //! current one. A stage that others need has a semaphore: its blocks signal it, and theirs wait for the full count.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gpu_fuse_core::DType::{Bool, U32};
@@ -13,7 +13,7 @@ use super::stage::{self, Handover};
 use crate::ir::Collective::*;
 use crate::ir::Intrinsic::*;
 use crate::ir::{Builder, Expr, Loop, Space, Stmt, Type, Var, call};
-use crate::schedule::{Dispatch, StageSchedule, Wait};
+use crate::schedule::{Dispatch, StageSchedule, Wait, needed_stages, written};
 
 struct Dispatcher<'a> {
     b: &'a Builder,
@@ -38,6 +38,7 @@ pub fn lower<'a>(parameters: &'a Parameters<'a>) {
     match parameters.schedule.dispatch {
         Dispatch::Direct { leading } => dispatcher.direct(leading),
         Dispatch::Persistent { leading } => dispatcher.persistent(leading),
+        Dispatch::Replicated => dispatcher.replicated(),
         Dispatch::Tickets => dispatcher.tickets(),
         Dispatch::TicketLoop => dispatcher.ticket_loop(),
         Dispatch::Cooperative => super::cooperative::lower(parameters),
@@ -60,20 +61,38 @@ impl Dispatcher<'_> {
         if leading > 0 {
             self.run_piece(b.bind("work", U32, BlockIndex), 0..leading, false);
         }
-        b.when(is_last, || {
-            for (position, stage) in stages.iter().enumerate().skip(leading) {
-                let run = |block| {
-                    stage::lower(parameters, stage, &self.handovers[position], block, true);
-                    b.push(Stmt::Barrier);
-                };
-                match stage.blocks() {
-                    1 => b.block(|| run(b.bind("block", U32, 0))),
-                    _ => {
-                        b.count("block", U32, [0.into(), self.blocks(position).into(), 1.into()], false, run)
-                    }
-                }
-            }
-        });
+        b.when(is_last, || (leading..stages.len()).for_each(|position| self.run_alone(position)));
+    }
+
+    /// Has the block run every piece of the stage at `position`.
+    fn run_alone(&self, position: usize) {
+        let (b, stage) = (self.b, &self.stages[position]);
+        let run = |block| {
+            stage::lower(self.parameters, stage, &self.handovers[position], block, true);
+            b.push(Stmt::Barrier);
+        };
+        match stage.blocks() {
+            1 => b.block(|| run(b.bind("block", U32, 0))),
+            _ => b.count("block", U32, [0.into(), self.blocks(position).into(), 1.into()], false, run),
+        }
+    }
+
+    fn replicated(&mut self) {
+        let (needed, stages) = (needed_stages(self.parameters.plan), self.stages);
+        let private: BTreeSet<_> =
+            needed.iter().flat_map(|&position| written(stages[position].stage)).collect();
+        private.into_iter().for_each(|buffer| self.parameters.make_shared(buffer));
+        needed.iter().for_each(|&position| self.run_alone(position));
+        self.number_all(
+            stages
+                .iter()
+                .enumerate()
+                .map(|(own, stage)| if needed.contains(&own) { 0 } else { stage.blocks() }),
+        );
+        let work = self.b.bind("work", U32, BlockIndex);
+        for position in (0..stages.len()).filter(|position| !needed.contains(position)) {
+            self.run_piece(work, position..position + 1, false);
+        }
     }
 
     fn persistent(&mut self, leading: usize) {
@@ -144,17 +163,22 @@ impl Dispatcher<'_> {
     }
 
     fn number_pieces(&mut self, stages: usize) {
+        self.number_all(self.stages[..stages].iter().map(StageSchedule::blocks));
+    }
+
+    /// Numbers the pieces of the first stages, which have these `counts` of them.
+    fn number_all(&mut self, counts: impl Iterator<Item = usize>) {
         let mut total = 0;
-        for (position, stage) in self.stages[..stages].iter().enumerate() {
+        for (position, count) in counts.enumerate() {
             let start = (total > 0).then(|| self.parameters.number(("start_s", position), U32, total as i64));
             self.starts.push(start.unwrap_or(Var::ZERO));
-            total += stage.blocks();
+            total += count;
         }
     }
 
     /// The conditions under which `work` is a piece of the stage at `position`.
     fn within(&self, work: Var, position: usize) -> impl Iterator<Item = Expr> {
-        let after = (position > 0).then(|| work.at_least(self.starts[position]));
+        let after = (self.starts[position] != Var::ZERO).then(|| work.at_least(self.starts[position]));
         after.into_iter().chain(self.starts.get(position + 1).map(|&end| work.below(end)))
     }
 

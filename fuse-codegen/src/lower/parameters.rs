@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 
 use gpu_fuse_core::host::HostStep;
 use gpu_fuse_core::plan::{BufferId, Role, Scratch};
-use gpu_fuse_core::{DType, Error, ErrorKind, Plan, Result};
+use gpu_fuse_core::{ArraySpec, DType, Error, ErrorKind, Plan, Result};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::Argument;
@@ -54,7 +54,7 @@ pub struct Parameters<'a> {
     status_bytes: Cell<usize>,
     cells: OnceCell<Cells>,
     written: IndexSet<BufferId>,
-    /// The pointers to the buffers of loops' variables, which change places.
+    /// The pointers that are no parameters: to loops' variables, which change places, and to shared memory.
     movable: RefCell<IndexMap<BufferId, Var>>,
     /// In a cooperative kernel, the stamped words that have not been zeroed again, with their number.
     stamped: RefCell<IndexMap<Name, (Var, usize)>>,
@@ -114,6 +114,21 @@ impl<'a> Parameters<'a> {
         let ty = Type::Pointer(self.plan.buffers[id].dtype, true, false);
         let start = self.get(("temporary", id), ty, || Argument::Scratch(self.memory.scratch.offsets[id]));
         self.movable.borrow_mut().insert(id, self.b.mutable(("state", id), ty, start));
+    }
+
+    /// Has it point to the block's shared memory from now on.
+    pub fn make_shared(&self, id: BufferId) {
+        let (dtype, width) = (self.plan.buffers[id].dtype, ArraySpec::ALIGNMENT);
+        let ty = Type::Pack {
+            dtype,
+            len: self.plan.buffers[id].len.next_multiple_of(width / dtype.size()),
+            width,
+        };
+        let memory = self.b.variable(("temporary", id), ty, &[], Space::Shared { stage: None });
+        let pointer = Type::Pointer(dtype, true, false);
+        let start =
+            self.b.mutable(("own", id), pointer, call!(Intrinsic::Elements, Expr::Type(pointer), memory));
+        self.movable.borrow_mut().insert(id, start);
     }
 
     pub fn uniform(&self, uniform: usize) -> Var {

@@ -38,7 +38,9 @@ impl<'a> Policy<'a> {
         let waits =
             |schedule: &Schedule| schedules.len() > 1 && !plan.stages[schedule.stage].needs.is_empty();
         let (dispatch, grid) = match plan.loops.is_empty() {
-            true => self.dispatch(schedules, schedules.iter().position(waits)),
+            true => self
+                .replicated(plan, schedules)
+                .unwrap_or_else(|| self.dispatch(schedules, schedules.iter().position(waits))),
             false => (Dispatch::Cooperative, self.cooperative_blocks(plan, schedules)),
         };
         let writes = |schedule: &Schedule| {

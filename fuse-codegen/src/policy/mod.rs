@@ -18,6 +18,7 @@ mod occupancy;
 mod pairs;
 mod patches;
 mod products;
+mod prologue;
 mod records;
 mod rows;
 mod scans;

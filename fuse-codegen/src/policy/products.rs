@@ -11,7 +11,7 @@ use super::budget::floor_power;
 use super::gpu::REGISTER_BYTES;
 use super::{Context, Policy, Tuning, fragments};
 use crate::schedule::{Contraction, LINE_LANES, Order, ProductSchedule, RUN_LANES, Share, WARP, cone};
-use crate::{Cut, Schedule, Split, Tiling};
+use crate::{Cut, Schedule, Sharing, Split, Tiling};
 
 /// The inner axis of one tensor instruction, as a run.
 const SHORTEST_RUN: usize = 4;
@@ -68,13 +68,15 @@ fn order(tuning: &Tuning, inner: &Inner, dtype: DType) -> Order {
     if inner.weights == Weights::Softmax {
         // A pass has about as many bytes of keys and values however wide they are.
         let granule = RUN_LANES * SHORTEST_RUN * if inner.columns * dtype.size() <= 128 { 2 } else { 1 };
-        let segments = floor_power(len / granule).min(tuning.key_segments);
-        let parts = (len / tuning.keys_per_part).clamp(tuning.key_parts, tuning.max_key_parts);
+        let granule = granule;
+        let (passes, most) = (len.div_ceil(granule), tuning.max_segments);
+        let segments = floor_power(passes).min(if len <= tuning.few_keys { most / 2 } else { most });
+        let parts = floor_power(len / tuning.keys_per_part).clamp(most, tuning.max_key_parts);
         return Order {
             run: SHORTEST_RUN,
             granule,
             segments,
-            parts: parts.min(len.div_ceil(segments * granule)),
+            parts: parts.min(floor_power(passes / segments)),
         };
     }
     let bytes = if inner.is_packed && dtype.size() == 2 { 1 } else { dtype.size() };
@@ -83,8 +85,14 @@ fn order(tuning: &Tuning, inner: &Inner, dtype: DType) -> Order {
     let wanted = tuning.segmented_warps.div_ceil(inner.columns.div_ceil(16));
     let segments =
         floor_power(len / tuning.min_segment_len).min(wanted.next_power_of_two()).min(tuning.max_segments);
+    let segments = segments;
     let parts = (len / (segments * tuning.long_segment_len)).min(wanted / segments).max(1);
     Order { run, granule: RUN_LANES * run, segments, parts }
+}
+
+/// At most, the shared memory through which a block's warps join their sums.
+fn exchanged_bytes(top: &Level<'_>, threads: usize, rows: usize, columns: usize) -> usize {
+    threads * rows * (columns * top.products.len() + 2) * top.dtype.wide().size()
 }
 
 /// The number of matrices, of their rows and of their columns.
@@ -102,8 +110,14 @@ pub(super) fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let is_chain = levels.len() > 1 || is_softmax;
     let has_whole_rows = is_chain || folds;
     let is_large = !has_whole_rows && m > LINE_LANES * MOST_ROWS && top.dtype.size() == 2;
-    let budget =
-        if is_large { tuning.large_sum_registers } else { tuning.sum_registers } / top.sum_registers();
+    let registers = match is_large {
+        true => tuning.large_sum_registers,
+        false if has_whole_rows || top.dtype.size() > 2 => tuning.sum_registers,
+        false => tuning.light_sum_registers,
+    };
+    // Another stage may have set a size of block that leaves a thread fewer.
+    let room = context.gpu.registers_per_multiprocessor / context.threads.unwrap_or(WARP) / 2;
+    let budget = registers.min(room) / top.sum_registers();
 
     let mut rows = m.div_ceil(LINE_LANES).next_power_of_two().min(if has_whole_rows {
         MOST_WHOLE_ROWS
@@ -113,11 +127,7 @@ pub(super) fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let mut columns =
         n.div_ceil(RUN_LANES).next_power_of_two().clamp(2, if is_chain && !folds { 32 } else { 16 });
     while rows * columns > budget {
-        if rows > 1 && (has_whole_rows || columns * top.products.len() <= rows) {
-            rows /= 2
-        } else {
-            columns /= 2
-        }
+        if rows > 1 && (has_whole_rows || columns == 2) { rows /= 2 } else { columns /= 2 }
     }
     let tiles = |rows: usize, columns: usize| {
         [m.div_ceil(LINE_LANES * rows), if folds { 1 } else { n.div_ceil(RUN_LANES * columns) }]
@@ -125,6 +135,9 @@ pub(super) fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let warps = |rows, columns| batch * tiles(rows, columns).iter().product::<usize>();
     let most_warps = |rows, columns| warps(rows, columns) * if folds { 1 } else { segments * parts };
     let narrowest = |rows: usize| (2 * rows.min(2) / top.products.len()).max(2);
+    if !has_whole_rows && m <= LINE_LANES * MOST_WHOLE_ROWS {
+        columns = columns.min(2 * narrowest(rows));
+    }
     while !has_whole_rows && columns > narrowest(rows) && most_warps(rows, columns) < tuning.full_warps {
         columns /= 2;
     }
@@ -132,22 +145,36 @@ pub(super) fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
         rows /= 2;
     }
 
-    let is_segmented = !folds && warps(rows, columns) < tuning.full_warps;
-    let wanted = match if is_segmented { segments } else { 1 } {
+    let (count, full) = (warps(rows, columns), tuning.full_warps);
+    let sharing = match count {
+        _ if folds || count >= full => Sharing::None,
+        _ if (2..=tuning.max_segments).contains(&parts) && count * parts >= tuning.full_warps / 2 => {
+            Sharing::PartsInWarps
+        }
+        _ => Sharing::SegmentsInWarps,
+    };
+    let sharers = match sharing {
+        Sharing::PartsInWarps => parts,
+        Sharing::SegmentsInWarps => segments,
+        _ => 1,
+    };
+    let wanted = match sharers {
         // More warps then share each tile of the left operand.
         1 if !has_whole_rows && rows > columns * top.products.len() => 2 * tuning.block_warps,
-        own => own.max(tuning.block_warps).min(own * (warps(rows, columns) / batch).next_power_of_two()),
+        _ => sharers * (tuning.block_warps / sharers).clamp(1, (count / batch).next_power_of_two()),
     };
     let block_warps = context.threads.map_or(wanted, |threads| threads / WARP);
-    let exchanged = block_warps * WARP * rows * (columns * top.products.len() + 2) * top.dtype.wide().size();
-    let shares_segments =
-        is_segmented && block_warps.is_multiple_of(segments) && exchanged <= context.shared_bytes();
-    let segment_warps = if shares_segments { segments } else { 1 };
-    let part_blocks =
-        if !folds && warps(rows, columns) * segment_warps < tuning.full_warps { parts } else { 1 };
+    let fits = block_warps.is_multiple_of(sharers)
+        && exchanged_bytes(top, block_warps * WARP, rows, columns) <= context.shared_bytes();
+    let (sharing, inner_warps) = match sharing {
+        Sharing::None => (sharing, 1),
+        _ if sharers > 1 && fits => (sharing, sharers),
+        _ => (if parts > 1 { Sharing::PartsInBlocks } else { Sharing::None }, 1),
+    };
+    let inner_blocks = if matches!(sharing, Sharing::None | Sharing::PartsInWarps) { 1 } else { parts };
 
     let (others, [down, across]) =
-        (block_warps / segment_warps, tiles(rows, columns).map(usize::next_power_of_two));
+        (block_warps / inner_warps, tiles(rows, columns).map(usize::next_power_of_two));
     let square = if has_whole_rows { others } else { floor_power(others.isqrt()).max(others / across) };
     let row_warps = if folds { others } else { square.min(down).min(1 << others.trailing_zeros()) };
     let column_warps = others / row_warps;
@@ -160,10 +187,11 @@ pub(super) fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
         columns: Cut { tiles: columns / run, run },
         row_warps,
         column_warps,
-        segment_warps,
-        part_blocks,
+        sharing,
+        inner_warps,
+        inner_blocks,
     };
-    let parts = part_blocks * if folds { 1 } else { n.div_ceil(tiling.block()[1]) };
+    let parts = inner_blocks * if folds { 1 } else { n.div_ceil(tiling.block()[1]) };
     Schedule {
         threads: block_warps * WARP,
         team_size: RUN_LANES,
@@ -181,8 +209,13 @@ pub(super) fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
 impl Policy<'_> {
     /// For a kernel with products, the blocks that a multiprocessor must hold.
     pub(super) fn resident_product_blocks(self, plan: &Plan, schedules: &[Schedule]) -> Option<usize> {
-        let schedule = schedules.iter().find(|schedule| plan.stages[schedule.stage].products.is_some())?;
-        Some((self.tuning.products.block_warps * WARP / schedule.threads).max(1))
+        let tuning = &self.tuning.products;
+        let threads = |schedule: &Schedule| {
+            let levels = levels(self.tuning, &plan.stages[schedule.stage]);
+            let is_light = schedule.items() * levels.first()?.sum_registers() <= tuning.light_sum_registers;
+            Some(if is_light { tuning.resident_threads[usize::from(levels.len() > 1)] } else { 0 })
+        };
+        Some((schedules.iter().filter_map(threads).min()? / schedules[0].threads).max(1))
     }
 
     /// Every remaining choice for a stage that has a [`Tiling`].
@@ -192,7 +225,7 @@ impl Policy<'_> {
         let (rows, outer) = (stage.rows.len(), stage.rows.len() + stage.axis.len());
         let folds = stage.steps.iter().any(|step| matches!(step.action, Action::Fold(..)));
         let sums =
-            tiling.rows * (tiling.columns.items() * levels[0].sum_registers() / tiling.segment_warps + 2);
+            tiling.rows * (tiling.columns.items() * levels[0].sum_registers() / tiling.inner_warps + 2);
         let mut chosen = ProductSchedule {
             tiling,
             dimensions: [stage.products.as_ref()?.batch..rows, rows..outer],
@@ -200,12 +233,17 @@ impl Policy<'_> {
             folds,
             contractions: Vec::new(),
             packed: Default::default(),
+            shared_bytes: 0,
             loads_early: stage.needs.is_empty() && !folds && schedule.items() <= tuning.early_load_items,
             part_batch: floor_power(tuning.gather_registers / sums),
         };
         for depth in 0..levels.len() {
             chosen.contractions.push(self.contraction(stage, &chosen, &levels, depth));
         }
+        let exchanges = tiling.sharing != Sharing::None;
+        let staged: usize = chosen.contractions.iter().map(|own| own.shared_bytes).sum();
+        let exchanged = exchanged_bytes(&levels[0], schedule.threads, tiling.rows, tiling.columns.items());
+        chosen.shared_bytes = staged + if exchanges { exchanged } else { 0 };
         chosen.packed = fragments::packed(plan, stage, &chosen);
         Some(chosen)
     }
@@ -239,7 +277,7 @@ impl Policy<'_> {
             && length.is_none()
             && registers[0] * span / tile <= tuning.sum_registers;
         // Warps with different segments make different numbers of passes, so they cannot meet.
-        let meet = |warps: usize, can: bool| if can && tiling.segment_warps == 1 { warps } else { 1 };
+        let meet = |warps: usize, can: bool| if can && tiling.inner_warps == 1 { warps } else { 1 };
         let mut sharers = [
             meet(tiling.column_warps, nested.is_none() && !is_softmax && !holds_left),
             meet(tiling.row_warps, true),
@@ -280,8 +318,22 @@ impl Policy<'_> {
         );
         let loops = span > cut.reach() || length.is_some();
         let is_reused = is_repeated || loops || stretches > 1;
+        let buffers = if is_reused && 2 * tiles * shared(sharers) <= room { 2 } else { 1 };
+        // The pass after a segment's last must be the next segment's first.
+        let takes_segments = order.segments > 1 && (depth > 0 || tiling.sharing != Sharing::SegmentsInWarps);
+        let is_pipelined = if takes_segments {
+            order.granule % cut.reach() == 0 || length.is_none() && span % cut.reach() == 0
+        } else {
+            loops
+        };
+        let is_pipelined = is_pipelined;
+        let is_in_loop = outer.contractions.last().map_or(outer.folds, |own| own.is_pipelined);
+        let is_preloaded = is_in_loop && !loops && stretches == 1 && nested.is_none();
+        // A tensor instruction takes rows in pairs.
+        let pieces = [Cut { run: tiling.rows.div_ceil(2), ..lines[0] }, lines[1]];
         Contraction {
             dimensions: first..first + level.inner.extents.len(),
+            len,
             products: level.products.clone(),
             left,
             rights: level.products.iter().map(|&product| factors(stage, product).1).collect(),
@@ -291,15 +343,18 @@ impl Policy<'_> {
             cut,
             loops,
             masked: length.is_some() || span * stretches != len || !span.is_multiple_of(cut.reach()),
-            pipelined: loops && nested.is_none() && length.is_none(),
+            is_pipelined,
+            is_preloaded,
+            loads_before_product: usize::from(nested.is_none() && (is_pipelined || sharers[1] > 1)) == 1,
             holds_left: holds_left && !loops,
-            shares: [0, 1].map(|side| share(sharers[side], tiles, lines[side])),
-            buffers: if is_reused && 2 * tiles * shared(sharers) <= room { 2 } else { 1 },
+            shares: [0, 1].map(|side| share(sharers[side], tiles, pieces[side])),
+            buffers,
+            shared_bytes: buffers * tiles * shared(sharers),
         }
     }
 }
 
-/// How `warps` cut a fragment among them, unless it is too small. Runs go last, since they may be whole accesses.
+/// How `warps` cut a fragment among as many of them as it has work for. Runs go last, since they may be whole accesses.
 fn share(warps: usize, tiles: usize, lines: Cut) -> Option<Share> {
     let mut left = warps;
     let share = [tiles, lines.tiles, lines.run].map(|count| {
@@ -307,5 +362,5 @@ fn share(warps: usize, tiles: usize, lines: Cut) -> Option<Share> {
         left /= pieces;
         pieces
     });
-    (warps > 1 && left == 1).then_some(share)
+    (warps > 1).then_some(share)
 }

@@ -37,6 +37,9 @@ pub enum Dispatch {
     Tickets,
     /// Persistent blocks take one ticket after another.
     TicketLoop,
+    /// Every block runs the stages that others need, with their temporaries in its shared memory. It then takes a
+    /// piece of the others by its own number.
+    Replicated,
     /// All blocks are resident, and go through the stages and their loops in step.
     Cooperative,
 }

@@ -4,11 +4,11 @@
 //! part's segments in order, and then the parts in order. That fixes the bits. It changes none whether the segments
 //! go to a block's warps and the parts to several blocks, as suits few rows, or whether one warp takes them in turn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gpu_fuse_core::plan::{Action, Stage, StepId};
-use gpu_fuse_core::ti_vec;
+use gpu_fuse_core::{Plan, ti_vec};
 
 /// The lanes of a warp that have different lines of a matrix, and those that share a line.
 pub(crate) const LINE_LANES: usize = 8;
@@ -25,10 +25,25 @@ pub struct Tiling {
     pub row_warps: usize,
     /// How many have different columns.
     pub column_warps: usize,
-    /// How many have different segments of the inner axis.
-    pub segment_warps: usize,
-    /// How many blocks have different parts of the inner axis.
-    pub part_blocks: usize,
+    /// How the inner axis is shared out.
+    pub sharing: Sharing,
+    /// How many warps have different stretches of it.
+    pub inner_warps: usize,
+    /// How many blocks have different parts of it.
+    pub inner_blocks: usize,
+}
+
+/// Who takes the stretches of an inner axis that a warp does not take in turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// A warp takes them all.
+    None,
+    /// Each warp of a block takes a part.
+    PartsInWarps,
+    /// Each block takes a part, and each of its warps a segment.
+    SegmentsInWarps,
+    /// Each block takes a part.
+    PartsInBlocks,
 }
 
 /// A thread's elements along one axis.
@@ -81,6 +96,8 @@ pub(crate) struct ProductSchedule {
     pub packed: BTreeMap<(Region, StepId), Packed>,
     /// Whether the result's own loads start before the products do.
     pub loads_early: bool,
+    /// The bytes of shared memory that it takes.
+    pub shared_bytes: usize,
     /// How many parts' sums a thread asks for at once.
     pub part_batch: usize,
 }
@@ -88,6 +105,7 @@ pub(crate) struct ProductSchedule {
 /// How the products at one depth go along their inner axis.
 pub(crate) struct Contraction {
     pub dimensions: Range<usize>,
+    pub len: usize,
     pub products: Vec<StepId>,
     pub left: StepId,
     pub rights: Vec<StepId>,
@@ -99,14 +117,19 @@ pub(crate) struct Contraction {
     /// Whether a segment takes several passes, and whether a pass can go past its end.
     pub loops: bool,
     pub masked: bool,
-    /// Whether the loads for a pass start before the one before is multiplied.
-    pub pipelined: bool,
+    /// Whether each pass starts the loads of the next. Where the axis is one pass, those of the next columns may start instead.
+    pub is_pipelined: bool,
+    pub is_preloaded: bool,
+    /// Whether that comes before the pass's product, which takes more registers unless the operands are in shared memory.
+    pub loads_before_product: bool,
     /// Whether the left operand is computed once, and stays in registers for all the columns.
     pub holds_left: bool,
     /// For each operand, how the warps that need it compute it between them, if they meet in shared memory.
     pub shares: [Option<Share>; 2],
     /// The copies of that memory. With two, a pass needs one barrier.
     pub buffers: usize,
+    /// The bytes of them all.
+    pub shared_bytes: usize,
 }
 
 /// All that an order of additions depends on.
@@ -224,6 +247,11 @@ impl ProductSchedule {
             }
         }
     }
+}
+
+/// The stages that others need.
+pub(crate) fn needed_stages(plan: &Plan) -> BTreeSet<usize> {
+    plan.stages.iter().flat_map(|stage| &stage.needs).copied().collect()
 }
 
 /// `roots` and all that they are computed from, in order. Products and folds are leaves, as are those that `is_leaf`.

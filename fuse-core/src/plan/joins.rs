@@ -51,7 +51,11 @@ impl Lowering<'_> {
             return Definition::Same(read(self, source, indices, chosen));
         }
         let are_equal = pieces.iter().all(|piece| piece.len == pieces[0].len);
+        let even = from_start(&pieces[0]).divide(pieces[0].len, &self.drafts.stages[stage].space.extents);
         let values = pieces.iter().zip(&positions).map(|(piece, &position)| {
+            if let Some((_, inside)) = even.clone().filter(|_| are_equal) {
+                return read(self, piece.id, indices.clone(), inside);
+            }
             // A piece that is not chosen may be read anywhere. With a remainder, all are read at the same
             // place, which has plain strides once the dimension is split.
             let inside = if are_equal {

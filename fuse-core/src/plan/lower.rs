@@ -64,6 +64,7 @@ pub(super) struct Typed<'a> {
     users: TiVec<TermId, usize>,
     /// By the extents that they are given: the shapes that are reshaped, unless a fold or scan has those extents too.
     reshaped: BTreeMap<Vec<usize>, BTreeSet<Vec<usize>>>,
+    split_joins: Vec<Vec<usize>>,
 }
 
 impl Deref for Typed<'_> {
@@ -98,7 +99,16 @@ impl<'a> Typed<'a> {
             hint.anchor = hint.anchor.filter(|&anchor| is_near(anchor));
             hint.transposed = hint.transposed.take().filter(|transposed| is_near(transposed.0));
         }
-        Typed { loops, footprints: footprints(terms), hints, users, program, spaces, reshaped }
+        Typed {
+            loops,
+            footprints: footprints(terms),
+            hints,
+            users,
+            program,
+            spaces,
+            reshaped,
+            split_joins: super::products::split_joins(program),
+        }
     }
 
     /// Whether the term only scales another that has further users. Storing that one serves them all.
@@ -111,10 +121,9 @@ impl<'a> Typed<'a> {
     /// The space of a stage that only maps over `shape`.
     pub fn open_space(&self, shape: &[usize]) -> Space {
         let space = Space::open(shape);
-        match self.reshaped.get(&space.extents) {
-            Some(sources) => space.refined(sources.iter()),
-            None => space,
-        }
+        let joins = self.split_joins.iter().filter(|join| element_count(join) == element_count(shape));
+        let mut sources = self.reshaped.get(&space.extents).into_iter().flatten().chain(joins).peekable();
+        if sources.peek().is_some() { space.refined(sources) } else { space }
     }
 
     pub fn space(&self, id: TermId) -> &Space {

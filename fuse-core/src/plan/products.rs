@@ -17,7 +17,8 @@ use super::inner::Inner;
 use super::lower::{Lowering, Request, Sink};
 use super::space::{Level, Space};
 use super::{Action, StepId};
-use crate::term::{Primitive, TermId, Weights};
+use crate::target::MOST_FIELDS;
+use crate::term::{Primitive, Program, TermId, Weights};
 
 /// The most products that share an inner dimension, and the most such dimensions. Each takes registers.
 const MOST_SIBLINGS: usize = 4;
@@ -29,6 +30,8 @@ const MOST_REPEATS: usize = 2;
 /// A warp that has whole rows is no help to them, so a GPU needs this many rows, or a right operand this small.
 const FEWEST_ROWS: usize = 4096;
 const SMALL_MATRIX: usize = 1 << 14;
+/// Up to this many rows, the bytes of the right operand set the time.
+const THIN_ROWS: usize = 64;
 
 /// An inner dimension of a stage that is being filled.
 #[derive(Clone)]
@@ -39,6 +42,21 @@ pub(super) struct Contraction {
     products: usize,
     /// Whether the left operand may only be loaded.
     loads_left: bool,
+}
+
+/// In a program with products, the shape of each join of a few equal pieces, with an axis that counts them. A stage that
+/// has that dimension reads the pieces at plain strides, so products in them can join it, as under a rotary embedding.
+pub(super) fn split_joins(program: &Program) -> Vec<Vec<usize>> {
+    let terms = &program.terms;
+    let first = terms.iter().position(|term| matches!(term.primitive, Primitive::Product(_)));
+    let split = terms.iter().skip(first.unwrap_or(terms.len())).filter_map(|term| {
+        let (Primitive::Join(axis), pieces) = (&term.primitive, &term.operands) else { return None };
+        let mut shape = terms[pieces[0]].shape.clone();
+        let are_equal = pieces.iter().all(|&piece| terms[piece].shape == shape);
+        shape.insert(*axis, pieces.len());
+        (are_equal && pieces.len() <= MOST_FIELDS).then_some(shape)
+    });
+    split.collect()
 }
 
 impl Lowering<'_> {
@@ -89,7 +107,7 @@ impl Lowering<'_> {
         Some(match term.primitive {
             Input(_) | View(_) => true,
             _ if !self.options.many_threads => false,
-            Constant(_) | Uniform(_) | Iota | Reshape | Guard => true,
+            Constant(_) | Uniform(_) | Iota | Prefix(_) | Reshape | Guard => true,
             Map(_) | Select | Cast | Bits | Join(_) | Gather(_) => {
                 !only_loads && !hint.has_segments && !hint.anchor.is_some_and(is_total)
             }
@@ -126,7 +144,13 @@ impl Lowering<'_> {
         let has_many_rows = rows.iter().map(|&row| extents[row]).product::<usize>() >= FEWEST_ROWS;
         let (depth, suits) = match request.level {
             Level::Item => {
-                let covers = rows.is_disjoint(&columns) && rows.len() + columns.len() == outer;
+                // A few repeats of a few rows are free, since they only fill a tile.
+                let others = (0..outer).filter(|own| !columns.contains(own));
+                let repeats: usize =
+                    others.clone().filter(|own| !rows.contains(own)).map(|own| extents[own]).product();
+                let is_thin =
+                    repeats <= MOST_FIELDS && others.map(|own| extents[own]).product::<usize>() <= THIN_ROWS;
+                let covers = rows.is_disjoint(&columns) && (repeats == 1 || is_thin);
                 let along: BTreeSet<_> =
                     draft.space.dimensions(true).into_iter().filter(|&own| own < outer).collect();
                 let suits = |folds: bool| !folds || has_many_rows && columns == along;

@@ -4,8 +4,11 @@
 //! fault code for each element. Shadows flow as the values do, and only those of outputs are
 //! raised. So a branch that `if` does not take raises nothing, fused or not.
 
-use super::{Combiner, Expr, Order, Primitive, Term, TermId, Terms};
+use super::{Combiner, Expr, Order, Primitive, Term, TermId, Terms, element_count};
 use crate::{DType, Error};
+
+/// How many terms are searched for the repeats in a fault code.
+const MOST_SOURCES: usize = 64;
 
 impl<'t> Expr<'t> {
     pub fn fault(self) -> Option<Expr<'t>> {
@@ -46,20 +49,49 @@ impl<'t> Expr<'t> {
     /// This value with extent 1 wherever its views only repeat it, but for axis `kept`. The faults of an index are
     /// then folded once, and not for each column that it gathers.
     fn unrepeated(self, kept: usize) -> Expr<'t> {
-        let is_repeated = |axis: &usize| {
-            let (mut source, mut axes) = (self, vec![*axis]);
-            while let Primitive::View(maps) = source.primitive() {
-                let moves = |own: &usize| {
-                    maps[*own].steps.iter().any(|(from, step)| *step != 0 && axes.contains(from))
-                };
-                (source, axes) = (source.operands()[0], (0..maps.len()).filter(moves).collect());
-            }
-            axes.is_empty()
-        };
+        let is_repeated = |axis: &usize| self.is_repeated(&[*axis], &mut { MOST_SOURCES });
         (0..self.rank())
             .filter(|&axis| axis != kept)
             .filter(is_repeated)
             .fold(self, |x, axis| x.slice(axis, 0, 1))
+    }
+
+    /// Whether it is plain, from up to `budget` of the terms that it comes from, that it does not change along `axes`.
+    fn is_repeated(self, axes: &[usize], budget: &mut usize) -> bool {
+        let (shape, operands) = (self.shape(), self.operands());
+        let axes: Vec<usize> =
+            axes.iter().copied().filter(|&axis| shape.get(axis).is_some_and(|&extent| extent > 1)).collect();
+        if axes.is_empty() || *budget == 0 {
+            return axes.is_empty();
+        }
+        *budget -= 1;
+        match self.primitive() {
+            Primitive::View(maps) => {
+                let moves = |own: &usize| {
+                    maps[*own].steps.iter().any(|(from, step)| *step != 0 && axes.contains(from))
+                };
+                operands[0].is_repeated(&Vec::from_iter((0..maps.len()).filter(moves)), budget)
+            }
+            Primitive::Reshape => {
+                let source = operands[0].shape();
+                let reach = |shape: &[usize], axis: usize| {
+                    (element_count(&shape[axis + 1..]), element_count(&shape[axis..]))
+                };
+                // A move along an axis changes no faster or slower axis of the source, if their bounds nest.
+                let moves = |own: &usize| {
+                    let (low, high) = reach(&source, *own);
+                    let meets =
+                        |(from, to): (usize, usize)| !from.is_multiple_of(high) && !low.is_multiple_of(to);
+                    axes.iter().any(|&axis| meets(reach(&shape, axis)))
+                };
+                operands[0].is_repeated(&Vec::from_iter((0..source.len()).filter(moves)), budget)
+            }
+            Primitive::Prefix(axis) if axes.contains(&axis) => false,
+            Primitive::Map(_) | Primitive::Select | Primitive::Prefix(_) => {
+                operands.iter().all(|operand| operand.is_repeated(&axes, budget))
+            }
+            _ => false,
+        }
     }
 
     /// This value, with the fault codes `code` besides its own.
@@ -118,9 +150,19 @@ impl Terms {
             }
             Primitive::Fold { axes, .. } => Some(combiner().fold(&[worst(&faults)?], axes)[0]),
             Primitive::Product(_) => {
-                let along = |fault: Expr<'t>, axis| combiner().fold(&[fault.unrepeated(axis)], &[axis])[0];
+                let along = |mut fault: Expr<'t>, axis: usize| {
+                    if let Some(&length) = operands.get(2) {
+                        let mut shape = length.shape();
+                        shape[axis] = fault.shape()[axis];
+                        fault = self
+                            .push(Primitive::Prefix(axis), &[length], DType::Bool, &shape)
+                            .select(fault, none);
+                    }
+                    combiner().fold(&[fault.unrepeated(usize::MAX)], &[axis])[0]
+                };
                 let inner = [term.shape.len() - 1, term.shape.len() - 2];
-                worst(&[0, 1].map(|side| faults[side].map(|fault| along(fault, inner[side]))))
+                let [left, right] = [0, 1].map(|side| faults[side].map(|fault| along(fault, inner[side])));
+                worst(&[left, right, faults.get(2).copied().flatten()])
             }
             Primitive::Across { row_axes, group, .. } => {
                 Some(combiner().across(&[worst(&faults)?], *row_axes, *group)[0])

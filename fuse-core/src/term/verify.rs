@@ -44,7 +44,9 @@ impl Program {
             (Primitive::Select, &[DType::Bool, yes, no]) => yes == term.dtype && no == term.dtype,
             (Primitive::Choice(_), [DType::Bool, _, _]) | (Primitive::Cast, [_]) => true,
             (Primitive::Join(_), [_, _, ..]) => dtypes.iter().all(|&dtype| dtype == term.dtype),
-            (Primitive::Product(_), [a, b]) => a.wide() == term.dtype && b.wide() == term.dtype,
+            (Primitive::Product(_), [a, b] | [a, b, DType::I64]) => {
+                a.wide() == term.dtype && b.wide() == term.dtype
+            }
             (Primitive::Bits, [from]) => from.size() == term.dtype.size(),
             (Primitive::View(_) | Primitive::Reshape | Primitive::Mark(_), &[from])
             | (Primitive::Guard, &[from] | &[from, DType::U32])
@@ -131,7 +133,9 @@ impl Program {
             }
             Primitive::Product(_) => {
                 let ([batch @ .., m, n], Some(k)) = (&term.shape[..], shapes[0].last()) else { return false };
-                *shapes[0] == [batch, &[*m, *k]].concat() && *shapes[1] == [batch, &[*k, *n]].concat()
+                *shapes[0] == [batch, &[*m, *k]].concat()
+                    && *shapes[1] == [batch, &[*k, *n]].concat()
+                    && shapes[2..].iter().all(|length| **length == [batch, &[1, 1]].concat())
             }
             Primitive::Positions(_) | Primitive::Sorting(_) => {
                 let rows = |shape: &[usize]| shape.split_last().map(|(_, rows)| rows.to_vec());

@@ -7,7 +7,7 @@ use super::cell::Cell::{self, Float, Unknown};
 use super::functions::{Meaning, on_floats, on_integers};
 use super::reductions::accumulated;
 use super::views::{broadcast, common_shape};
-use super::{Answer, Call, Value, check_size, elementwise, ensure, folds};
+use super::{AXIS_BITS, Answer, Call, Value, check_size, elementwise, ensure, folds};
 
 /// Whether `id` is a softmax, perhaps cast. A product may round such weights before it divides them by their sum.
 pub fn is_softmax(graph: &Graph, id: NodeId) -> bool {
@@ -18,8 +18,27 @@ pub fn is_softmax(graph: &Graph, id: NodeId) -> bool {
 }
 
 pub fn matmul(call: &Call, of_softmax: bool) -> Answer<Value> {
-    let (a, b) = (call.array("a")?.unfiltered()?, call.array("b")?.unfiltered()?);
+    let (a, b) = (call.array("a")?, call.array("b")?);
     ensure(!a.shape.is_empty() && !b.shape.is_empty(), "a factor has an axis")?;
+    // Each filter, with its axis counted from the end of a matrix.
+    let filter = |x: &Value, shift: u64| x.filter.map(|own| own + if x.shape.len() == 1 { shift } else { 0 });
+    let filter = match (filter(&a, 0), filter(&b, 1)) {
+        (Some(left), Some(right)) if left & AXIS_BITS == 0 && right == left + 1 => None,
+        (left, right) => {
+            let is_inner =
+                left.is_some_and(|own| own & AXIS_BITS == 0) || right.is_some_and(|own| own & AXIS_BITS == 1);
+            ensure(
+                !is_inner && left.zip(right).is_none_or(|(a, b)| a == b),
+                "the lengths are known to agree",
+            )?;
+            let other = if left.is_some() { &b } else { &a };
+            let from_end = left.or(right).map_or(0, |own| own & AXIS_BITS) as usize;
+            let is_repeated =
+                from_end < 2 || other.shape.iter().rev().nth(from_end).is_none_or(|&extent| extent == 1);
+            ensure(is_repeated || left == right, "a filtered value meets another array")?;
+            left.or(right).map(|own| own - u64::from(other.shape.len() == 1 && from_end > 0))
+        }
+    };
     let half = Some(a.dtype).filter(|dtype| *dtype == b.dtype && dtype.is_float() && dtype.size() == 2);
     let rounded = |x: &Value| half.map_or_else(|| accumulated(x), |dtype| x.cast(dtype));
     let [mut a, b] = [0, 1].map(|k| elementwise::meet(&[&a, &b]).map(|met| rounded(&met[k])));
@@ -48,7 +67,7 @@ pub fn matmul(call: &Call, of_softmax: bool) -> Answer<Value> {
     };
     let cells = (0..count * m * n).map(element).collect();
     let shape = batch.into_iter().chain(has_rows.then_some(m)).chain(has_columns.then_some(n)).collect();
-    Ok(a.like(shape, cells).total())
+    Ok(Value { filter, ..a.like(shape, cells).total() })
 }
 
 /// One term of the sum, which a device may or may not round before it adds it.

@@ -14,7 +14,16 @@ pub fn matmul(author: &mut Author, x: &Named) -> Option<String> {
     if batch.iter().product::<usize>() * other * last.max(inner) > 8 * author.budget {
         return None;
     }
-    let kind = author.rng.usize(..6);
+    let kind = author.rng.usize(..7);
+    if kind == 6 {
+        let [keys, values] = [(); 2].map(|()| author.array(dtype, &[&batch[..], &[other, last]].concat()));
+        let length = format!("(arange(3) + {})[1]", author.rng.usize(..=other));
+        let mut axes: Vec<usize> = (0..batch.len() + 2).collect();
+        axes.swap(batch.len(), batch.len() + 1);
+        let scores = format!("matmul({x}, transpose({keys}[..., ..n, ..], axes = {axes:?}))");
+        let weights = author.pick(&["softmax", "relu"]);
+        return Some(format!("{{ let n = {length}; matmul({weights}({scores}), {values}[..., ..n, ..]) }}"));
+    }
     let mut array = |matrix: &[usize]| author.array(dtype, &[&batch, matrix].concat());
     Some(match kind {
         0 => format!("matmul({}, {x})", array(&[other, inner])),

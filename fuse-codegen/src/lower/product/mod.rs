@@ -12,14 +12,14 @@ use std::collections::BTreeMap;
 use gpu_fuse_core::DType::{I32, U32};
 use gpu_fuse_core::plan::{Action, StepId};
 
-use self::patch::{Packs, Patch, Point, Stretch, each};
-use self::sums::Staging;
+use self::patch::{Packs, Patch, Point, Stretch, each, pack_type};
+use self::sums::{Contractor, Staging};
 use super::address::Context;
 use super::dispatch::first_thread;
 use super::monoid::Operator;
 use super::stage::Handover;
 use crate::bundle::Bundle;
-use crate::ir::Collective::{JoinParts, TeamFold};
+use crate::ir::Collective::{JoinBlocks, JoinWarps, TeamFold};
 use crate::ir::Intrinsic::*;
 use crate::ir::{Expr, Stmt, Type, Var, call};
 use crate::schedule::{LINE_LANES, ProductSchedule, RUN_LANES, Region, WARP};
@@ -32,7 +32,8 @@ pub struct Warp<'a> {
     lane: [Var; 2],
     /// Which of the block's rows the warp has, and which of its columns.
     place: [Var; 2],
-    segment: Var,
+    /// Its number among the warps that share out an inner axis, and that of its block's part.
+    sharer: Var,
     part: Var,
     /// The number of the block's tile, which its parts share.
     tile: Var,
@@ -66,7 +67,7 @@ pub fn lower(cx: &Context<'_>, chosen: &ProductSchedule, handover: &Handover, nu
     warp.stagings = (0..chosen.contractions.len()).map(|depth| warp.declare_staging(depth)).collect();
     if let Some(depth) = chosen.contractions.iter().position(|own| own.holds_left) {
         warp.wait();
-        warp.held = Some(warp.contractor(depth, warp.rows).held_left());
+        warp.held = Some(warp.contractor(depth, warp.rows, Var::ZERO).held_left());
     }
     if chosen.folds {
         warp.fold_columns()
@@ -81,8 +82,8 @@ impl<'a> Warp<'a> {
     fn place(cx: &'a Context<'a>, chosen: &'a ProductSchedule, number: Var) -> (Self, Var) {
         let (b, tiling, thread) = (cx.b, chosen.tiling, || call!(ThreadIndex).cast(I32));
         let mut before = WARP;
-        let [segment, column_warp, row_warp] = [
-            ("segment", tiling.segment_warps),
+        let [sharer, column_warp, row_warp] = [
+            ("sharer", tiling.inner_warps),
             ("column_warp", tiling.column_warps),
             ("row_warp", tiling.row_warps),
         ]
@@ -109,7 +110,7 @@ impl<'a> Warp<'a> {
             rest = above;
             (cx.bind(name, own), rest)
         };
-        let (part, tile) = take("part", "part_blocks", tiling.part_blocks);
+        let (part, tile) = take("part", "inner_blocks", tiling.inner_blocks);
         let mut blocks = [Var::ZERO; 2];
         for side in if chosen.rows_first { [0, 1] } else { [1, 0] } {
             let count = [m.div_ceil(height), if chosen.folds { 1 } else { n.div_ceil(width) }][side];
@@ -122,7 +123,7 @@ impl<'a> Warp<'a> {
             chosen,
             lane,
             place: [row_warp, column_warp],
-            segment,
+            sharer,
             part,
             tile,
             matrix: cx.coordinates(rest, 0..chosen.dimensions[0].start),
@@ -148,12 +149,14 @@ impl<'a> Warp<'a> {
 
     fn exchange(&self) -> Var {
         let tiling = self.chosen.tiling;
-        let ty = Type::SumExchange(
-            self.sums_type(0),
-            tiling.segment_warps,
-            tiling.row_warps * tiling.column_warps,
-        );
+        let ty =
+            Type::SumExchange(self.sums_type(0), tiling.inner_warps, tiling.row_warps * tiling.column_warps);
         *self.exchange.get_or_init(|| self.cx.shared("exchange", ty, &[]))
+    }
+
+    /// The products of the warp's columns from `start`.
+    fn outermost(&self, start: Var) -> Contractor<'_> {
+        self.contractor(0, Stretch { start, limit: Some(self.column_count()) }, self.column_count())
     }
 
     fn column_count(&self) -> Var {
@@ -172,21 +175,24 @@ impl<'a> Warp<'a> {
     /// The conditions under which the thread has a result at a point.
     fn exists(&self, at: &Point<'_>) -> Vec<Expr> {
         let inside = [self.rows.limit, Some(self.column_count())].into_iter().flatten().enumerate();
-        let is_first = (self.segment != Var::ZERO).then(|| self.segment.equals(0));
+        let is_first = (self.sharer != Var::ZERO).then(|| self.sharer.equals(0));
         inside.map(|(side, limit)| at.along(side).below(limit)).chain(is_first).collect()
     }
 
     /// Multiplies for the warp's columns from `start`, and does all that follows for each element.
     fn take_columns(&self, start: Var, foldings: &[Folding<'_>]) {
         let (cx, b, tiling) = (self.cx, self.cx.b, self.chosen.tiling);
-        let (patch, mut packs) = (self.results(start), Packs::new());
+        let (patch, packs) = (self.results(start), self.declare_packs(Region::Result));
         if self.chosen.loads_early {
-            patch.load(&mut packs, |at| self.exists(at));
+            patch.load(&packs, |at| self.exists(at));
         }
-        let sums = self.contractor(0, Stretch { start, limit: Some(self.column_count()) }).sums();
-        let is_last = (tiling.part_blocks > 1).then(|| {
-            let (ty, tiles) = (self.sums_type(0), cx.schedule.blocks() / tiling.part_blocks);
-            let words = tiling.part_blocks
+        let sums = self.outermost(start).sums();
+        if tiling.inner_warps > 1 && tiling.inner_blocks == 1 {
+            b.run(call!(JoinWarps, self.exchange(), sums));
+        }
+        let is_last = (tiling.inner_blocks > 1).then(|| {
+            let (ty, tiles) = (self.sums_type(0), cx.schedule.blocks() / tiling.inner_blocks);
+            let words = tiling.inner_blocks
                 * tiling.row_warps
                 * tiling.column_warps
                 * WARP
@@ -195,9 +201,10 @@ impl<'a> Warp<'a> {
             let slots = cx.parameters.scratch(cx.name("slots"), ty.dtype, tiles * words)
                 + self.tile * cx.number("slot_words", words);
             let arrivals = cx.parameters.counters(cx.name("arrivals"), U32, tiles) + self.tile;
-            let (parts, cell) = (cx.number("part_blocks", tiling.part_blocks), cx.parameters.cells().arrival);
+            let (parts, cell) =
+                (cx.number("inner_blocks", tiling.inner_blocks), cx.parameters.cells().arrival);
             call!(
-                JoinParts,
+                JoinBlocks,
                 self.chosen.part_batch,
                 self.exchange(),
                 sums,
@@ -210,7 +217,7 @@ impl<'a> Warp<'a> {
         });
         b.when(is_last, || {
             if !self.chosen.loads_early {
-                patch.load(&mut packs, |at| self.exists(at));
+                patch.load(&packs, |at| self.exists(at));
             }
             patch.each_run(1, |at| {
                 b.when(self.exists(&at), || self.finish_run(&patch, at.clone(), &packs, sums, foldings))
@@ -229,8 +236,9 @@ impl<'a> Warp<'a> {
         let (stage, b) = (self.cx.stage, self.cx.b);
         let roots = self.chosen.roots(stage, Region::Result);
         let pack = |&id: &StepId| {
-            let access = stage.steps[id].action.access()?;
-            Some((id, (b.construct(("pack", id), patch.pack_type(access, patch.packed(id)?), &[]), access)))
+            let Action::Store { ref access, value, .. } = stage.steps[id].action else { return None };
+            let ty = pack_type(stage.steps[value].dtype, &patch.sides, patch.packed(id)?);
+            Some((id, (b.construct(("pack", id), ty, &[]), access)))
         };
         let stores: BTreeMap<_, _> = roots.iter().filter_map(pack).collect();
         first.each(1, 1, |mut at| {
@@ -283,6 +291,9 @@ impl<'a> Warp<'a> {
             (bundle, operator, states)
         };
         let foldings: Vec<Folding<'_>> = cx.chosen.bundles.iter().map(declare).collect();
+        if self.chosen.contractions[0].is_preloaded {
+            self.outermost(Var::ZERO).load(Var::ZERO);
+        }
         self.wait();
         let bounds = [0.into(), self.column_count().into(), self.chosen.tiling.columns.reach().into()];
         b.count("tile", cx.int, bounds, true, |start| self.take_columns(start, &foldings));

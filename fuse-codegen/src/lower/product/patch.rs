@@ -63,32 +63,45 @@ impl<'a> Patch<'a> {
         self.warp.chosen.packed.get(&(self.region, id)).copied()
     }
 
-    pub fn pack_type(&self, access: &Access, Packed { side, repeat, width }: Packed) -> Type {
-        let dtype = self.warp.cx.parameters.plan.buffers[access.buffer].dtype;
-        Type::Pack { dtype, len: self.sides[side].cut.run / repeat, width }
-    }
-
-    /// The three counts that number the runs along `side`, each with its counter in [`Point::counters`].
-    fn run_counts(&self, side: usize) -> impl Iterator<Item = (usize, [usize; 2])> {
-        let [other, own] = [1 - side, side].map(|side| self.sides[side].cut);
-        let counts = [(other.tiles, [1 - side, 0]), (other.run, [1 - side, 1]), (own.tiles, [side, 0])];
-        counts.into_iter().filter(|count| count.0 > 1)
-    }
-
-    /// Starts the packed loads, into `packs`, which it declares if they are new. `guard` says which runs exist.
-    pub fn load(&'a self, packs: &mut Packs, guard: impl Fn(&Point<'_>) -> Vec<Expr>) {
+    /// Starts the loads of `packs`, for the runs where `guard` holds.
+    pub fn load(&'a self, packs: &Packs, guard: impl Fn(&Point<'_>) -> Vec<Expr>) {
         let (cx, b) = (self.warp.cx, self.warp.cx.b);
-        for (id, step) in cx.stage.steps.iter_enumerated() {
-            let (Action::Load(access), Some(packed)) = (&step.action, self.packed(id)) else { continue };
-            let bounds: Vec<_> = self.run_counts(packed.side).map(|count| count.0).collect();
-            let var = *packs
-                .entry(id)
-                .or_insert_with(|| b.declare(("pack", id), self.pack_type(access, packed), &bounds));
+        for (&id, &var) in packs {
+            let (access, packed) =
+                cx.stage.steps[id].action.access().zip(self.packed(id)).expect("it is a packed load");
             self.each_run(packed.side, |mut at| {
                 b.when(guard(&at), || b.run(call!(Load, at.run_of(var, packed.side), at.address(access))))
             });
         }
     }
+}
+
+impl Warp<'_> {
+    /// Declares the packs of the loads of `region`.
+    pub fn declare_packs(&self, region: Region) -> Packs {
+        let (stage, sides) = (self.cx.stage, self.chosen.sides(self.cx.stage, region));
+        let loads = self
+            .chosen
+            .packed
+            .iter()
+            .filter(|((own, id), _)| *own == region && !stage.steps[*id].action.is_effect());
+        let declare = |(&(_, id), &packed): (&(Region, StepId), &Packed)| {
+            let bounds: Vec<_> = run_counts(&sides, packed.side).map(|count| count.0).collect();
+            (id, self.cx.b.declare(("pack", id), pack_type(stage.steps[id].dtype, &sides, packed), &bounds))
+        };
+        loads.map(declare).collect()
+    }
+}
+
+pub fn pack_type(dtype: DType, sides: &[Side; 2], Packed { side, repeat, width }: Packed) -> Type {
+    Type::Pack { dtype, len: sides[side].cut.run / repeat, width }
+}
+
+/// The counts that number the runs along `side`, each with its place in [`Point::counters`].
+fn run_counts(sides: &[Side; 2], side: usize) -> impl Iterator<Item = (usize, [usize; 2])> {
+    let [other, own] = [1 - side, side].map(|side| sides[side].cut);
+    let counts = [(other.tiles, [1 - side, 0]), (other.run, [1 - side, 1]), (own.tiles, [side, 0])];
+    counts.into_iter().filter(|count| count.0 > 1)
 }
 
 impl<'a> Point<'a> {
@@ -117,7 +130,9 @@ impl<'a> Point<'a> {
     pub fn run_of(&self, var: Var, side: usize) -> Expr {
         Expr::Var(
             var,
-            self.patch.run_counts(side).map(|(_, [side, level])| self.counters[side][level].into()).collect(),
+            run_counts(&self.patch.sides, side)
+                .map(|(_, [side, level])| self.counters[side][level].into())
+                .collect(),
         )
     }
 

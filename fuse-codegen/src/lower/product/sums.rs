@@ -3,18 +3,19 @@
 use gpu_fuse_core::DType::{self, I32};
 use gpu_fuse_core::Scalar;
 use gpu_fuse_core::plan::{Action, StepId};
+use gpu_fuse_core::scalar::Constant;
 
 use super::Warp;
 use super::patch::{Packs, Patch, Point, Stretch};
-use crate::ir::Collective::{JoinSegments, Multiply, ShareTotals, Weigh};
+use crate::ir::Collective::{Multiply, ShareTotals, Weigh};
 use crate::ir::Intrinsic::*;
 use crate::ir::{Expr, Fragment, Stmt, Sums, Type, Var, call, lesser, select};
 use crate::lower::packs::aligned;
-use crate::schedule::{Contraction, Region};
+use crate::schedule::{Contraction, Region, Sharing, cone};
 
-/// The shared memory of one depth's operands, and which of its copies the current pass has.
-#[derive(Default)]
+/// Where one depth's operands wait: the packs of their loads, their shared memory, and which of its copies a pass has.
 pub struct Staging {
+    packs: [Packs; 2],
     fragments: [Option<Var>; 2],
     turn: Option<Var>,
 }
@@ -25,11 +26,13 @@ pub struct Contractor<'a> {
     depth: usize,
     own: &'a Contraction,
     columns: Stretch,
+    /// Where the columns end that the warp takes one tile after another.
+    horizon: Var,
 }
 
 impl<'a> Warp<'a> {
-    pub fn contractor(&'a self, depth: usize, columns: Stretch) -> Contractor<'a> {
-        Contractor { warp: self, depth, own: &self.chosen.contractions[depth], columns }
+    pub fn contractor(&'a self, depth: usize, columns: Stretch, horizon: Var) -> Contractor<'a> {
+        Contractor { warp: self, depth, own: &self.chosen.contractions[depth], columns, horizon }
     }
 
     pub fn sums_type(&self, depth: usize) -> Sums {
@@ -58,46 +61,37 @@ impl<'a> Warp<'a> {
             own.shares[operand].map(|_| self.cx.shared((["left", "right"][operand], depth), ty, &bounds))
         });
         let takes_turns = own.buffers > 1 && own.shares != [None; 2];
-        Staging { fragments, turn: takes_turns.then(|| self.cx.b.mutable(("turn", depth), I32, 0)) }
+        let packs = [Region::Left(depth), Region::Right(depth)].map(|region| self.declare_packs(region));
+        Staging { packs, fragments, turn: takes_turns.then(|| self.cx.b.mutable(("turn", depth), I32, 0)) }
     }
 }
 
 impl Contractor<'_> {
-    /// The sums over the whole axis, or over the block's part of it. Where warps have different segments, the first gets them.
+    /// The sums over the warp's share of the axis.
     pub fn sums(&self) -> Var {
         let (warp, order, tiling) = (self.warp, self.own.order, self.warp.chosen.tiling);
-        let by_blocks = self.depth == 0 && tiling.part_blocks > 1;
-        let of_part = |part: Var| {
-            let of_segment = |segment: Var| self.segment(part * order.segments + segment);
-            if self.depth > 0 || tiling.segment_warps == 1 {
-                return self.in_turn("segment", order.segments, of_segment);
-            }
-            let sums = of_segment(warp.segment);
-            warp.cx.b.run(call!(JoinSegments, warp.exchange(), sums));
-            if !by_blocks && order.parts > 1 {
-                warp.cx.b.push(Stmt::Barrier);
-            }
-            sums
-        };
-        if by_blocks { of_part(warp.part) } else { self.in_turn("part", order.parts, of_part) }
+        let of_part = |part: Var| self.segments(part * order.segments, order.segments);
+        match if self.depth == 0 { tiling.sharing } else { Sharing::None } {
+            Sharing::None => self.in_turn(["part", "parts"], order.parts, of_part),
+            Sharing::PartsInWarps => of_part(warp.sharer),
+            Sharing::SegmentsInWarps => self.segments(warp.part * order.segments + warp.sharer, 1),
+            Sharing::PartsInBlocks => of_part(warp.part),
+        }
     }
 
     fn declare_sums(&self) -> Var {
         self.warp.cx.b.declare(("sums", self.depth), Type::Sums(self.warp.sums_type(self.depth)), &[])
     }
 
-    /// The sums of `count` stretches, taken one after another.
-    fn in_turn(&self, name: &'static str, count: usize, of_one: impl FnOnce(Var) -> Var) -> Var {
+    /// The sums of `count` stretches, taken one after another. `names` are for the counter and the count.
+    fn in_turn(&self, names: [&'static str; 2], count: usize, of_one: impl FnOnce(Var) -> Var) -> Var {
         if count == 1 {
             return of_one(Var::ZERO);
         }
         let (cx, b) = (self.warp.cx, self.warp.cx.b);
         self.warp.wait();
-        let (total, count) = (
-            self.declare_sums(),
-            cx.number((if name == "part" { "parts" } else { "segments" }, self.depth), count),
-        );
-        b.count(name, cx.int, [0.into(), count.into(), 1.into()], true, |own| {
+        let (total, count) = (self.declare_sums(), cx.number((names[1], self.depth), count));
+        b.count(names[0], cx.int, [0.into(), count.into(), 1.into()], true, |own| {
             b.run(call!(AppendSums, total, of_one(own)))
         });
         total
@@ -105,43 +99,45 @@ impl Contractor<'_> {
 
     /// The length of the axis.
     fn len(&self) -> Var {
-        let len = || self.warp.cx.stage.extents()[self.own.dimensions.clone()].iter().product();
-        self.warp.lengths[self.depth].unwrap_or_else(|| self.warp.cx.number(("terms", self.depth), len()))
+        self.warp.lengths[self.depth]
+            .unwrap_or_else(|| self.warp.cx.number(("terms", self.depth), self.own.len))
     }
 
-    fn segment(&self, number: Expr) -> Var {
-        let (cx, b, own, order) = (self.warp.cx, self.warp.cx.b, self.own, self.own.order);
-        let span = match self.warp.lengths[self.depth] {
-            Some(len) => {
-                let round = cx.number(("round", self.depth), order.granule * order.segments * order.parts);
-                cx.bind("span", (len + round - 1) / round * order.granule)
-            }
-            None => cx.number(
-                ("span", self.depth),
-                order.span(cx.stage.extents()[own.dimensions.clone()].iter().product()),
-            ),
+    /// The length of a segment.
+    fn span(&self) -> Var {
+        let (cx, order) = (self.warp.cx, self.own.order);
+        let Some(len) = self.warp.lengths[self.depth] else {
+            return cx.number(("span", self.depth), order.span(self.own.len));
         };
-        let begin = cx.bind("begin", number * span);
-        let end = cx.bind("end", if own.masked { lesser(begin + span, self.len()) } else { begin + span });
-        let (sums, mut packs) = (self.declare_sums(), [Packs::new(), Packs::new()]);
-        if own.pipelined || !own.loops {
-            self.load(begin, &mut packs);
+        let round = cx.number(("round", self.depth), order.granule * order.segments * order.parts);
+        cx.bind("span", (len + round - 1) / round * order.granule)
+    }
+
+    /// The sums of `count` segments from number `first`.
+    fn segments(&self, first: Expr, count: usize) -> Var {
+        let (cx, b, own, span) = (self.warp.cx, self.warp.cx.b, self.own, self.span());
+        let limit = |name, end: Expr| cx.bind(name, if own.masked { lesser(end, self.len()) } else { end });
+        let start = cx.bind("start", first * span);
+        let horizon = limit("horizon", start + span * count);
+        if own.is_pipelined {
+            // Only a length from the device can leave nothing that may be read.
+            b.when(own.length.map(|_| start.below(horizon)), || self.load(start));
         }
-        if own.loops {
-            self.warp.wait();
-            b.count("pass", cx.int, [begin.into(), end.into(), own.cut.reach().into()], true, |start| {
-                if !own.pipelined {
-                    self.load(start, &mut packs);
-                }
-                self.pass(sums, [start, end], &mut packs);
-            });
-        } else {
-            self.pass(sums, [begin, end], &mut packs);
-        }
-        if own.is_softmax {
-            b.run(call!(ShareTotals, sums));
-        }
-        sums
+        self.in_turn(["segment", "segments"], count, |segment| {
+            let begin = cx.bind("begin", start + segment * span);
+            let (end, sums) = (limit("end", begin + span), self.declare_sums());
+            if own.loops {
+                self.warp.wait();
+                let bounds = [begin.into(), end.into(), own.cut.reach().into()];
+                b.count("pass", cx.int, bounds, true, |start| self.pass(sums, [start, end, horizon]));
+            } else {
+                self.pass(sums, [begin, end, horizon]);
+            }
+            if own.is_softmax {
+                b.run(call!(ShareTotals, sums));
+            }
+            sums
+        })
     }
 
     fn inner(&self, start: Var) -> Stretch {
@@ -155,6 +151,14 @@ impl Contractor<'_> {
             before *= count;
             if count > 1 { sharer / (before / count) % count } else { 0.into() }
         })
+    }
+
+    /// The condition that it computes one at all, where there are more warps than pieces.
+    fn has_piece(&self, operand: usize) -> Vec<Expr> {
+        let tiling = self.warp.chosen.tiling;
+        let pieces = self.own.shares[operand].map(|share| share.iter().product::<usize>());
+        let few = pieces.filter(|&pieces| pieces < [tiling.column_warps, tiling.row_warps][operand]);
+        Vec::from_iter(few.map(|pieces| self.warp.place[1 - operand].below(pieces)))
     }
 
     fn patch(&self, operand: usize, start: Var) -> Patch<'_> {
@@ -173,21 +177,49 @@ impl Contractor<'_> {
         Patch { warp, region, sides, stretches }
     }
 
-    /// Starts the loads of the pass from `start`. The right operand's need not wait for earlier stages.
-    fn load(&self, start: Var, packs: &mut [Packs; 2]) {
-        self.patch(1, start).load(&mut packs[1], |_| Vec::new());
+    /// The products within the left operand, for the pass from `start`.
+    fn nested(&self, start: Var, horizon: Var) -> Option<Contractor<'_>> {
+        let is_last = self.depth + 1 == self.warp.chosen.contractions.len();
+        (!is_last).then(|| self.warp.contractor(self.depth + 1, self.inner(start), horizon))
+    }
+
+    /// Starts the loads of the pass from `start`, and those of products within it that are preloaded.
+    pub fn load(&self, start: Var) {
+        if let Some(nested) = self.nested(start, Var::ZERO).filter(|nested| nested.own.is_preloaded) {
+            nested.load(Var::ZERO);
+        }
+        self.load_own(start);
+    }
+
+    /// The right operand's loads come first, since they need not wait for earlier stages.
+    fn load_own(&self, start: Var) {
+        let packs = &self.warp.stagings[self.depth].packs;
+        self.patch(1, start).load(&packs[1], |_| self.has_piece(1));
         self.warp.wait();
         if !self.own.holds_left {
-            self.patch(0, start).load(&mut packs[0], |_| Vec::new());
+            self.patch(0, start).load(&packs[0], |_| self.has_piece(0));
+        }
+    }
+
+    /// Starts the loads of the pass after that from `start`, if they start early and there is one.
+    fn load_next(&self, start: Var, horizon: Var) {
+        let (warp, cx) = (self.warp, self.warp.cx);
+        if self.own.is_pipelined {
+            let next = cx.bind("next", start + self.own.cut.reach());
+            cx.b.when([next.below(horizon)], || self.load_own(next));
+        } else if self.own.is_preloaded {
+            let next = cx.bind("next", self.columns.start + warp.chosen.columns(self.depth).reach());
+            let later = Contractor { columns: Stretch { start: next, ..self.columns }, ..*self };
+            cx.b.when([next.below(self.horizon)], || later.load_own(Var::ZERO));
         }
     }
 
     /// The whole left operand, for an axis that takes one pass.
     pub fn held_left(&self) -> Var {
-        let (patch, mut packs) = (self.patch(0, Var::ZERO), Packs::new());
-        patch.load(&mut packs, |_| Vec::new());
+        let (patch, packs) = (self.patch(0, Var::ZERO), &self.warp.stagings[self.depth].packs[0]);
+        patch.load(packs, |_| Vec::new());
         let fragment = self.declare_fragment(0);
-        self.fill(&patch, &packs, fragment.into(), self.len(), None);
+        self.fill(&patch, packs, fragment.into(), self.len(), None);
         fragment
     }
 
@@ -196,10 +228,14 @@ impl Contractor<'_> {
         self.warp.cx.b.declare((["left", "right"][operand], self.depth), ty, &[])
     }
 
-    fn pass(&self, sums: Var, [start, end]: [Var; 2], packs: &mut [Packs; 2]) {
+    /// Adds the pass from `start`, in a segment that has this `end`. The warp's segments end at `horizon`.
+    fn pass(&self, sums: Var, [start, end, horizon]: [Var; 3]) {
         let (warp, b, own, staging) = (self.warp, self.warp.cx.b, self.own, &self.warp.stagings[self.depth]);
-        let is_last = self.depth + 1 == warp.chosen.contractions.len();
-        let nested = (!is_last).then(|| warp.contractor(self.depth + 1, self.inner(start)).sums());
+        if !own.is_pipelined && !own.is_preloaded {
+            self.load_own(start);
+        }
+        let nested = self.nested(start, horizon).map(|nested| nested.sums());
+        let (packs, is_last) = (&staging.packs, nested.is_none());
         let is_staged = own.shares != [None; 2];
         match staging.turn {
             Some(turn) => b.run(turn.set(Expr::from(1) - turn)),
@@ -223,18 +259,23 @@ impl Contractor<'_> {
                 self.fill(&patch, &packs[0], scores.into(), end, nested);
                 b.run(call!(Weigh, sums, scores, fragment.clone()));
             } else {
-                self.fill(&patch, &packs[operand], fragment.clone(), end, nested.filter(|_| operand == 0));
+                let nested = nested.filter(|_| operand == 0);
+                b.when(self.has_piece(operand), || {
+                    self.fill(&patch, &packs[operand], fragment.clone(), end, nested)
+                });
             }
             fragment
         });
-        if own.pipelined {
-            let next = warp.cx.bind("next", start + own.cut.reach());
-            b.when([next.below(end)], || self.load(next, packs));
+        if own.loads_before_product {
+            self.load_next(start, horizon);
         }
         if is_staged {
             b.push(Stmt::Barrier);
         }
         b.run(call!(Multiply, warp.chosen.columns(self.depth).run / 2, sums, left, right));
+        if !own.loads_before_product {
+            self.load_next(start, horizon);
+        }
     }
 
     /// Computes the thread's elements of an operand into `fragment`. Those from `end` on add nothing.
@@ -243,16 +284,25 @@ impl Contractor<'_> {
         let operand = usize::from(patch.region == Region::Right(self.depth));
         let ([along, tiles, run], pieces) = (self.piece(operand), self.own.shares[operand].unwrap_or([1; 3]));
         let is_score = operand == 0 && self.own.is_softmax;
+        // A left operand goes to shared memory in one piece, which pairs its rows.
+        let piece = (operand == 0 && self.own.shares[0].is_some()).then(|| {
+            let (lines, tiles) = (lines.cut.run, inner.cut.tiles);
+            b.declare(
+                "piece",
+                Type::Fragment(Fragment { lines, tiles, ..self.warp.fragment_type(self.depth, 0) }),
+                &[],
+            )
+        });
         let exists = |at: &Point<'_>| self.own.masked.then(|| at.along(1).below(end));
         let masks_runs = inner.nesting.is_some() && !is_score;
         for (number, root) in self.warp.chosen.roots(stage, patch.region).into_iter().enumerate() {
-            let (source, dtype) = (self.unrounded(root), stage.steps[root].dtype);
+            let ((source, mask), dtype) = (self.unrounded(root), stage.steps[root].dtype);
             let own = stage.steps[source].dtype;
             let nothing =
                 Expr::Constant(Scalar::Float(if is_score { f64::NEG_INFINITY } else { 0.0 }).cast(own));
             let nothing = if own == own.wide() { nothing } else { Var::ZERO.cast(own) };
             let ty = aligned(own, inner.cut.run);
-            patch.each_run(1, |at| {
+            patch.each_run(1, |mut at| {
                 let loaded = packs
                     .get(&source)
                     .filter(|&&var| b.type_of(var) == ty && (masks_runs || !self.own.masked));
@@ -276,29 +326,48 @@ impl Contractor<'_> {
                 if own != dtype {
                     values = call!(NarrowRun, dtype, values);
                 }
-                if let Some(exists) = exists(&at).filter(|_| masks_runs) {
+                at.evaluate(mask.as_slice(), packs);
+                let tests =
+                    exists(&at).filter(|_| masks_runs).into_iter().chain(mask.map(|mask| at.get(mask)));
+                if let Some(exists) = tests.reduce(Expr::and) {
                     values = select(exists, values, Expr::zero(aligned(dtype, inner.cut.run)));
                 }
                 let [[tile, line], [step, _]] = at.counters;
+                if let Some(piece) = piece {
+                    return b.run(call!(PutRun, piece, line, step, values));
+                }
                 let tile = tiles.clone() * lines.cut.tiles + tile + number * lines.cut.tiles * pieces[1];
                 let line = (tile * pieces[2] + run.clone()) * lines.cut.run + line;
                 b.run(call!(PutRun, fragment.clone(), line, along.clone() * inner.cut.tiles + step, values));
             });
         }
+        if let Some(piece) = piece {
+            b.run(call!(PutLines, fragment, run * lines.cut.run, along * inner.cut.tiles, piece));
+        }
     }
 
-    /// The step to compute in place of the operand `root`. A run of `f32`s is rounded in pairs, and a value that was
-    /// only widened needs no rounding.
-    fn unrounded(&self, root: StepId) -> StepId {
-        let steps = &self.warp.cx.stage.steps;
-        match steps[root].action {
-            Action::Cast(wide) if steps[root].dtype.size() == 2 && steps[wide].dtype == DType::F32 => {
-                match steps[wide].action {
-                    Action::Cast(narrow) if steps[narrow].dtype == steps[root].dtype => narrow,
-                    _ => wide,
-                }
-            }
-            _ => root,
+    /// The step to compute in place of the operand `root`, and any test without which a whole run of it is zero.
+    /// A run of `f32`s is rounded in pairs, and a value that was only widened needs no rounding.
+    fn unrounded(&self, root: StepId) -> (StepId, Option<StepId>) {
+        let (stage, steps) = (self.warp.cx.stage, &self.warp.cx.stage.steps);
+        let source =
+            |id: StepId| if let Action::Cast(source) = steps[id].action { Some(source) } else { None };
+        let narrow = |id: StepId| source(id).filter(|&own| steps[own].dtype == steps[root].dtype);
+        let Some(wide) =
+            source(root).filter(|&wide| steps[root].dtype.size() == 2 && steps[wide].dtype == DType::F32)
+        else {
+            return (root, None);
+        };
+        if let Action::Select([mask, x, other]) = steps[wide].action
+            && let (Some(narrow), Action::Constant(Constant { bits: 0, .. })) =
+                (narrow(x), &steps[other].action)
+            && stage.varying_dimensions()[mask].iter().all(|own| !self.own.dimensions.contains(own))
+            && cone(stage, &[mask], |_| false)
+                .iter()
+                .all(|&own| !matches!(steps[own].action, Action::Product { .. }))
+        {
+            return (narrow, Some(mask));
         }
+        (narrow(wide).unwrap_or(wide), None)
     }
 }

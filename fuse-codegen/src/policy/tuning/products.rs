@@ -11,13 +11,13 @@ figures! {
         min_segment_len: usize = 128,
         /// A segment of more terms than this is cut into parts, where warps are few. Sets the order. No case.
         long_segment_len: usize = 2048,
-        /// The segments of an attention's keys. Sets the order. Case: `decode_attention batch=1 n=1024`.
-        key_segments: usize = 4,
-        /// The keys make this many parts, or one for each `keys_per_part` if that is more, up to `max_key_parts`.
-        /// Set the order. Case: `decode_attention batch=1 n=32768`.
-        key_parts: usize = 16,
-        keys_per_part: usize = 512,
-        max_key_parts: usize = 48,
+        /// Up to this many keys, an attention has half the most segments. Sets the order.
+        /// Case: `decode_attention batch=1 n=1024`.
+        few_keys: usize = 2048,
+        /// The keys make a part for each warp of a block, or one for each `keys_per_part` if that is more, up to
+        /// `max_key_parts`. Set the order. Case: `decode_attention batch=1 n=32768`.
+        keys_per_part: usize = 2048,
+        max_key_parts: usize = 64,
         /// The warps that keep enough loads in flight for a large GPU's memory. Case: `gated_projection m=1`.
         full_warps: usize = 1500,
         /// With fewer warps than this, they take smaller tiles even though that repeats loads.
@@ -35,6 +35,12 @@ figures! {
         single_pass_registers: usize = 96,
         /// Up to this many results, a thread starts the loads that they need before the product. Case: `decode_step`.
         early_load_items: usize = 8,
+        /// The most pieces of earlier stages that each block repeats rather than waits for. Case: `gated_projection m=1`.
+        max_replicated_pieces: usize = 1,
+        /// The threads that a multiprocessor must hold, where each has at most `light_sum_registers` for its sums: of a
+        /// plain product, and of an attention. Cases: `gated_projection m=64`, `decode_attention batch=32`.
+        resident_threads: [usize; 2] = [512, 384],
+        light_sum_registers: usize = 32,
         /// The registers for the sums of parts that are being gathered. Case: `decode_attention batch=1 n=1024`.
         gather_registers: usize = 96,
     }

@@ -86,10 +86,8 @@ impl<'a> Simplifier<'a> {
         let has_divisions = self.options.many_threads
             && nest.actions().any(|action| matches!(action, Action::Map(Op::Div | Op::Rem, _)));
         if !nest.inner.is_empty() {
-            return has_divisions.then(|| Pieces {
-                independent: vec![self.simplified(nest.clone(), true).nest],
-                closing: None,
-            });
+            let exact = self.simplified(nest.clone(), false).nest;
+            return Some(Pieces { independent: vec![self.simplified(exact, true).nest], closing: None });
         }
         let axis = &nest.extents[nest.rows..];
         let has_records = axis.len() > 1 && axis.iter().any(|&extent| extent <= MOST_FIELDS);
@@ -115,6 +113,7 @@ impl<'a> Simplifier<'a> {
     fn simplified(&mut self, mut nest: Nest, expands_divisions: bool) -> Simplified {
         let mut steps = Steps::new(&nest.extents, self.monoids, self.scalars);
         steps.expands_divisions = expands_divisions;
+        steps.avoids_conversions = self.options.many_threads && !nest.inner.is_empty();
         let mut copies = TiVec::with_capacity(nest.steps.len());
         for step in &nest.steps {
             let mut action = step.action.clone();

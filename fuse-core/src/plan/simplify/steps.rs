@@ -42,6 +42,8 @@ pub(super) struct Steps<'a> {
     pub origin: NodeId,
     /// Whether a division by a number from a shape becomes a multiplication, which hides it from later rules.
     pub expands_divisions: bool,
+    /// Whether conversions are worth avoiding, as they are where tensor cores do the arithmetic.
+    pub avoids_conversions: bool,
 }
 
 impl<'a> Steps<'a> {
@@ -51,7 +53,16 @@ impl<'a> Steps<'a> {
         scalars: &'a mut Scalars,
     ) -> Steps<'a> {
         let (list, known, origin) = (IndexMap::default(), TiVec::new(), NodeId::from(0));
-        Steps { extents, monoids, scalars, list, known, origin, expands_divisions: false }
+        Steps {
+            extents,
+            monoids,
+            scalars,
+            list,
+            known,
+            origin,
+            expands_divisions: false,
+            avoids_conversions: false,
+        }
     }
 
     /// Adds `action`, whose operands are steps of this list, in the place of `step`.
@@ -117,7 +128,8 @@ impl<'a> Steps<'a> {
             _ => {}
         }
         let known = self.infer(&action, dtype);
-        let rules = [Self::decided, Self::chosen, Self::divided, Self::recast, Self::narrowed];
+        let rules =
+            [Self::decided, Self::chosen, Self::divided, Self::recast, Self::converted, Self::narrowed];
         if let Some(simpler) = rules.iter().find_map(|rule| rule(self, &action, dtype, &known)) {
             // The longer way round may have lost some of the range.
             if let (Some(own), Some(range)) = (&mut self.known[simpler].range, known.range) {
@@ -413,6 +425,36 @@ impl<'a> Steps<'a> {
             {
                 let narrow = self.push(Action::Index(position.clone()), DType::I32);
                 Some(self.cast(narrow, dtype))
+            }
+            _ => None,
+        }
+    }
+
+    /// A small integer is exact in a narrow float, so it needs no `f64` and no rounding on its way there. Last of all
+    /// it becomes an `f32` by two additions, which a GPU does eight times as fast as a conversion.
+    fn converted(&mut self, action: &Action, dtype: DType, _: &Known) -> Option<StepId> {
+        /// Adding this leaves a small integer in the low bits of an `f32`.
+        const ANCHOR: f32 = (3 << 22) as f32;
+        let source = |id: StepId| if let Action::Cast(inner) = *self.action(id) { Some(inner) } else { None };
+        let is_small =
+            |id: StepId, bits: u32| self.range(id).is_some_and(|own| own.high.max(-own.low) <= 1 << bits);
+        let &Action::Cast(operand) = action else { return None };
+        match (self.dtype(operand), dtype) {
+            _ if !self.avoids_conversions => None,
+            (DType::F64, DType::F16 | DType::BF16) => {
+                let exact = self.cast(source(operand).filter(|&integer| is_small(integer, 22))?, DType::F32);
+                Some(self.cast(exact, dtype))
+            }
+            (DType::F16 | DType::BF16, DType::F32) => source(operand).filter(|&wide| {
+                self.dtype(wide) == dtype && source(wide).is_some_and(|integer| is_small(integer, 8))
+            }),
+            (from, DType::F32) if self.expands_divisions && from.is_integer() && is_small(operand, 22) => {
+                let (integer, bits) =
+                    (self.cast(operand, DType::U32), self.constant(ANCHOR.to_bits().into(), DType::U32));
+                let sum = self.map(Op::Add, &[integer, bits]);
+                let (sum, anchor) =
+                    (self.push(Action::Bits(sum), dtype), self.constant(ANCHOR as i128, dtype));
+                Some(self.map(Op::Sub, &[sum, anchor]))
             }
             _ => None,
         }
