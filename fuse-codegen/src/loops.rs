@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_fuse_core::TiVec;
 use gpu_fuse_core::plan::{Action, MonoidId, Stage, StepId};
 
 pub(crate) struct Loop<'a> {
@@ -18,24 +17,11 @@ pub(crate) struct Loop<'a> {
     pub reads: Vec<StepId>,
 }
 
-/// For each step of a stage with no fold or scan, whether it varies along the last dimension.
-pub(crate) fn varies_within_runs(stage: &Stage) -> TiVec<StepId, bool> {
-    let mut varies = TiVec::with_capacity(stage.steps.len());
-    for action in stage.steps.iter().map(|step| &step.action) {
-        let stride = action.position().and_then(|position| position.strides.last());
-        varies.push(
-            stride.is_some_and(|&stride| stride != 0)
-                || action.operands().into_iter().any(|operand| varies[operand]),
-        );
-    }
-    varies
-}
-
 /// For a stage with loops whose passes depend on the data, how many neighbouring items are columns of one segment.
 pub(crate) fn items_in_step(stage: &Stage) -> Option<usize> {
     let counts: Vec<_> = Loop::all(stage).values().filter_map(|own| own.passes).collect();
     (!counts.is_empty()).then(|| {
-        let varies = varies_within_runs(stage);
+        let varies = stage.varies_within_runs();
         let [_, .., run] = stage.axis[..] else { return 1 };
         if counts.iter().any(|&count| varies[count]) { 1 } else { run }
     })

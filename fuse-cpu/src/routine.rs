@@ -46,6 +46,8 @@ pub enum Work {
     Select(Kernel),
     /// Makes each input a splat if its lanes turn out alike, which spares its users their loops.
     NoteAlike,
+    /// If its input is false in every lane, the tile takes these instructions in the place of those that follow.
+    Guard(Vec<Instruction>),
     /// A position.
     Index(Walk),
     /// Elements of a buffer, at the offsets of its input if it has one. They are `stable` if the stage cannot overwrite them.

@@ -10,7 +10,7 @@ use super::point::{Axis, Point};
 use super::values::Values;
 use crate::ir::Intrinsic::*;
 use crate::ir::{Expr, Name, Type, Var, call, select};
-use crate::loops::varies_within_runs;
+
 use crate::schedule::{Edge, LoopSchedule};
 
 /// Declares a state for each of the thread's items.
@@ -55,7 +55,7 @@ fn run_counted(
     passes: StepId,
     values: &mut Values,
 ) {
-    let (b, is_shared) = (at.cx.b, !chosen.shared.is_empty() && !varies_within_runs(at.cx.stage)[passes]);
+    let (b, is_shared) = (at.cx.b, !chosen.shared.is_empty() && !at.cx.stage.varies_within_runs()[passes]);
     let own_passes = |at: Point<'_>, values: &Values| {
         values.get(if is_shared { at.with(Axis::Element, Var::ZERO) } else { at }, passes)
     };

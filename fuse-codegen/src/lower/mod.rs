@@ -9,6 +9,7 @@ mod cooperative;
 mod dispatch;
 mod folds;
 mod frame;
+mod gathers;
 mod loops;
 mod monoid;
 mod packs;

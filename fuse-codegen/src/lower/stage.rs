@@ -146,12 +146,13 @@ impl Piece<'_> {
         row_values(at, values, |action, _| is_preloaded(action));
         for sweep in 0..cx.stage.sweeps() {
             // A held tile's loads start before anything can wait for the row's own.
-            if schedule.is_one_tile() && held.is_none() {
+            if schedule.is_one_tile() && held.is_none() && cx.chosen.guard.is_none() {
                 held = Some(Tile::load(at, outer, values));
             }
             row_values(at, values, |action, needed_in| !is_preloaded(action) && needed_in == Some(sweep));
             match &mut held {
                 Some(tile) => tile.sweep(at, sweep, values),
+                None if schedule.is_one_tile() => stream_tile(at, outer, values),
                 None => walk_tiles(at, outer, &rows, values),
             }
             if sweep + 1 == cx.stage.sweeps() && at.base.is_none() {
@@ -187,13 +188,19 @@ fn in_first_thread(at: Point<'_>, calls: &[Expr]) {
     calls.iter().for_each(|call| at.cx.b.when([first_thread()], || at.cx.b.run(call.clone())));
 }
 
+/// Loads a tile and works through its only sweep, unless the stage's guard shows that this would do nothing.
+fn stream_tile(at: Point<'_>, outer: Outer<'_>, values: &mut Values) {
+    let has_work = at.cx.chosen.guard.as_ref().map(|guard| super::gathers::has_work(at, guard, values));
+    at.cx.b.when(has_work, || Tile::load(at, outer, values).sweep(at, 0, values));
+}
+
 /// The only sweep of a part that is not held: each tile is loaded and worked through in turn.
 fn walk_tiles(at: Point<'_>, outer: Outer<'_>, rows: &Accumulators<'_>, values: &mut Values) {
     let (cx, b, schedule, &Block { part, begin, end, .. }) = (at.cx, at.cx.b, at.schedule(), at.block);
     let mut work = |tile, start| {
         let at = Point { tile, ..at };
         rows.extend_chains(at, at.schedule().unroll);
-        frame::in_tile(at, start, |at| Tile::load(at, outer, values).sweep(at, 0, values));
+        frame::in_tile(at, start, |at| stream_tile(at, outer, values));
     };
     match &cx.chosen.tail {
         None => {

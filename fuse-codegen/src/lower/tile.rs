@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use gpu_fuse_core::plan::{Action, StepId};
 
 use super::folds::Accumulator;
-use super::loops;
 use super::monoid::Operator;
 use super::packs::{self, Packs};
 use super::point::{Axis, Point, Registers};
 use super::shared::Shared;
 use super::sortings::Sorter;
 use super::values::{Place, Values};
+use super::{gathers, loops};
 use crate::Loads;
 use crate::bundle::Kind;
 use crate::ir::Collective::StartLoads;
@@ -35,7 +35,7 @@ pub struct Tile<'a> {
     packs: BTreeMap<StepId, Packs>,
     /// For each bundle that goes in rounds, a state for each of the thread's vectors.
     rounds: BTreeMap<StepId, Registers>,
-    /// What a step works in: a loop's states, a scan's running state, or the items of a compacted store.
+    /// What a step works in: a loop's states, a scan's running state, a gathered pack, or the items of a compacted store.
     working: BTreeMap<StepId, Var>,
 }
 
@@ -142,6 +142,11 @@ impl<'a> Tile<'a> {
         }
         let compacts = |id| at.tile.transfers[id] == Transfer::Compacted && steps.contains(&id);
         let compactor = self.outer.shared.compactor.filter(|compactor| compacts(compactor.id));
+        for &id in steps {
+            if let Transfer::Gathered { width } = at.tile.transfers[id] {
+                self.working.insert(id, gathers::declare(at, id, width));
+            }
+        }
         self.working.extend(compactor.map(|compactor| (compactor.id, compactor.declare_items(at))));
         at.each(Axis::Element, |at| {
             steps.iter().for_each(|&id| self.step(at, id, phase, values));
@@ -197,16 +202,22 @@ impl<'a> Tile<'a> {
                 let (pack, place) = self.packs[&owner].element(at, field);
                 b.run(call!(Set, pack, place, values.get(at, *value)));
             }
+            Action::Store { .. } if let Transfer::Gathered { .. } = transfer => {
+                gathers::store(at, id, self.working[&id], values)
+            }
             _ if let (Transfer::Compacted, Some(compactor)) = (transfer, outer.shared.compactor) => {
                 compactor.collect(at, self.working[&id], values);
             }
             action if action.is_effect() => values.effect(at, id, [at.row_guard(), at.item_guard()]),
-            _ => {
+            action => {
                 let get = |(pack, place): (Expr, Expr)| call!(Get, pack, place);
                 let value = match transfer {
                     Transfer::Pack(_) => get(self.packs[&id].element(at, 0)),
                     Transfer::Field { record, field } => get(self.packs[&record].element(at, field)),
                     Transfer::Staged { .. } => outer.shared.staged_element(at, id),
+                    Transfer::Gathered { .. } => {
+                        gathers::load(at, action.access().expect("it is a load"), self.working[&id], values)
+                    }
                     Transfer::Element | Transfer::Compacted => values.compute(at, id),
                 };
                 values.set(at, id, value, cx.chosen.storage[id] != Storage::Recomputed);

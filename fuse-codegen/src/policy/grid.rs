@@ -53,7 +53,10 @@ impl<'a> Policy<'a> {
             let mut buffers = plan.stages[schedule.stage].steps.iter().flat_map(|step| step.action.buffers());
             let gives_up_places = buffers.any(|buffer| scratch.overwritten.contains(buffer));
             let backwards = backwards.contains(&schedule.stage);
-            StageSchedule { wait, gives_up_places, backwards, ..self.schedule_steps(plan, *schedule) }
+            let steps = self.schedule_steps(plan, *schedule);
+            // A guard decides what is loaded.
+            let wait = wait.map(|wait| if steps.guard.is_some() { Wait::AtStart } else { wait });
+            StageSchedule { wait, gives_up_places, backwards, ..steps }
         };
         Ok(KernelSchedule {
             stages: schedules.iter().map(stage).collect(),

@@ -1,6 +1,6 @@
 //! Scans of long rows: each block takes one tile, and looks back for what precedes it.
 
-use gpu_fuse_core::plan::{Action, Stage, Step, StepId};
+use gpu_fuse_core::plan::{Action, Role, Stage, Step, StepId};
 use gpu_fuse_core::{ArraySpec, DType, Op};
 
 use super::Context;
@@ -101,5 +101,7 @@ fn compacting_store(demand: &Demand<'_>) -> Option<StepId> {
         _ => None,
     });
     let (id, buffer) = stores.next().filter(|_| stores.next().is_none())?;
-    (buffer.dtype.size() <= REGISTER_BYTES && i32::try_from(buffer.len).is_ok()).then_some(id)
+    // An input may have any strides, so its positions may not fit where its length does.
+    let is_dense = !matches!(buffer.role, Role::Input(_));
+    (is_dense && buffer.dtype.size() <= REGISTER_BYTES && i32::try_from(buffer.len).is_ok()).then_some(id)
 }

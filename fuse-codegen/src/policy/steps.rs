@@ -1,6 +1,6 @@
 //! Once a stage has its [`Schedule`]: which folds run together, where values wait, and what its histograms are.
 
-use gpu_fuse_core::plan::{Action, BufferId, Position, Stage, Step, StepId};
+use gpu_fuse_core::plan::{Action, BufferId, Guard, Position, Stage, Step, StepId};
 use gpu_fuse_core::{ArraySpec, DType, Op, Plan, Scalar};
 use indexmap::IndexMap;
 
@@ -11,7 +11,7 @@ use crate::bundle::{Bundle, Kind};
 use crate::loops::Loop;
 use crate::phases::{Phases, is_preloaded};
 use crate::schedule::{BlockOrder, Edge, Histogram, LoopSchedule, StageSchedule, Storage};
-use crate::{Home, Schedule, Scope, Walk};
+use crate::{Home, Loads, Schedule, Scope, Walk};
 
 impl Policy<'_> {
     pub(super) fn schedule_steps<'a>(self, plan: &'a Plan, schedule: Schedule) -> StageSchedule<'a> {
@@ -66,6 +66,7 @@ impl Policy<'_> {
             backwards: false,
             product: self.schedule_products(plan, &schedule),
             wait: None,
+            guard: self.guard(plan, &schedule, &bundles),
             gives_up_places: false,
             // Where a thread has a short row as one vector, tests of its length would be most of the work.
             literal_len: schedule.team_size == 1 && schedule.vector > schedule.padded_len(stage),
@@ -84,6 +85,16 @@ impl Policy<'_> {
             exchange_bytes,
             workspace_words: sortings::workspace_words(stage, &schedule),
         }
+    }
+
+    /// The stage's guard, where it saves more than the wait for its condition costs, and threads need not meet inside a tile.
+    fn guard(self, plan: &Plan, schedule: &Schedule, bundles: &[Bundle<'_>]) -> Option<Guard> {
+        let stage = &plan.stages[schedule.stage];
+        let is_apart = schedule.home == Home::Tile
+            && !matches!(schedule.loads, Loads::Staged { .. })
+            && !bundles.iter().any(|bundle| bundle.in_rounds);
+        (is_apart && stage.row_count() * stage.row_len() >= self.tuning.steps.guarded_min_points)
+            .then(|| stage.guard(&plan.monoids))?
     }
 
     fn bundles<'a>(self, plan: &'a Plan, schedule: &Schedule, phases: &Phases) -> Vec<Bundle<'a>> {

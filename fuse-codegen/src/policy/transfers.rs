@@ -8,7 +8,7 @@ use gpu_fuse_core::{ArraySpec, Op, Plan, TiSlice, TiVec};
 use super::Policy;
 use super::demand::{Demand, access_width, is_transposed};
 use super::records::{self, Record};
-use crate::loops::{self, Loop};
+use crate::loops::Loop;
 use crate::schedule::{Edge, Instruction, Lie, MergedLoads, Packing, TileSchedule, Transfer};
 use crate::{Home, Loads, RowOrder, Schedule, Stores, Walk};
 
@@ -16,6 +16,12 @@ impl Policy<'_> {
     pub(super) fn schedule_tile(self, plan: &Plan, schedule: Schedule) -> TileSchedule {
         let (stage, Schedule { unroll, sure_vectors, .. }) = (&plan.stages[schedule.stage], schedule);
         let ragged = schedule.ragged && schedule.walk != Walk::WithTail;
+        let (varies, passes) = (stage.varies_within_runs(), stage.loop_counts());
+        let gathered = |id: StepId, access: &Access| {
+            let width = gathered_width(plan, stage, access, schedule.vector, &varies)?;
+            let is_wide = width > plan.buffers[access.buffer].dtype.size() && schedule.tiling.is_none();
+            (is_wide && !ragged && passes[id].is_none()).then_some(Transfer::Gathered { width })
+        };
         let transfer = |(id, step): (StepId, &Step)| match (&step.action, schedule.loads) {
             _ if !step.per_item => Transfer::Element,
             (Action::Load(access), Loads::Staged { rows }) if is_transposed(stage, access) => {
@@ -29,6 +35,10 @@ impl Policy<'_> {
             // Compacting takes whole warps.
             _ if schedule.stores == Stores::Compacted(id) && sure_vectors == unroll && !ragged => {
                 Transfer::Compacted
+            }
+            (Action::Store { mask: Some(mask), .. }, _) if varies[*mask] => Transfer::Element,
+            (Action::Load(access) | Action::Store { access, .. }, _) => {
+                gathered(id, access).unwrap_or(Transfer::Element)
             }
             _ => Transfer::Element,
         };
@@ -127,20 +137,36 @@ pub fn share_within_vectors(
     if own.passes.is_none() || vector == 1 || stage.axis.last().is_none_or(|run| run % vector != 0) {
         return Default::default();
     }
-    let varies = loops::varies_within_runs(stage);
+    let varies = stage.varies_within_runs();
     let packed = |&id: &StepId| {
         let Action::Load(access) = &stage.steps[id].action else { return None };
-        let dynamic = access.position.dynamic.filter(|&dynamic| !varies[dynamic])?;
-        // For alignment, the dynamic part is one more stride.
-        let mut aligned = access.clone();
-        aligned.position.strides.insert(0, 1 << zero_bits(plan, stage, dynamic, vector.ilog2()));
-        let last = access.position.strides.len();
-        (aligned.position.strides[last] == 1).then(|| (id, access_width(plan, &aligned, last, vector)))
+        access.position.dynamic?;
+        Some((id, gathered_width(plan, stage, access, vector, &varies)?))
     };
     (
         own.body.iter().copied().filter(|&id| !varies[id]).collect(),
         own.body.iter().filter_map(packed).collect(),
     )
+}
+
+/// The bytes of each access, if a whole vector is dense from a position that its items share. `varies` says which
+/// steps they do not share.
+fn gathered_width(
+    plan: &Plan,
+    stage: &Stage,
+    access: &Access,
+    vector: usize,
+    varies: &TiSlice<StepId, bool>,
+) -> Option<usize> {
+    let (dynamic, last) = (access.position.dynamic, access.position.strides.len());
+    // For alignment, the dynamic part is one more stride.
+    let mut aligned = access.clone();
+    aligned
+        .position
+        .strides
+        .insert(0, dynamic.map_or(0, |dynamic| 1 << zero_bits(plan, stage, dynamic, vector.ilog2())));
+    let is_dense = aligned.position.strides[last] == 1 && !dynamic.is_some_and(|dynamic| varies[dynamic]);
+    is_dense.then(|| access_width(plan, &aligned, last, vector))
 }
 
 /// How many of the low bits of the position `id` are always 0, up to `most`.

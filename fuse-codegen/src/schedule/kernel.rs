@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gpu_fuse_core::plan::{Access, Action, BufferId, Stage, StepId};
+use gpu_fuse_core::plan::{Access, Action, BufferId, Guard, Stage, StepId};
 use gpu_fuse_core::{DType, Op, TiVec};
 
 use super::{ProductSchedule, Schedule, Scope};
@@ -75,6 +75,8 @@ pub struct StageSchedule<'a> {
     pub gives_up_places: bool,
     /// Whether the row's length is written into the source.
     pub literal_len: bool,
+    /// Set if a thread skips the tiles in which it has nothing to do.
+    pub guard: Option<Guard>,
     pub phases: Phases,
     /// One for each step.
     pub storage: TiVec<StepId, Storage>,
@@ -143,6 +145,10 @@ pub enum Transfer {
         width: usize,
     },
     Compacted,
+    /// A vector at a time where it is used, in accesses of this many bytes. Its items share a mask, or a position that the data gives.
+    Gathered {
+        width: usize,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,17 +1,12 @@
 //! The slices of an axis that share a key, as the option `groups` gives them.
 
-use super::monoids::{self, End};
-use super::order::count_before;
+use super::monoids;
+
 use super::selection::{for_each_slice, position_dtype};
 use super::{Call, Tensor};
 use crate::limits::check_size;
 use crate::term::{Combiner, Expr, element_count};
 use crate::{DType, Error, ErrorKind, Result};
-
-/// Up to this many keys, each finds its equals by looking at all the others.
-const MOST_COMPARED_KEYS: usize = 1024;
-/// More keys meet in a table with an entry for each possible one, unless most of that would be idle. They are then sorted.
-const MOST_TABLE_ENTRIES_PER_KEY: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Groups<'t> {
@@ -96,27 +91,6 @@ impl<'t> Groups<'t> {
     pub fn spread(&self, totals: Expr<'t>) -> Expr<'t> {
         if totals.rank() == 0 { totals } else { totals.take(self.axis, self.key.unguarded()) }
     }
-}
-
-/// For each of `keys`, which are `i64`s below `count`, the position of the last that equals it.
-pub(super) fn last_equal(keys: Expr<'_>, count: usize) -> Expr<'_> {
-    let len = keys.len();
-    let positions = keys.terms.iota(len, position_dtype(len));
-    let greatest = monoids::extreme(positions, End::Greatest);
-    let last = if len <= MOST_COMPARED_KEYS {
-        let keys = keys.cast(position_dtype(count));
-        let candidates = keys.reshape(&[len, 1]).eq(keys).select(positions, 0);
-        greatest.fold(&[candidates], &[1])[0].flatten()
-    } else if count <= MOST_TABLE_ENTRIES_PER_KEY * len {
-        greatest.fold_groups(&[positions], 0, keys, count)[0].take(0, keys)
-    } else {
-        let keys = keys.cast(position_dtype(count));
-        let [sorted, order] = keys.sorted_below(count);
-        order.pick(
-            (count_before(keys.terms, len, &[len], |position| sorted.pick(position).le(keys)) - 1).max(0),
-        )
-    };
-    last.cast(DType::I64)
 }
 
 /// For each element of `shape`, its row-major position once its slice of `axis` has gone to its place among `count`.

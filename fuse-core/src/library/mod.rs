@@ -8,6 +8,7 @@ mod call;
 pub(crate) mod closures;
 mod comparisons;
 pub(crate) mod derive;
+mod duplicates;
 pub(crate) mod elementwise;
 pub(crate) mod exchange;
 mod folding;

@@ -135,7 +135,8 @@ impl<'t> Selection<'t> {
         }
         let at = match is_argument {
             true => checked_index(Tensor::new(tensor.x.position_within(extent)), extent)?.unguarded(),
-            false => checked_index(tensor.strong(), extent)?,
+            // Two uses of one index then have the same terms, and so share the search for its equals.
+            false => tensor.x.terms.blaming(index.node, || checked_index(tensor.strong(), extent))?,
         };
         // What a mask leaves out may hold anything.
         let at = tensor.mask.map_or(at, |mask| mask.select(at, 0));

@@ -3,9 +3,10 @@
 //! A [`Primitive::Update`] gives no element two different values. So where indices may be equal, the last of them
 //! alone writes: its own value, or for a compound assignment, the element combined with the total of them all.
 
+use super::duplicates::Duplicates;
 use super::subscripts::{Positions, Selection};
 use super::views::Subscript;
-use super::{Argument, Call, Tensor, common_shape, groups, masks, meet};
+use super::{Argument, Call, Tensor, common_shape, masks, meet};
 use crate::term::{Combiner, Expr, Order, Primitive, Update, broadcast_shapes, element_count};
 use crate::{DType, Error, ErrorKind, Function, Op, Result};
 
@@ -200,6 +201,7 @@ impl<'t> Write<'t> {
         let (extents, points, axis) =
             (target.x.shape(), &given.shape[given.points.clone()], given.points.start);
         let (count, (key, len)) = (element_count(points), given.keys(&extents));
+        let limit = key.terms.blaming(key.origin(), || key.terms.number(len));
         let mut selection = given.with_points(&[count]);
         selection.arrays.iter_mut().for_each(|array| array.at = array.at.broadcast(points).flatten());
         let exists = given
@@ -207,38 +209,36 @@ impl<'t> Write<'t> {
             .map(|mask| mask.reshape(&mask.shape()[..mask.rank() - (given.shape.len() - given.points.end)]));
         let counts = key.fault().map(|fault| fault.eq(0)).into_iter().chain(exists).reduce(|a, b| a & b);
         // The points that write nothing have a key of their own.
-        let clean = counts.map_or(key, |counts| counts.select(key.unguarded(), key.terms.number(len)));
+        let clean = counts.map_or(key, |counts| counts.select(key.unguarded(), limit));
         let clean = clean.broadcast(points).flatten();
         let flat = |x: Expr<'t>| {
             let x = given.mask.map_or(x, |mask| mask.select(x, x.like(0)));
             x.broadcast(&given.shape).reshape(&selection.shape)
         };
         let sparse = Write { selection: Selection { mask: None, ..selection.clone() }, ..self };
-        let keep_last = |new: Expr<'t>, last: Expr<'t>| {
-            let is_last = last.eq(key.terms.iota(count, DType::I64)) & clean.lt(key.terms.number(len));
-            sparse.finish(new, Some(selection.spread(is_last)), true)
+        let duplicates = Duplicates { keys: clean, count: len + 1, axis };
+        let counts = clean.lt(limit);
+        let keep = |new: Expr<'t>, is_last: Expr<'t>| {
+            sparse.finish(new, Some(selection.spread(counts) & is_last), true)
         };
-        let Some(op) = *op else { return Ok(keep_last(flat(new), groups::last_equal(clean, len + 1))) };
+        let Some(op) = *op else { return Ok(keep(flat(new), duplicates.is_last(&selection.shape))) };
 
         let [_, value] = meet([self.old(), value])?;
-        let (monoid, items) = (monoid(op, value.x)?, [flat(value.x)]);
-        let totals = |key: Expr<'t>, len: usize| {
-            let totals = monoid.fold_groups(&items, axis, key, len)[0];
-            Tensor {
-                mask: None,
-                ..value.with(if matches!(op, Op::Add | Op::Sub) { totals + 0 } else { totals })
-            }
+        let (monoid, items) = (monoid(op, value.x)?, flat(value.x));
+        let as_value = |totals: Expr<'t>| Tensor {
+            mask: None,
+            ..value.with(if matches!(op, Op::Add | Op::Sub) { totals + 0 } else { totals })
         };
         if len > SLICES_PER_DENSE_INDEX * count {
-            let last = groups::last_equal(clean, len + 1);
-            return Ok(keep_last(sparse.combined(totals(last, count))?, last));
+            let (totals, is_last) = duplicates.totals(&monoid, items);
+            return Ok(keep(sparse.combined(as_value(totals))?, selection.spread(is_last)));
         }
         let dense = Write { selection: sparse.selection.without_arrays(&extents), ..sparse };
         let (whole, indexed) = (&dense.selection, &dense.selection.shape[dense.selection.points.clone()]);
-        let totals = totals(clean, len + 1);
+        let totals = as_value(monoid.fold_groups(&[items], axis, clean, len + 1)[0]);
         let new = dense.combined(totals.with(totals.x.slice(axis, 0, len).reshape(&whole.shape)))?;
         // Adding 0 would turn -0 into +0, while the identity leaves any integer as it is.
-        let is_touched = target.dtype.is_float().then(|| clean.marks(clean.lt(key.terms.number(len)), len));
+        let is_touched = target.dtype.is_float().then(|| clean.marks(counts, len));
         let new = new.failing_with_any(key);
         Ok(dense.finish(new, is_touched.map(|flags| whole.spread(flags.reshape(indexed))), true))
     }

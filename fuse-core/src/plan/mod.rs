@@ -9,6 +9,7 @@
 //! buffer that it also stores to only at the very element that the same point stores, or would but for its mask.
 
 mod draft;
+mod guard;
 mod hints;
 mod hoist;
 mod index;
@@ -39,6 +40,7 @@ use crate::host::HostProgram;
 pub use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW, PlanOptions};
 pub use crate::term::Weights;
 use crate::{DType, Error, NodeId};
+pub use guard::Guard;
 pub use inner::{Inner, Products};
 pub use loops::{Loop, Region, Variable};
 pub use scratch::Scratch;

@@ -15,6 +15,9 @@ use super::space::{Level, Space};
 use super::{Action, Buffer, BufferId, Role, Stage, StepId, sequence};
 use crate::term::{Primitive, Program, TermId, Update};
 
+/// A stage of fewer points is not worth a second one for the faults of its indices.
+const FEWEST_RAISED_APART: usize = 1 << 20;
+
 /// How an assigned input gets its new value. The ways that suit it are tried in turn, until no stage races with a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Route {
@@ -139,7 +142,14 @@ impl Lowering<'_> {
                 level: Level::Item,
             }
         } else {
-            self.stage_for(value, &readers)
+            // A mask that comes from a fold of its own rows needs no other stage.
+            let leader = term.operands[1..].iter().copied().find(|&id| {
+                typed.hints[id].has_segments
+                    || typed.hints[id]
+                        .anchor
+                        .is_some_and(|anchor| typed.space(anchor).level_of(typed.terms[id].len()).is_some())
+            });
+            self.stage_for(leader.unwrap_or(value), &readers)
         };
         let (stage, level) = (request.stage, request.level);
         let reads_array = if is_buffered { dependents(typed, root(typed, base)) } else { Vec::new() };
@@ -149,9 +159,14 @@ impl Lowering<'_> {
         };
         let steps: Vec<_> = term.operands[1..].iter().map(|&id| operand(id)).collect();
         let faults = term.operands[1..].iter().filter_map(|&id| typed.facts[id].fault);
-        for code in faults.map(operand).collect::<Vec<_>>() {
+        let (small, faults): (Vec<_>, Vec<_>) = faults.partition(|&id| unrepeated(typed, id).is_some());
+        for code in faults.into_iter().map(operand).collect::<Vec<_>>() {
             self.drafts.effect(stage, level, Action::Raise(code));
         }
+        small
+            .into_iter()
+            .filter_map(|id| unrepeated(typed, id))
+            .for_each(|id| self.sinks[id].push(Sink::Raise));
         let own = self.drafts.axes(stage, &request.index, shape);
         let mut indices: Vec<_> = update.maps.iter().map(|map| Affine::through(map, &own)).collect();
         for (&axis, &step) in update.axes.iter().zip(&steps[1..]) {
@@ -182,6 +197,19 @@ impl Lowering<'_> {
         self.load(id, buffer, Requests::from_iter([(request.clone(), slot)]), id);
         slot
     }
+}
+
+/// The smaller array that the large term `id` only repeats, if there is one. A stage of its own raises the faults
+/// of such an index for less, and leaves the writing stage free to skip what it does not write.
+fn unrepeated(program: &Program, id: TermId) -> Option<TermId> {
+    let term = &program.terms[id];
+    let (Primitive::View(maps), &[source]) = (&term.primitive, &term.operands[..]) else { return None };
+    let extents = &program.terms[source].shape;
+    let is_whole = maps.iter().zip(extents).all(|(map, &extent)| {
+        extent == 1 || map.offset == 0 && matches!(map.steps[..], [(own, 1)] if term.shape[own] == extent)
+    });
+    (is_whole && term.len() >= FEWEST_RAISED_APART && term.len() > program.terms[source].len())
+        .then_some(source)
 }
 
 /// The first version of the array that `id` is a version of.

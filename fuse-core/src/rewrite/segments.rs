@@ -18,6 +18,9 @@ const CHUNK: usize = 1 << CHUNK_BITS;
 const CHUNK_BITS: u32 = 5;
 /// An axis of up to this many items needs no chunks.
 const LONGEST_LOOP: usize = 4 * CHUNK;
+/// Nor does one of up to this many, if its segments are mostly this short. Their loops then take one stage, where a scan takes four.
+const LONGEST_SPARSE_LOOP: usize = 1024;
+const SHORT_SEGMENT: usize = 2;
 /// The loops take more stages than the scan, so on a GPU they pay only from this many elements. A scan along the last
 /// axis is much quicker than one down columns. On an H100, the two forms tie for a sum of 2^19 elements in 8 columns.
 const FEWEST_IN_ROW: usize = 1 << 23;
@@ -35,7 +38,10 @@ pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'
     // Leading axes do not count, so a row has the same order in any batch.
     let shape = &parts[0].shape()[axis..];
     let fewest = if element_count(&shape[1..]) == 1 { FEWEST_IN_ROW } else { FEWEST_IN_COLUMNS };
-    let totals = if options.loops && element_count(shape) >= fewest {
+    let usual = shape[0].div_ceil(bounds[0].len());
+    let totals = if options.loops && shape[0] <= LONGEST_SPARSE_LOOP && usual <= SHORT_SEGMENT {
+        fold.in_loop([parts, identity], bounds, Lengths { longest: shape[0], usual })
+    } else if options.loops && element_count(shape) >= fewest {
         fold.by_loops(parts, identity, bounds, true)
     } else {
         fold.combiner.fold_segments_by_scan(parts, axis, bounds)

@@ -24,8 +24,14 @@ impl<'t> Expr<'t> {
             return self.terms.guard_scalar(value, bad);
         }
         let mut faults = self.terms.faults.borrow_mut();
-        faults.push(error.at(self.terms.origin.get()));
-        let code = self.terms.literal(faults.len()).cast(DType::U32);
+        let error = error.at(self.terms.origin.get());
+        let is_same =
+            |own: &Error| own.unlocated() == error.unlocated() && own.to_string() == error.to_string();
+        let number = faults.iter().position(is_same).unwrap_or_else(|| {
+            faults.push(error);
+            faults.len() - 1
+        });
+        let code = self.terms.literal(number + 1).cast(DType::U32);
         drop(faults);
         self.with_fault(bad.strong().select(code, 0))
     }

@@ -11,7 +11,7 @@ mod twins;
 
 use std::collections::HashMap;
 
-use gpu_fuse_core::plan::{Access, Action, BufferId, MonoidId, Role, Stage, StepId};
+use gpu_fuse_core::plan::{Access, Action, BufferId, Monoid, MonoidId, Role, Stage, StepId};
 use gpu_fuse_core::{DType, Op, Plan, TiVec, ti_vec};
 use pulp::Arch;
 
@@ -198,7 +198,9 @@ impl Lowering<'_> {
             let here: TiVec<StepId, bool> = self.lists.iter().map(|&list| list == self.list).collect();
             let ends_here =
                 |id: StepId| steps[id].action.is_effect() || matches!(steps[id].action, Action::Fold(..));
+            let guard = self.stage.guard(&self.plan.monoids).map(|guard| self.emit_guard(guard.condition));
             self.emit_items(|id| here[id] && ends_here(id));
+            guard.into_iter().for_each(|position| self.fill_guard(position));
             if tiling.items < self.routine.row_len {
                 if tiling.rows * self.routine.row_len <= MOST_KEPT_LANES {
                     self.keep_costly(sweep);
@@ -210,6 +212,31 @@ impl Lowering<'_> {
         if tiling.chunk < self.routine.row_len {
             self.emit_preview();
         }
+    }
+
+    /// Emits the test of a guard's `condition`, and gives its position in the current list.
+    fn emit_guard(&mut self, condition: StepId) -> usize {
+        self.emit_items(|id| id == condition);
+        let inputs = self.operands(&[condition]);
+        self.push(self.list, Work::Guard(Vec::new()), inputs, Vec::new());
+        self.instructions(self.list).len() - 1
+    }
+
+    /// Has a tile that is skipped give each fold its identity, which keeps the shape of the fold's tree.
+    fn fill_guard(&mut self, position: usize) {
+        let accumulator =
+            |own: &Instruction| if let Work::Fold(accumulator) = own.work { Some(accumulator) } else { None };
+        let accumulators: Vec<_> = self.instructions(self.list).iter().filter_map(accumulator).collect();
+        let monoids = self.stage.steps.iter().filter_map(|step| step.action.monoid());
+        let idle = accumulators.into_iter().zip(monoids).map(|(accumulator, monoid)| {
+            let Monoid { steps, identity, .. } = &self.plan.monoids[monoid];
+            let inputs = identity
+                .iter()
+                .map(|&part| self.arithmetic(&steps[part].0, &[], steps[part].1, steps[part].1));
+            Instruction { work: Work::Fold(accumulator), inputs: inputs.collect(), outputs: Vec::new() }
+        });
+        let idle = Work::Guard(idle.collect());
+        self.instructions(self.list)[position].work = idle;
     }
 
     fn emit_list(&mut self, list: List) {

@@ -203,6 +203,10 @@ impl<'a> Machine<'a> {
                 Work::Map(kernel) | Work::Select(kernel) => {
                     self.map(kernel, instruction, self.targets[instruction.outputs[0]], lanes)
                 }
+                Work::Guard(ref idle) if self.is_never(instruction.inputs[0], lanes) => {
+                    return self.run(idle, tile);
+                }
+                Work::Guard(_) => {}
                 Work::NoteAlike => instruction.inputs.iter().for_each(|&value| self.note_alike(value, lanes)),
                 _ => self.run_other(instruction, tile),
             }
@@ -228,6 +232,15 @@ impl<'a> Machine<'a> {
         (condition.is_splat() || yes == no).then(|| if holds() { yes } else { no })
     }
 
+    /// Whether a `bool` value is false in every lane.
+    fn is_never(&self, value: Value, lanes: usize) -> bool {
+        let found = self.values[value];
+        // SAFETY: the value has these lanes, and nothing writes them meanwhile.
+        let bytes =
+            unsafe { std::slice::from_raw_parts(found.start, if found.is_splat() { 1 } else { lanes }) };
+        bytes.iter().all(|&byte| byte == 0)
+    }
+
     fn note_alike(&mut self, value: Value, lanes: usize) {
         let (found, size) = (self.values[value], self.home(value).1);
         // A splat is a whole block.
@@ -245,7 +258,9 @@ impl<'a> Machine<'a> {
         let Instruction { work, inputs, outputs } = instruction;
         let (buffers, lanes) = (&self.buffers, tile.lanes());
         match *work {
-            Work::Map(_) | Work::Select(_) | Work::NoteAlike => unreachable!("`run` does these"),
+            Work::Map(_) | Work::Select(_) | Work::NoteAlike | Work::Guard(_) => {
+                unreachable!("`run` does these")
+            }
             Work::Load { buffer, .. }
             | Work::Store { buffer, .. }
             | Work::Scatter(buffer)

@@ -3,6 +3,9 @@
 figures! {
     /// Figures for how steps run once a stage has its teams and tiles.
     Steps {
+        /// From this many points, a thread tests a stage's guard before it loads a tile. A smaller stage's time is
+        /// latency, to which the test would add a trip to memory. Case: `embedding_update`.
+        guarded_min_points: usize = 1 << 20,
         /// Folds are joined until their state has this many bytes. They share barriers, but a larger state spills.
         /// Case: `stats n=268435456`.
         full_state_bytes: usize = 36,
