@@ -37,6 +37,15 @@ def test_empty_and_filtered_results(torch, device):
     x = torch.arange(10, device=device)
     assert compile("x + 1")(x[:0]).shape == (0,)
     assert [compile("filter(x, x > k)")(x=x, k=k).tolist() for k in (6, 9)] == [[7, 8, 9], []]
+    columns = compile("filter(x, x[0] % 2 == 0, axis = 1)")(x.view(2, 5))
+    assert columns.tolist() == [[0, 2, 4], [5, 7, 9]]
+
+
+def test_an_assignment_at_indices_matches_index_add(torch, device):
+    table, g = torch.zeros(50, 8, device=device), torch.arange(48.0, device=device).view(6, 8)
+    token = torch.tensor([3, 49, 3, 0, 3, 7], device=device)
+    compile("table[token] -= g;")(table=table, token=token, g=g)
+    assert torch.equal(table, torch.zeros_like(table).index_add_(0, token, -g))
 
 
 def test_a_gradient_is_never_dropped_in_silence(torch, device):

@@ -12,12 +12,30 @@ fn a_program_prints_as_a_person_would_write_it() {
         "x[1..-1, None, k, ..;2, ..n]",
         "pad(x[..., 0], [[1, 2]], mode = \"edge\")",
         "array([[1.0], [k]]) / shape(y)[1..][0]",
+        "y[.., i] -= 2 * x;",
         "let t2 = x + y;\nt2 * t2",
         "let t_2 = t2 + y;\nt_2 * t_2",
         "#![fast_math]\ny = r#if * -NAN;",
     ] {
         assert_eq!(graph(text).to_string(), text);
     }
+}
+
+#[test]
+fn assignments_to_parts_parse_back() {
+    for text in [
+        "y[i] = y[j];",
+        "y[0] = 1; let a = y; y[1..] *= a[..-1]; z[i] += y; (a, y)",
+        "let old = y; y = x; y[i] = old;",
+    ] {
+        assert_eq!(graph(&graph(text).to_string()), graph(text), "{}", graph(text));
+    }
+    let built = gpu_fuse_core::Graph::build(|b| {
+        let y = b.input("y");
+        b.assign_at(y, (.., 0), 1);
+        b.combine_at(y, b.input("i"), "*", y);
+    });
+    assert_eq!(built.unwrap(), graph("let old = y; y[.., 0] = 1; y[i] *= old;"));
 }
 
 #[test]
@@ -48,6 +66,7 @@ fn expression(names: &'static [&'static str]) -> impl Strategy<Value = String> {
     const NUMBERS: &[&str] = &["1", "-2", "0.5", "-0.0", "1e300", "true", "-NAN", "3i8"];
     const FORMS: &[&str] = &[
         "($ + $)",
+        "{ let mut u = $; u[$, 1..] += $; u }",
         "($ - $)",
         "($ * $)",
         "($ << $)",

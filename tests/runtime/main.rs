@@ -6,6 +6,7 @@ mod faults;
 mod filters;
 mod foreign;
 mod graphs;
+mod indices;
 mod lists;
 #[cfg(target_os = "linux")]
 mod mock;

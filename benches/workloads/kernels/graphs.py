@@ -26,16 +26,11 @@ def unsorted_edges_inputs(N: int, E: int, C: int) -> dict[str, Any]:
 
 
 @kernel(
-    """
-let c = size(msg, axis = 1);
-let total = reshape(bincount(dst[.., None] * c + arange(c), length = nodes * c, weights = msg), [nodes, c]);
-total / maximum(bincount(dst, length = nodes), 1)[.., None]
-""",
+    "sum(msg, groups = dst, length = nodes) / maximum(bincount(dst, length = nodes), 1)[.., None]",
     inputs=unsorted_edges_inputs,
     size=dict(N=169343, E=1166243, C=128),
     tiny=dict(N=11, E=60, C=8),
     tolerance=Tolerance(1e-4, 1e-5),
-    lacks="no scatter-add of rows: bincount over a hand-flattened index",
 )
 def scatter_mean_coo(msg: Array, dst: Array, nodes: int) -> Any:
     count = msg.new_zeros(nodes).index_add_(0, dst, msg.new_ones(len(dst)))
@@ -43,12 +38,14 @@ def scatter_mean_coo(msg: Array, dst: Array, nodes: int) -> Any:
 
 
 @kernel(
-    None,
+    """
+let greatest = max(msg, groups = dst, length = nodes, initial = -INF);
+if bincount(dst, length = nodes)[.., None] > 0 { greatest } else { 0 }
+""",
     inputs=unsorted_edges_inputs,
     size=dict(N=169343, E=1166243, C=128),
     tiny=dict(N=11, E=60, C=8),
     tolerance=Tolerance(0, 0),
-    lacks="bincount only adds; segments need sorted keys and there is no sort",
 )
 def scatter_max_coo(msg: Array, dst: Array, nodes: int) -> Any:
     return msg.new_zeros(nodes, msg.shape[1]).scatter_reduce_(
@@ -86,16 +83,11 @@ def edge_softmax(score: Array, dst: Array, offsets: Array) -> Any:
 
 
 @kernel(
-    """
-let h = size(dy, axis = 1);
-reshape(bincount(ids[.., None] * h + arange(h), length = vocab * h, weights = dy), [vocab, h])
-""",
+    "sum(dy, groups = ids, length = vocab)",
     inputs=lambda T, V, H: dict(dy=normal(T, H, dtype=bf16), ids=below(V, T), vocab=V),
     size=dict(T=8192, V=128256, H=4096),
     tiny=dict(T=30, V=50, H=16),
     tolerance=Tolerance(2e-2, 4e-2),
-    lacks="no scatter-add of rows: bincount with vocab x hidden bins",
-    alone=True,  # it plans 55 GB of scratch
 )
 def embedding_bwd(dy: Array, ids: Array, vocab: int) -> Any:
     return aten.embedding_dense_backward(dy, ids, vocab, -1, False)

@@ -61,16 +61,15 @@ def top_p_sample(logits: Array, noise: Array, p: float) -> Any:
 
 @kernel(
     """
-let (b, v) = (size(logits, axis = 0), size(logits, axis = 1));
-let seen = reshape(bincount(history + v * arange(b)[.., None], length = b * v), [b, v]) > 0;
-logits = if !seen { logits } else if logits < 0 { logits * penalty } else { logits / penalty };
+let row = arange(size(logits, axis = 0))[.., None];
+let seen = logits[row, history];
+logits[row, history] = if seen < 0 { seen * penalty } else { seen / penalty };
 """,
     # A penalty near 1 keeps the logits finite over thousands of calls.
     inputs=lambda B, V, L: dict(logits=normal(B, V, scale=3.0), history=below(V, B, L), penalty=1.0001),
     size=dict(B=32, V=128256, L=2048),
     tiny=dict(B=3, V=200, L=30),
     tolerance=Tolerance(1e-6, 1e-7),
-    lacks="no scatter: a dense batch x vocab bincount and a rewrite of every logit",
     assigns="logits",
     touched=lambda logits, history, **_: history.nbytes + 2 * history.numel() * logits.element_size(),
 )

@@ -121,7 +121,7 @@ def moe_combine(y: Array, slot: Array, w: Array) -> Any:
 
 
 @kernel(
-    None,
+    "k_cache[slots] = k; v_cache[slots] = v;",
     inputs=lambda T, S, H, D: dict(
         k=normal(T, H, D, dtype=bf16),
         v=normal(T, H, D, dtype=bf16),
@@ -132,7 +132,6 @@ def moe_combine(y: Array, slot: Array, w: Array) -> Any:
     size=dict(T=32, S=131072, H=8, D=128),
     tiny=dict(T=3, S=32, H=2, D=8),
     tolerance=Tolerance(0, 0),
-    lacks="no indexed assignment; a rewrite of both caches would move 537 MB to store 131 kB",
     assigns="k_cache v_cache",
     touched=lambda k, v, slots, **_: 2 * (k.nbytes + v.nbytes) + slots.nbytes,
 )

@@ -67,6 +67,11 @@ def keyed_inputs(N: int, G: int) -> dict[str, Any]:
     return dict(key=below(G, N), v=normal(N), groups=G)
 
 
+MIN_MAX = """
+(min(v, groups = key, length = groups, initial = INF), max(v, groups = key, length = groups, initial = -INF))
+"""
+
+
 def min_max(key: Array, v: Array, groups: int) -> Any:
     return (
         v.new_full((groups,), torch.inf).scatter_reduce_(0, key, v, "amin"),
@@ -75,27 +80,22 @@ def min_max(key: Array, v: Array, groups: int) -> Any:
 
 
 @kernel(
-    """
-let mine = key == arange(groups)[.., None];
-(min(if mine { v } else { INF }, axis = 1), max(if mine { v } else { -INF }, axis = 1))
-""",
+    MIN_MAX,
     inputs=keyed_inputs,
     size=dict(N=50_000_000, G=100),
     tiny=dict(N=300, G=7),
     tolerance=Tolerance(0, 0),
-    lacks="bincount only adds: a one-hot mask, groups x rows work",
 )
 def groupby_min_max_100(key: Array, v: Array, groups: int) -> Any:
     return min_max(key, v, groups)
 
 
 @kernel(
-    None,
+    MIN_MAX,
     inputs=keyed_inputs,
     size=dict(N=50_000_000, G=1_000_000),
     tiny=dict(N=300, G=70),
     tolerance=Tolerance(0, 0),
-    lacks="bincount only adds; the one-hot form is 5e13 elements, past the limit of 2^44",
 )
 def groupby_min_max_1m(key: Array, v: Array, groups: int) -> Any:
     return min_max(key, v, groups)

@@ -559,13 +559,16 @@ impl<'a> Lowering<'a> {
 
         let source = &typed.terms[term.operands[0]];
         if source.len() > 0 {
-            let per_item = |anchor: &TermId| typed.space(*anchor).level_of(source.len()) == Some(Level::Item);
-            let anchor = term
-                .operands
-                .iter()
-                .filter_map(|&operand| typed.hints[operand].anchor)
-                .filter(per_item)
-                .max();
+            let anchors = term.operands.iter().filter_map(|&operand| typed.hints[operand].anchor);
+            let at = |level| {
+                anchors
+                    .clone()
+                    .filter(|&anchor| typed.space(anchor).level_of(source.len()) == Some(level))
+                    .max()
+            };
+            // The total of a row is stored where it is found. Additions are gathered during a sweep, so they cannot wait for one.
+            let anchor = at(Level::Item)
+                .or(at(Level::Row).filter(|&anchor| how == Scatter::Store && !self.needs_no_stage(anchor)));
             let request = self.everywhere(&source.shape, anchor, &readers);
             let mut row_start = Affine::default();
             if let [_, .., _] = term.shape[..] {
@@ -583,7 +586,7 @@ impl<'a> Lowering<'a> {
                         Scatter::MaximumOfZeros => Action::Add { op: Op::Maximum, access, value, mask },
                         Scatter::Store | Scatter::StoreOverZeros => Action::Store { access, value, mask },
                     };
-                    self.drafts.effect(request.stage, Level::Item, action);
+                    self.drafts.effect(request.stage, request.level, action);
                 }
             }
             readers = BTreeSet::from([request.stage]);

@@ -111,7 +111,12 @@ const FUNCTIONS: &[(&[&str], &str)] = &[
     (&["view"], "use `reshape`"),
     (&["expand"], "use `broadcast_to`"),
     (&["gather"], "use `take_along_axis`"),
-    (&["index_select"], "use `take`"),
+    (&["index_select"], "write `x[index]`"),
+    (
+        &["index_add", "scatter_add", "index_put", "index_copy", "scatter"],
+        "write `y[index] += v;` or `y[index] = v;`",
+    ),
+    (&["segment_sum", "scatter_reduce", "groupby"], "use a reduction with `groups = key, length = n`"),
     (&["nonzero"], "use `flatnonzero`"),
     (&["masked_select", "compress"], "use `filter`"),
     (&["rand"], "use `uniform`"),
