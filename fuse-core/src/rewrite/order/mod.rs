@@ -152,5 +152,6 @@ fn running_sums(x: Expr<'_>, exclusive: bool) -> Expr<'_> {
 
 /// Rows of `len` items: those of `x` where `mask` holds, each at its `place` in the row. No place is left empty.
 fn placed<'t>(x: Expr<'t>, place: Expr<'t>, mask: Expr<'t>, len: usize) -> Expr<'t> {
+    let place = if len < x.row_len() { place.min(x.terms.number(len - 1)) } else { place };
     x.scatter_in_rows(Scatter::Store, len, &[[place.cast(DType::I64), x, mask]])
 }
