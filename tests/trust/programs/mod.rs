@@ -199,9 +199,6 @@ fn tiny() {
         ("tiny order", steps::ORDER),
         ("tiny indices", steps::INDICES),
     ] {
-        if std::env::var("ONLY").is_ok_and(|only| !name.contains(&only)) {
-            continue;
-        }
         let backends = |_| if on_gpu() { vec![Backend::Cpu] } else { vec![Backend::Fused, Backend::Unfused] };
         check_programs(name, Programs { steps, most_elements: 100 }, 15, backends);
     }
