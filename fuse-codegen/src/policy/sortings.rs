@@ -16,6 +16,7 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
     match demand.stage.sortings().next() {
         Some(Sorting::Partition) => Some(partitioning(context, base)),
         Some(_) => Some(if is_long { in_cluster(context, base) } else { holding(context, base) }),
+        None if let Some(schedule) = ranking(context, base) => Some(schedule),
         None if !is_long || base.home == Home::Row => None,
         // The row was in a cluster, in a plan that this GPU or this batch could not have.
         None if context.was_selected && !demand.exact && demand.stage.fixed_order => {
@@ -26,7 +27,7 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
             };
             Some(Schedule { split, home: Home::Tile, ..in_cluster(context, base) })
         }
-        None => counting(context, base),
+        None => filling_histograms(context, base),
     }
 }
 
@@ -44,7 +45,7 @@ fn in_cluster(context: &Context<'_>, base: Schedule) -> Schedule {
 
 /// A pass of a radix selection over several long rows, each of which has a histogram of its own. A block has one row,
 /// and as much of it as leaves the GPU full, so that few histograms are cleared and flushed.
-fn counting(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
+fn filling_histograms(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
     let &Context { tuning, demand, .. } = context;
     let by_rows = |step: &Step| matches!(&step.action, Action::Add { access, .. } if matches!(access.position.strides[..], [row, 0] if row > 1));
     if !demand.exact || demand.scans || demand.lies_in_columns() || !demand.stage.steps.iter().any(by_rows) {
@@ -52,8 +53,31 @@ fn counting(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
     }
     let (threads, vector) = (context.threads.unwrap_or(tuning.wide_block_threads), context.widest_vector());
     let unroll = context.affordable(vector, tuning.rows.unroll);
-    let span = span_for(demand.len, tuning.sortings.counting_blocks / demand.rows, threads * vector * unroll);
+    let span =
+        span_for(demand.len, tuning.sortings.histogram_blocks / demand.rows, threads * vector * unroll);
     Some(laid_out(context, Schedule { threads, team_size: threads, vector, unroll, span, ..base }))
+}
+
+/// Counts the items that precede each item, and stores that at its count. A thread has several such rows, which share
+/// each key that it loads and encodes.
+fn ranking(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
+    let &Context { tuning, demand, .. } = context;
+    let (sortings, actions) = (&tuning.sortings, || demand.stage.steps.iter().map(|step| &step.action));
+    let stands_alone =
+        actions().filter_map(Action::monoid).any(|monoid| demand.plan.monoids[monoid].stands_alone);
+    let scatters = actions().any(|action| matches!(action, Action::Store { mask: Some(_), .. }));
+    if !stands_alone || !scatters || !demand.exact || demand.scans || base.home == Home::Row {
+        return None;
+    }
+    let team_size = sortings.ranking_threads;
+    let rows =
+        context.repeats_in_tile(1, (demand.rows / sortings.ranking_teams).min(tuning.max_rows_per_thread));
+    let unroll = context.repeats_in_long_tile(
+        rows,
+        demand.len.div_ceil(team_size).next_power_of_two().min(tuning.items_per_thread),
+    );
+    let threads = context.threads.unwrap_or(team_size);
+    Some(laid_out(context, Schedule { threads, team_size, rows, unroll, ..base }))
 }
 
 fn laid_out(context: &Context<'_>, mut schedule: Schedule) -> Schedule {

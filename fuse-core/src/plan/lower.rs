@@ -569,7 +569,11 @@ impl<'a> Lowering<'a> {
             // The total of a row is stored where it is found. Additions are gathered during a sweep, so they cannot wait for one.
             let anchor = at(Level::Item)
                 .or(at(Level::Row).filter(|&anchor| how == Scatter::Store && !self.needs_no_stage(anchor)));
-            let request = self.everywhere(&source.shape, anchor, &readers);
+            // The stage that counts each element's place stores it there.
+            let counting = typed.hints[term.operands[0]].anchor.filter(|&anchor| {
+                matches!(typed.terms[anchor].primitive, Primitive::Fold { monoid, .. } if typed.monoids[monoid].stands_alone)
+            });
+            let request = self.everywhere(&source.shape, counting.or(anchor), &readers);
             let mut row_start = Affine::default();
             if let [_, .., _] = term.shape[..] {
                 let indices = self.drafts.axes(request.stage, &request.index, &source.shape);

@@ -17,7 +17,11 @@ figures! {
         /// shuffles. Case: `nearest_neighbours m=16384 n=65536`.
         max_vector_gathers: usize = 2,
         /// The blocks of a pass that fills a histogram for each of several long rows. Case: `median_quantiles`.
-        counting_blocks: usize = 512,
+        histogram_blocks: usize = 512,
+        /// Where items are ranked by comparing all pairs: the threads of a team, and the fewest teams before a thread
+        /// takes several rows. Case: `sort m=1 n=4096`.
+        ranking_threads: usize = 128,
+        ranking_teams: usize = 512,
         /// The threads of a block whose teams are smaller. Case: `expert_routing m=65536 n=256`.
         block_threads: usize = 128,
         /// Up to this many points the time is latency, so each thread takes as few items as it can, down to a vector.

@@ -47,12 +47,15 @@ struct Order {
     keys: Keys,
     uses: Uses,
     options: PlanOptions,
+    /// Whether no fold or scan of the program rounds. Only then may the batch decide which steps share a stage.
+    is_exact: bool,
 }
 
 pub(super) fn expand(program: &Program, options: PlanOptions) -> Program {
     let (uses, values) = (uses(program), RefCell::new(BTreeMap::new()));
     let shapes = uses.keys().map(|&id| &program.terms[program.terms[id].operands[0]].shape[..]);
     let ordered = shapes.filter(|shape| shape.last() <= Some(&LONGEST_HELD_ROW)).collect();
+    let is_exact = program.monoids.iter().all(|monoid| monoid.exact);
     rebuild(program, |site| {
         if let Some(item) = item_of_scan(site, &ordered) {
             return Some(item);
@@ -62,7 +65,7 @@ pub(super) fn expand(program: &Program, options: PlanOptions) -> Program {
             return Some(site.operands[0].terms.expr(values));
         };
         let (x, others) = (site.operands[0], &site.operands[1..]);
-        let order = Order { keys: Keys::of(x, places), uses: *uses.get(&site.id)?, options };
+        let order = Order { keys: Keys::of(x, places), uses: *uses.get(&site.id)?, options, is_exact };
         let found = match places {
             Places::Leading { .. } => order.leading(x, site.shape[site.shape.len() - 1]),
             Places::Ranked(neighbour) => order.ranked(x, others[0], neighbour),

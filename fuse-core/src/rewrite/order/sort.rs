@@ -4,13 +4,18 @@
 //! and one write.
 
 use super::keys::ZERO_KEYS;
-use super::{Items, Order, placed, running_sums};
+use super::{Items, Order, placed, positions_in, running_sums};
 use crate::DType;
 use crate::action::{DIGIT_BITS, Sorting};
+use crate::library::monoids;
 use crate::target::LONGEST_SORTED_ROW;
-use crate::term::{Expr, Scatter};
+use crate::term::{AxisMap, Combiner, Expr, Scatter};
 
 const DIGITS: usize = 1 << DIGIT_BITS;
+/// Comparing all pairs takes the whole GPU less time than a network takes one block, for longer rows than this and
+/// up to so many items in all.
+const SHORTEST_COUNTED_ROW: usize = 256;
+const MOST_COUNTED_ITEMS: usize = 4096;
 
 impl Order {
     /// The rows of `x` in order. `positions` ascend along each row, and move with their items.
@@ -21,6 +26,7 @@ impl Order {
             _ if self.options.many_threads && len > LONGEST_SORTED_ROW => {
                 return self.by_digits(x, positions);
             }
+            _ if self.gains_by_counting(x) => return self.by_counting(x, positions, len),
             (false, false) => keys.decode(keys.encode(x).sorting(Sorting::Sort, &[])[0]),
             (false, true) if 2 * len <= ZERO_KEYS => self.floats_alone(x),
             _ => return self.with_ties(x, positions, |key, tie| key.sorting(Sorting::Sort, &[tie])),
@@ -48,12 +54,41 @@ impl Order {
         }
     }
 
+    /// Whether there are so few rows that a block for each would leave most of a GPU idle.
+    pub(super) fn gains_by_counting(self, x: Expr<'_>) -> bool {
+        self.options.many_threads
+            && self.is_exact
+            && x.row_len() > SHORTEST_COUNTED_ROW
+            && x.len() <= MOST_COUNTED_ITEMS
+    }
+
+    /// The first `k` items of each row. An item's place is the number of those that precede it, which is a fold over pairs.
+    pub(super) fn by_counting<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize) -> Items<'t> {
+        let (last, pairs) = (x.rank() - 1, [x.shape(), vec![x.row_len()]].concat());
+        let sides = |x: Expr<'t>| {
+            [last + 1, last].map(|axis| x.view((0..last).chain([axis]).map(AxisMap::along).collect(), &pairs))
+        };
+        let (key, own) = (self.keys.encode(x), positions_in(x));
+        let precedes = if key.dtype() == DType::U32 {
+            let [other, own] = sides(key.cast(DType::U64) << u32::BITS | own.cast(DType::U64));
+            other.lt(own)
+        } else {
+            let ([other_key, key], [other, own]) = (sides(key), sides(own));
+            other_key.lt(key) | other_key.eq(key) & other.lt(own)
+        };
+        let ones = precedes.cast(DType::U32);
+        let place = Combiner { stands_alone: true, ..monoids::sum(ones) }.fold(&[ones], &[last + 1])[0]
+            .reshape(&x.shape());
+        let all = Items { values: Some(x), positions: Some(positions.cast(DType::I64)) };
+        all.map(|all| placed(all, place, place.lt(x.terms.number(k)), k))
+    }
+
     /// Among floats, only zeros are equal and yet differ. Each gets a key of its own, which holds its position and its
     /// sign, so no tie-break need be carried along.
     fn floats_alone(self, x: Expr<'_>) -> Expr<'_> {
         let (keys, key) = (self.keys, self.keys.encode(x));
         let (zero, first) = (keys.zero(), keys.zero() - ZERO_KEYS as u64);
-        let own = keys.with_sign(super::positions_in(x).cast(key.dtype()), x);
+        let own = keys.with_sign(positions_in(x).cast(key.dtype()), x);
         let spread = key.gt(zero).select(key, key.eq(zero).select(own + first, key - ZERO_KEYS));
         let sorted = spread.sorting(Sorting::Sort, &[])[0];
         let others = keys.decode(sorted.gt(zero).select(sorted, sorted + ZERO_KEYS));

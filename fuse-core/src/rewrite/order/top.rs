@@ -51,33 +51,40 @@ impl Order {
             let least = self.with_ties(x, positions, |key, tie| key.sorting(Sorting::Least, &[tie, count]));
             return first_of(least, MOST_LEAST);
         }
+        if self.gains_by_counting(x) {
+            return self.by_counting(x, positions, k);
+        }
         if len <= LONGEST_SORTED_WHOLE || 2 * k > len {
             let all = self.sorted(x, positions);
             return if k == len { all } else { first_of(all, LONGEST_SORTED_ROW) };
         }
         // The batch has no say here, since a float sum that shares the selection's stage takes its order.
-        let [values, positions] = self.first(x, positions, k, false);
+        let [values, positions] = self.narrowed(x, positions, k, false);
+        if self.gains_by_counting(values) {
+            return self.by_counting(values, positions, k);
+        }
+        let [values, positions] = self.compacted(values, positions, k);
         self.sorted(values, positions)
     }
 
-    /// The first `k` items of the order and their `positions`, in the order that they have in `x`.
-    fn first<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize, is_few: bool) -> [Expr<'t>; 2] {
+    /// Some items of `x` and their `positions`, in the order that they have there. The first `k` are among them.
+    fn narrowed<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize, is_few: bool) -> [Expr<'t>; 2] {
         let len = x.row_len();
         if len > LONGEST_UNCHUNKED && !is_few && len / k >= LEAST_REDUCTION * SHORTEST_CHUNK {
             self.by_chunks(x, positions, k)
         } else if len > LONGEST_SORTED_ROW && k <= LONGEST_SORTED_ROW / (2 * LEAST_REDUCTION) {
             self.by_groups(x, positions, k)
         } else {
-            self.compacted(x, positions, k)
+            [x, positions]
         }
     }
 
     /// The same for what an earlier step has left.
-    fn first_of_rest<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize) -> [Expr<'t>; 2] {
-        self.first(x, positions, k, self.options.many_threads && x.len() <= FEW_ITEMS)
+    fn narrowed_further<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize) -> [Expr<'t>; 2] {
+        self.narrowed(x, positions, k, self.options.many_threads && x.len() <= FEW_ITEMS)
     }
 
-    /// Takes the first `k` of each group of items that a block can hold, and then the first `k` of those.
+    /// Takes the first `k` of each group of items that a block can hold.
     fn by_groups<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize) -> [Expr<'t>; 2] {
         let (len, last, groups) = (x.row_len(), x.rank() - 1, x.row_len().div_ceil(LONGEST_SORTED_ROW));
         let [items, own] = [x, positions].map(|all| in_pieces(all, groups, len / groups));
@@ -86,7 +93,7 @@ impl Order {
             let rest = all.slice(last, len - len % groups, len % groups);
             Expr::join(&[kept.reshape(&all.shape_with_rows_of(groups * k)), rest], last)
         });
-        self.first_of_rest(x, positions, k)
+        self.narrowed_further(x, positions, k)
     }
 
     fn by_chunks<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize) -> [Expr<'t>; 2] {
@@ -96,7 +103,8 @@ impl Order {
         let (chunks, rest) = (len / chunk, len % chunk);
         let leaders = self.leaders(in_pieces(x, chunks, chunk));
         let leaders = leaders.reshape(&x.shape_with_rows_of(chunks));
-        let mut chosen = self.first_of_rest(leaders, positions_in(leaders), k)[1];
+        let [leaders, numbers] = self.narrowed_further(leaders, positions_in(leaders), k);
+        let mut chosen = self.compacted(leaders, numbers, k)[1];
         if rest > 0 {
             // The items after the whole chunks are candidates too.
             let tail = x.terms.number(chunks).cast(chosen.dtype()).broadcast(&x.shape_with_rows_of(1));
@@ -107,7 +115,7 @@ impl Order {
         let candidates = starts + x.terms.iota(chunk, DType::I32).cast(starts.dtype());
         let candidates = candidates.reshape(&x.shape_with_rows_of(chosen.row_len() * chunk));
         let candidates = candidates.slice(last, 0, k * chunk + rest).cast(DType::I64);
-        self.first_of_rest(x.pick(candidates), positions.pick(candidates), k)
+        self.narrowed_further(x.pick(candidates), positions.pick(candidates), k)
     }
 
     /// The value that comes first in each row of `x`, but for the sign of a zero.
