@@ -49,6 +49,8 @@ fn products_store_nothing_of_their_size() {
     for line in [
         &format!("{attention} @ q=bf16[8,131072,128] k=bf16[8,131072,128] v=bf16[8,131072,128]"),
         &format!("{attention} @ q=f32[8,4,64] k=f32[8,1000000,64] v=f32[8,1000000,64]"),
+        "matmul(softmax(matmul(q, transpose(k[..n]))), v[..n]) @ q=f16[4,64] k=f16[9000,64] v=f16[9000,64] n=i64[]",
+        "let h = matmul(x, w); concatenate([h[.., 32..], -h[.., ..32]], axis = 1) * c @ x=f16[4,512] w=f16[512,64] c=f16[64]",
         "argmax(matmul(x, transpose(c)) - b, axis = 1) @ x=bf16[1048576,128] c=bf16[1024,128] b=bf16[1024]",
         "matmul(relu(matmul(relu(matmul(x, a)), b)), c) @ x=bf16[1048576,64] a=bf16[64,64] b=bf16[64,64] c=bf16[64,64]",
         "let h = matmul(x, transpose(w as bf16)); h[.., ..4096] * h[.., 4096..] @ x=bf16[512,4096] w=i8[8192,4096]",

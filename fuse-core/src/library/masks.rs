@@ -32,7 +32,7 @@ pub(crate) fn prefix<'t>(len: Expr<'t>, axis: usize, extent: usize) -> Expr<'t> 
     len.terms.push(Primitive::Prefix(axis - first), &[len], crate::DType::Bool, &shape[first..])
 }
 
-fn unshaped(mut x: Expr<'_>) -> Expr<'_> {
+pub(crate) fn unshaped(mut x: Expr<'_>) -> Expr<'_> {
     while x.primitive() == Primitive::Reshape {
         x = x.operands()[0];
     }

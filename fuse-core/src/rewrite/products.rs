@@ -2,7 +2,7 @@
 
 use super::rebuild::Site;
 use crate::DType;
-use crate::library::masks::masked_axis;
+use crate::library::masks::{masked_axis, unshaped};
 use crate::library::products::sum_of_products;
 use crate::target::{LONGEST_TREE_ROW, PlanOptions, TINY_FOLD};
 use crate::term::{AxisMap, Expr, Primitive, RowFunction, Weights, broadcast_shapes};
@@ -40,7 +40,9 @@ fn bounded(factor: Expr<'_>, axis: usize) -> Option<(Expr<'_>, Expr<'_>)> {
     let is_plain = other.id == x.like(0).id && [wide, x].iter().all(|own| own.shape() == factor.shape());
     let is_cast = wide.id == factor.id || factor.primitive() == Primitive::Cast;
     let fits = broadcast_shapes(&length.shape(), &shape).as_ref() == Some(&shape);
-    (is_plain && is_cast && fits).then(|| (x, length.broadcast(&shape)))
+    // With all its axes, a length is one term for both factors.
+    let own = || [vec![1; shape.len() - length.rank()], length.shape()].concat();
+    (is_plain && is_cast && fits).then(|| (x, unshaped(length).reshape(&own()).broadcast(&shape)))
 }
 
 /// The lengths of a mask that is a [`Primitive::Prefix`] along `axis`, perhaps broadcast.
