@@ -145,7 +145,7 @@ impl Device {
     /// How many blocks of `kernel` fit on one multiprocessor at once. It compiles the kernel if need be.
     pub fn resident_blocks(&self, kernel: &Kernel) -> Result<u32> {
         let stream = self.require_gpu("occupancy")?;
-        stream.gpu().modules.get(stream, kernel)?.resident_blocks(kernel.block)
+        stream.gpu().modules.get(stream, kernel)?.resident_blocks(kernel)
     }
 
     /// Counts of the work on this stream, and of the memory held.

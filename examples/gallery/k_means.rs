@@ -1,4 +1,4 @@
-//! Lloyd's algorithm. The table of distances from every point to every centre is never stored.
+//! Lloyd's algorithm, until no centre moves, in one launch. The table of distances from every point to every centre is never stored.
 
 use gpu_fuse::{Device, Result, fuse};
 
@@ -13,14 +13,16 @@ pub fn run(device: &Device) -> Result<String> {
     let points = device.upload_shaped(&coordinates, &[count, 2])?;
     let mut centres = device.upload_shaped(&[2.0f32, 2.0, 4.0, 2.0, 2.0, 4.0, 4.0, 4.0], &[k, 2])?;
 
-    for _ in 0..5 {
-        centres = fuse! {
+    fuse! {
+        for _ in 0..100 {
             let offset = points[.., None, ..] - centres[None, .., ..];
             let nearest = argmin(sum(offset * offset, axis = 2), axis = 1);
             let member = nearest[.., None, None] == arange(k)[None, .., None];
-            sum(if member { points[.., None, ..] } else { 0.0 }, axis = 0) / count_nonzero(member, axis = 0)
-        }?;
-    }
+            let means = sum(if member { points[.., None, ..] } else { 0.0 }, axis = 0) / count_nonzero(member, axis = 0);
+            if all(means == centres) { break; }
+            centres = means;
+        }
+    }?;
 
     let mean = |first: usize| coordinates[first..].iter().step_by(2 * k).sum::<f32>() / (count / k) as f32;
     let centres = centres.to_vec()?;

@@ -22,11 +22,14 @@ macro_rules! examples {
 mod adamw;
 mod conjugate_gradient;
 mod expert_routing;
+mod heat_flow;
 mod k_means;
+mod mandelbrot;
 mod masked_softmax;
 mod monte_carlo;
 mod moving_average;
 mod nearest_neighbours;
+mod pendulums;
 mod quantised_matvec;
 mod rms_norm;
 mod sample_token;
@@ -37,6 +40,7 @@ examples! {
     rms_norm masked_softmax adamw quantised_matvec conjugate_gradient
     k_means monte_carlo moving_average sparse_matvec sample_token
     top_k_top_p expert_routing nearest_neighbours
+    heat_flow pendulums mandelbrot
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -11,6 +11,11 @@ template <class T> __device__ __forceinline__ T& shared_memory() {
   return memory;
 }
 
+__device__ __forceinline__ unsigned char* dynamic_shared_memory() {
+  extern __shared__ __align__(16) unsigned char dynamic_memory[];
+  return dynamic_memory;
+}
+
 // Nothing touches global memory before this. The next kernel is not invited to start early: its blocks
 // would crowd onto the few multiprocessors that had room.
 __device__ __forceinline__ void await_previous_kernel() {

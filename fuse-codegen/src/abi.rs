@@ -6,7 +6,7 @@ use std::str::FromStr;
 use gpu_fuse_core::plan::BufferId;
 use gpu_fuse_core::{Error, ErrorKind, Plan};
 
-use crate::Schedule;
+use crate::{LoopHome, Schedule};
 
 /// A GPU architecture: `Arch(90)` is `sm_90`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -89,12 +89,16 @@ pub struct Kernel {
     /// Whether it needs a cooperative launch. It may then have fewer blocks than `grid`, as long as each multiprocessor
     /// of the [`Gpu`](crate::Gpu) that it was generated for has one.
     pub cooperative: bool,
-    /// Threads per block, along x. All shared memory is static.
+    /// Threads per block, along x.
     pub block: u32,
+    /// The bytes of dynamic shared memory.
+    pub shared_bytes: u32,
     /// Blocks per cluster; 1 for no clusters. The source declares it, so a launch need not.
     pub cluster: u32,
     /// How each stage that it runs is spread over threads.
     pub schedules: Vec<Schedule>,
+    /// How it runs each of the plan's loops.
+    pub loops: Vec<LoopHome>,
     /// What to pass for each parameter. Each is at most 8 bytes, so a little-endian `u64` can hold it.
     pub arguments: Vec<Argument>,
 }

@@ -20,7 +20,7 @@ pub use policy::Gpu;
 use policy::{Policy, Tuning};
 pub use print::KERNEL_MARKER;
 pub use schedule::{
-    Cover, Cut, Home, Loads, Patch, RowOrder, Schedule, Scope, Sharing, Split, Stores, Tiling, Walk,
+    Cover, Cut, Home, Loads, LoopHome, Patch, RowOrder, Schedule, Scope, Sharing, Split, Stores, Tiling, Walk,
 };
 
 /// Plans, schedules, lowers and prints `graph` for a [`Gpu`] or an [`Arch`]: one kernel if `fuse`, otherwise one for each operation.
@@ -39,7 +39,7 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
         // No host comes between the passes of a loop, so even unfused stages then share a kernel.
         let fuse = fuse || !plan.loops.is_empty();
         let stages_per_kernel = if fuse { usize::MAX } else { 1 };
-        let stages: Vec<usize> = (0..plan.stages.len()).collect();
+        let stages: Vec<usize> = (0..plan.stages.len()).filter(|&stage| !plan.is_resident(stage)).collect();
         let kernels: Vec<_> = stages
             .chunks(stages_per_kernel)
             .map(|stages| policy.schedule(&plan, stages, inputs, &held))
@@ -50,7 +50,7 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
             let kernels = schedules
                 .chunks(stages_per_kernel)
                 .map(|schedules| {
-                    let schedule = policy.schedule_kernel(&plan, schedules, &memory.scratch)?;
+                    let schedule = policy.schedule_kernel(&plan, inputs, schedules, &memory.scratch)?;
                     let ir = lower::kernel(&plan, &schedule, &mut memory)?;
                     Ok(print::kernel(graph, &plan, schedule, &ir, policy.gpu.arch))
                 })

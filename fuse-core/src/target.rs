@@ -16,6 +16,9 @@ pub(crate) const MOST_FIELDS: usize = 4;
 /// A fold this short, such as one over a pixel's channels, is best unrolled, and may be so many times over.
 pub(crate) const TINY_FOLD: usize = 4;
 
+/// The most points that one entry of a loop may have for a GPU to keep it on chip. Ordinary stages serve a larger one better.
+pub(crate) const MOST_RESIDENT_POINTS: usize = 1 << 21;
+
 /// How a back end wants its plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PlanOptions {

@@ -16,6 +16,7 @@ mod process;
 mod product;
 mod routine;
 mod sorting;
+mod strips;
 mod team;
 mod temporary;
 mod tiling;
@@ -23,6 +24,7 @@ mod walk;
 
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
+use std::sync::atomic::AtomicBool;
 
 use gpu_fuse_core::plan::{Buffer, BufferId, LONGEST_HELD_ROW, PlanOptions, Role};
 use gpu_fuse_core::{Error, Plan, Result, ti_vec};
@@ -109,7 +111,7 @@ impl Executable {
             }
         }
         let (routines, sorters, buffers) = sorting::lower(plan, arch);
-        let tasks = loops::prepare(plan, &plan.regions());
+        let tasks = loops::prepare(plan, &plan.regions(), arch);
         Executable {
             tasks,
             routines,
@@ -144,7 +146,7 @@ impl Executable {
         if buffers.len() < self.buffers {
             buffers.to_mut().resize(self.buffers, std::ptr::null_mut());
         }
-        let (mut run, mut live) = (Run { executable: self, buffers, uniforms }, Vec::new());
+        let (mut run, mut live) = (Run { executable: self, buffers, uniforms, stop: None }, Vec::new());
         for task in &self.tasks {
             for lifetime in self.temporaries[task.stages()].iter().flatten() {
                 let (_, memory) = live.push_mut((lifetime.last_stage, Temporary::new(&lifetime.buffer)?));
@@ -163,9 +165,15 @@ struct Run<'a> {
     executable: &'a Executable,
     buffers: Cow<'a, [*mut u8]>,
     uniforms: &'a [u64],
+    /// Where threads run strips of one loop, what tells them all of an interrupt.
+    stop: Option<&'a AtomicBool>,
 }
 
 impl Run<'_> {
+    fn arguments(&self) -> Arguments<'_> {
+        Arguments { buffers: &self.buffers, uniforms: self.uniforms }
+    }
+
     /// # Safety
     /// As for [`Run::task`].
     unsafe fn stage(&mut self, number: usize) -> Result<()> {

@@ -18,7 +18,7 @@ use crate::walk::{Span, Tile};
 use crate::{interrupt, pool};
 
 /// The work, in instructions × lanes, that is worth waking a thread for: some tens of microseconds.
-const WORK_PER_THREAD: usize = 1 << 20;
+pub const WORK_PER_THREAD: usize = 1 << 20;
 
 /// How many tiles a thread runs between two looks for an interrupt. A look may read the clock, which
 /// takes as long as a cheap tile does.

@@ -29,10 +29,10 @@ pub(crate) struct Module {
 }
 
 impl Module {
-    fn load(gpu: &'static Gpu, cubin: &Cubin, name: &str) -> Result<Module> {
+    fn load(gpu: &'static Gpu, cubin: &Cubin, kernel: &Kernel) -> Result<Module> {
         let _entered = gpu.enter()?;
         let (mut raw, mut function) = (null_mut(), null_mut());
-        let name = CString::new(name).unwrap_or_default();
+        let name = CString::new(kernel.name.as_str()).unwrap_or_default();
         let image = cubin.bytes.as_ptr().cast();
         let (mut option, mut level_zero) = (sys::CUjit_option::CU_JIT_OPTIMIZATION_LEVEL, null_mut());
         // SAFETY: the image is a whole cubin or PTX, from NVRTC or checked against its checksum.
@@ -46,7 +46,18 @@ impl Module {
                 .or("load a kernel")
                 .inspect_err(|_| _ = sys::cuModuleUnload(raw))?;
         }
-        Ok(Module { gpu, raw: raw as usize, function: function as usize })
+        let module = Module { gpu, raw: raw as usize, function: function as usize };
+        if kernel.shared_bytes > 0 {
+            // Kernels with one source may differ in this, so each may have all that is there.
+            let (most, bytes) = (
+                sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                gpu.limits.dynamic_shared_bytes,
+            );
+            // SAFETY: the function is loaded.
+            unsafe { sys::cuFuncSetAttribute(function, most, bytes as _) }
+                .or("give a kernel its shared memory")?;
+        }
+        Ok(module)
     }
 
     #[inline]
@@ -54,12 +65,17 @@ impl Module {
         self.function as sys::CUfunction
     }
 
-    pub fn resident_blocks(&self, threads: u32) -> Result<u32> {
+    pub fn resident_blocks(&self, kernel: &Kernel) -> Result<u32> {
         let _entered = self.gpu.enter()?;
         let mut blocks = 0;
         // SAFETY: the function is loaded.
         unsafe {
-            sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, self.function(), threads as _, 0)
+            sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut blocks,
+                self.function(),
+                kernel.block as _,
+                kernel.shared_bytes as _,
+            )
         }
         .or("work out a kernel's occupancy")?;
         Ok(blocks as u32)
@@ -130,10 +146,10 @@ impl Modules {
         if let Some(module) = &*slot {
             return Ok(module.clone());
         }
-        let load = |cubin: &Cubin| match Module::load(gpu, cubin, &kernel.name) {
+        let load = |cubin: &Cubin| match Module::load(gpu, cubin, kernel) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 gpu.empty_pools();
-                Module::load(gpu, cubin, &kernel.name)
+                Module::load(gpu, cubin, kernel)
             }
             module => module,
         };

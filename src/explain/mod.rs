@@ -14,6 +14,7 @@
 mod cache;
 mod dot;
 mod findings;
+mod loops;
 mod products;
 mod resources;
 #[cfg(test)]
@@ -23,7 +24,7 @@ mod time;
 pub(crate) mod traffic;
 
 pub use gpu_fuse_codegen::{
-    Cover, Cut, Home, Loads, Patch, RowOrder, Schedule, Scope, Sharing, Split, Stores, Tiling, Walk,
+    Cover, Cut, Home, Loads, LoopHome, Patch, RowOrder, Schedule, Scope, Sharing, Split, Stores, Tiling, Walk,
 };
 pub use resources::Resources;
 pub use text::Bytes;

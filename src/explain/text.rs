@@ -34,6 +34,15 @@ impl Display for Explanation {
             writeln!(f, "kernel {} for {}: {blocks} of {} threads", kernel.name, self.arch, kernel.block)?;
         }
         for (schedule, stage) in schedules(&self.compiled).zip(&self.compiled.plan.stages) {
+            let loops = self
+                .compiled
+                .plan
+                .loops
+                .iter()
+                .zip(self.compiled.kernels.iter().flat_map(|kernel| &kernel.loops));
+            loops
+                .filter(|(own, _)| own.stages.start == schedule.stage)
+                .try_for_each(|(own, home)| self.write_loop(f, own, home))?;
             write_heading(f, stage, schedule, piece_name(&self.compiled.plan.stages, schedule.stage))?;
             self.write_sweeps(f, stage)?;
         }
@@ -52,6 +61,9 @@ impl Display for Explanation {
                 f,
                 "\ntime:    roughly {expected:.0} µs on an H100, where the needed bytes take {least:.0} µs"
             )?;
+        }
+        if !self.compiled.plan.loops.is_empty() {
+            write!(f, "\nloops:   these figures count one pass of each, as if its state were in memory")?;
         }
         self.slowdowns.iter().try_for_each(|slowdown| write!(f, "\nslower:  {slowdown}"))
     }

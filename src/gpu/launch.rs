@@ -43,6 +43,7 @@ struct Launch {
     grid: u32,
     block: u32,
     cooperative: bool,
+    shared_bytes: u32,
     arguments: Vec<Argument>,
 }
 
@@ -72,6 +73,7 @@ impl Launches {
                 grid,
                 block,
                 cooperative: kernel.cooperative,
+                shared_bytes: kernel.shared_bytes,
                 arguments,
             });
             loaded.push(module);
@@ -273,7 +275,7 @@ impl Launches {
                 blockDimX: kernel.block,
                 blockDimY: 1,
                 blockDimZ: 1,
-                sharedMemBytes: 0,
+                sharedMemBytes: kernel.shared_bytes,
                 hStream: raw,
                 attrs: if kernel.cooperative { &mut together } else { &mut attribute },
                 numAttrs: (overlaps || kernel.cooperative).into(),

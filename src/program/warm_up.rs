@@ -78,7 +78,7 @@ impl Program {
             compiled = self.generate_and_dump(inputs, limits)?;
         }
         for kernel in &mut compiled.kernels {
-            let resident = stream.gpu().modules.get(stream, kernel)?.resident_blocks(kernel.block)?;
+            let resident = stream.gpu().modules.get(stream, kernel)?.resident_blocks(kernel)?;
             kernel.grid = kernel.grid.min(resident * multiprocessors);
         }
         Ok(compiled)

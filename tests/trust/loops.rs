@@ -1,12 +1,124 @@
 //! `for` loops give the results of their passes written out, in every form that a device has for them.
 
-use crate::backend::Backend;
-use crate::case::{hash, lines};
+use gpu_fuse::{Arch, Program};
+use gpu_fuse_codegen::Scope;
+
+use crate::backend::{Backend, Uploaded, download};
+use crate::case::{Case, hash, lines};
+use crate::corpus::generate;
+use crate::emulator::{self, Machine};
+use crate::large::check_against_cpu;
 use crate::oracle::check_line;
-use crate::tools::check_each;
+use crate::partitions::PARTITIONS;
+use crate::tools::{check_each, device, on_gpu, skipped};
+
+const NEIGHBOURS: &str =
+    "let round = |u| { let w = pad(u, 1); w[..-2, 1..-1] + w[2.., 1..-1] + w[1..-1, ..-2] + w[1..-1, 2..] };";
+
+fn heat(side: usize) -> String {
+    format!(
+        "{NEIGHBOURS} let mut u = x; for _ in 0..n {{ u = 0.2 * (u + round(u)); }} u @ x=f32[{side},{side}] n=37"
+    )
+}
+
+fn conjugate_gradient(side: usize) -> String {
+    format!(
+        "{NEIGHBOURS} let (mut x, mut r, mut p, mut old) = (0.0, b, b, sum(b * b)); for _ in 0..n {{ \
+         let ap = 4.0 * p - round(p); let step = old / sum(p * ap); x += step * p; r -= step * ap; let new = sum(r * r); \
+         (p, old) = (r + new / old * p, new); }} x @ b=f32[{side},{side}] n=5"
+    )
+}
+
+fn sinkhorn(batch: usize, side: usize) -> String {
+    format!(
+        "let (mut f, mut g) = (0.0 * c[.., .., ..1], 0.0 * c[.., ..1]); for _ in 0..n {{ \
+         f = -logsumexp(g - c, axis = 2, keepdims = true); g = -logsumexp(f - c, axis = 1, keepdims = true); }} \
+         g @ c=f32[{batch},{side},{side}] n=4"
+    )
+}
 
 #[test]
 fn results() {
     let lines: Vec<&str> = lines(include_str!("loops.txt")).collect();
     check_each(&lines, |line| check_line(line, &Backend::all(hash(line))));
+}
+
+#[test]
+fn a_loop_lives_at_the_narrowest_scope_that_its_body_allows() {
+    let system = "let mut y = x; for i in 0..n { y += 0.1 * stack([y[.., 1], -sin(y[.., 0]) * i], axis = 1); } y @ x=f32[9000,2] n=9";
+    for (line, scope, is_on_chip) in [
+        (system.into(), Scope::Thread, true),
+        (sinkhorn(4096, 64), Scope::Block, true),
+        (conjugate_gradient(128), Scope::Block, true),
+        (conjugate_gradient(1024), Scope::Grid, true),
+        (conjugate_gradient(4096), Scope::Grid, false),
+    ] {
+        let home = generate(&line, Arch(90)).kernels[0].loops[0];
+        assert_eq!((home.scope, home.global_bytes == 0), (scope, is_on_chip), "{line}");
+    }
+    assert!(generate(&heat(8192), Arch(90)).kernels[0].loops[0].passes_per_trip >= 4);
+}
+
+#[test]
+fn neither_the_source_nor_the_scratch_follows_the_number_of_passes() {
+    for line in [heat(300), conjugate_gradient(300), sinkhorn(9, 40)] {
+        let [few, many] = [line.clone(), line + "000000"].map(|line| generate(&line, Arch(90)));
+        assert_eq!(
+            (&few.kernels[0].source, few.working_bytes()),
+            (&many.kernels[0].source, many.working_bytes())
+        );
+    }
+}
+
+#[test]
+fn tiles_of_a_stencil_give_the_bits_of_the_cpu() {
+    let waves = format!(
+        "{NEIGHBOURS} let (mut u, mut v, mut t) = (x, 0.0, 0.0); for _ in 0..n {{ \
+         v += 0.1 * (round(round(u)) * 0.25 - 4.0 * u) * c[.., None] + t; u += 0.1 * v; t += 0.125; }} (u, v, t) \
+         @ x=f32[131,259] c=f32[131]:tenths n=7"
+    );
+    let lines = [heat(if on_gpu() { 3001 } else { 129 }), heat(if on_gpu() { 1024 } else { 128 }), waves];
+    check_each(&lines, |line| check_against_cpu(line, 0, |found, wanted| found == wanted));
+}
+
+/// With fewer multiprocessors, these loops go from the grid to one block or to pieces in global memory.
+#[test]
+fn bits_do_not_follow_the_multiprocessors() {
+    if !emulator::available() {
+        return;
+    }
+    check_each(&[conjugate_gradient(160), sinkhorn(1, 150)], |line| {
+        let case = Case::parse(line);
+        let [small, large] = [1, 8]
+            .map(|resident| Backend::Emulated(Machine { resident, ..Machine::new(Arch(90), 1) }).run(&case));
+        let (small, large) = (small.map_err(|own| own.to_string())?, large.map_err(|own| own.to_string())?);
+        if small == large { Ok(()) } else { Err(format!("{line}\n  differs with the multiprocessors")) }
+    });
+}
+
+#[test]
+fn a_loop_over_the_grid_has_the_same_bits_in_a_share_in_a_graph_and_beside_busy_streams() {
+    if !on_gpu() {
+        return skipped("green contexts, which need a GPU");
+    }
+    let busy = Case::parse("sum(sin(arange(n) as f32)) @ n=3000000000");
+    check_each(&[heat(1024), conjugate_gradient(1024), conjugate_gradient(2000), sinkhorn(1, 512)], |line| {
+        let case = Case::parse(line);
+        let (program, whole) = (Program::parse(&case.program).unwrap(), Backend::Fused.run(&case).unwrap());
+        let mut other =
+            Uploaded::new(&device().new_stream().unwrap(), Program::parse(&busy.program).unwrap(), &busy)
+                .unwrap();
+        for device in [device(), &PARTITIONS[0].1, &PARTITIONS[1].1] {
+            let upload = || Uploaded::new(&device.new_stream()?, program.clone(), &case);
+            let (mut uploaded, _running) = (upload().unwrap(), other.call().unwrap());
+            let called = upload().unwrap().run().map_err(|failure| format!("{line}\n  {failure}"))?;
+            let (_replay, outputs) = uploaded.device().clone().capture(|| uploaded.call()).unwrap();
+            if called != whole || download(&outputs[0]).unwrap() != whole[0] {
+                return Err(format!("{line}\n  differs from the whole GPU's"));
+            }
+        }
+        let (cpu, gpu) = (&Backend::Cpu.run(&case).unwrap()[0], &whole[0]);
+        let is_close = |index: usize| (cpu.get(index).to_f64() - gpu.get(index).to_f64()).abs() < 1e-2;
+        (0..gpu.len()).all(is_close).then_some(()).ok_or(format!("{line}\n  differs from the CPU's"))
+    });
 }

@@ -8,7 +8,7 @@ use super::Type::{self, *};
 /// The `.cuh` files, each after those that it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[rustfmt::skip]
-pub enum Header { Ptx, Math, List, Pack, Loop, Team, Grid, Parts, Persistent, Barrier, Cluster, Histogram, Compact, Sort, Select, Partition, ClusterOrder, Product }
+pub enum Header { Ptx, Math, List, Pack, Loop, Team, Grid, Parts, Persistent, Barrier, Resident, Cluster, Histogram, Compact, Sort, Select, Partition, ClusterOrder, Product }
 
 pub struct Row {
     pub header: Header,
@@ -114,6 +114,9 @@ table! {
     FirstTicket Grid "fuse::Ticket{$0, 1}" [Scalar(U32)] => Ticket;
     Swap Barrier "fuse::swap($0, $1)" [a, b] if a == b => Void;
     ClearWords Barrier "$0.clear($1, $2)" [GridBarrier, Pointer(U64, true, _), Scalar(I64)] => Void;
+    DynamicShared Resident "fuse::ptx::dynamic_shared_memory()" [] => Pointer(U8, true, false);
+    Clamp Resident "fuse::clamp<$0>($1, $2, $3)" [to, a, b, c] if ints([to, a, b, c]) => to;
+    PutPart Resident "fuse::put_part($0, $1, $2)" [Pointer(U64, true, _), int!(), State(_)] => Void;
     FinishGrid Barrier "$0.finish()" [GridBarrier] => Void;
 
     NarrowRun Product "fuse::to_$0($1)" [Scalar(dtype @ (F16 | BF16)), Pack { dtype: F32, len, .. }] => Pack { dtype, len, width: (2 * len).min(16) };
@@ -140,6 +143,9 @@ table! {
     Broadcast Grid "fuse::broadcast($0, $1)" [cell, value] if cell == value => value;
     FinishesLast Grid "fuse::finishes_last($0, $1, $2)" [Scalar(U32), Pointer(U32, true, _), int!()] => Scalar(Bool);
     Signal Grid "fuse::signal($0)" [Pointer(U32, true, _)] => Void;
+    BlockAny Ptx "bool(__syncthreads_or($0))" [Scalar(Bool)] => Scalar(Bool);
+    ShuffleFrom Team "fuse::shuffle($0, (threadIdx.x + $1) % 32)" [value @ Scalar(_), int!()] => value;
+    FoldPutParts Resident "fuse::fold_put_parts<$0>($1, $2, $3, $4)" [a, Monoid(m), Pointer(U64, ..), b, c] if ints([a, b, c]) => State(m);
     GridWait Barrier "$0.wait()" [GridBarrier] => Void;
     GridAny Barrier "$0.any($1)" [GridBarrier, Scalar(Bool)] => Scalar(Bool);
     GridAnyOf Barrier "$0.any($1, $2)" [GridBarrier, Pointer(Bool, ..), Scalar(I64)] => Scalar(Bool);

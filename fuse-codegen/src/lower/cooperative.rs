@@ -5,7 +5,7 @@
 //! changes no bit, so any number of blocks will do.
 
 use gpu_fuse_core::DType::{Bool, I64, U32};
-use gpu_fuse_core::plan::{Action, Loop, Region, Variable};
+use gpu_fuse_core::plan::{Action, BufferId, Loop, Region, Variable};
 
 use super::parameters::Parameters;
 use super::stage::{self, Handover};
@@ -35,7 +35,7 @@ pub fn lower<'a>(parameters: &'a Parameters<'a>) {
     b.run(call!(FinishGrid, barrier));
 }
 
-impl Grid<'_> {
+impl<'a> Grid<'a> {
     /// Runs `regions`, and then a barrier if `more` follows.
     fn regions(self, regions: &[Region<'_>], more: bool) {
         let rounds = rounds(self.parameters.plan, regions);
@@ -43,7 +43,14 @@ impl Grid<'_> {
             let more = more || position + 1 < rounds.len();
             match *round {
                 Round::Stages(ref stages) => self.round(stages, more),
-                Round::Loop(own, body) => self.repeat(own, body),
+                Round::Loop(own, body) => {
+                    match self.parameters.schedule.loops.iter().find(|resident| resident.own == own) {
+                        Some(resident) => self.b.block(|| super::resident::lower(self, resident, body)),
+                        None => self.b.block(|| self.repeat(own, body)),
+                    }
+                    // Besides the results, this guards what was read last from a loop round this one.
+                    self.b.run(call!(GridWait, self.barrier));
+                }
             }
         }
     }
@@ -96,12 +103,17 @@ impl Grid<'_> {
         }
     }
 
-    /// Declares the number of passes of `own`.
-    pub fn passes(self, own: &Loop) -> Var {
+    /// The one element of a buffer in global memory.
+    pub fn scalar(self, buffer: BufferId) -> Expr {
+        Expr::Load(self.parameters.buffer(buffer), Box::new(0.into()))
+    }
+
+    /// Declares the number of passes of `own`. `scalar` reads it, if it is in a buffer.
+    pub fn passes(self, own: &Loop, scalar: impl FnOnce(BufferId) -> Expr) -> Var {
         let passes = match own.passes {
             Action::Constant(constant) => Expr::Constant(constant),
             Action::Uniform(uniform) => self.parameters.uniform(uniform).into(),
-            ref load => Expr::Load(self.parameters.buffer(load.buffers()[0]), Box::new(0.into())),
+            ref load => scalar(load.buffers()[0]),
         };
         self.b.bind("passes", I64, passes)
     }
@@ -122,25 +134,20 @@ impl Grid<'_> {
 
     fn repeat(self, own: &Loop, body: &[Region<'_>]) {
         let Grid { b, parameters, barrier } = self;
-        b.block(|| {
-            self.each_pass(self.passes(own), true, |running| {
-                self.regions(body, true);
-                own.variables.iter().for_each(|&variable| self.exchange(variable));
-                if let Some(mask) = own.running.map(|position| own.variables[position].current) {
-                    let (flags, len) = (parameters.buffer(mask), parameters.plan.buffers[mask].len);
-                    b.run(running.set(match len {
-                        1 => Expr::Load(flags, Box::new(0.into())),
-                        _ => call!(
-                            GridAnyOf,
-                            barrier,
-                            flags,
-                            parameters.number(("len_b", mask), I64, len as i64)
-                        ),
-                    }));
-                }
-            });
+        self.each_pass(self.passes(own, |buffer| self.scalar(buffer)), true, |running| {
+            self.regions(body, true);
+            own.variables.iter().for_each(|&variable| self.exchange(variable));
+            if let Some(mask) = own.running.map(|position| own.variables[position].current) {
+                b.run(running.set(match parameters.plan.buffers[mask].len {
+                    1 => self.scalar(mask),
+                    len => call!(
+                        GridAnyOf,
+                        barrier,
+                        parameters.buffer(mask),
+                        parameters.number(("len_b", mask), I64, len as i64)
+                    ),
+                }));
+            }
         });
-        // A loop round this one will overwrite what was read last: the mask, or with no passes, their number.
-        b.run(call!(GridWait, barrier));
     }
 }

@@ -16,6 +16,7 @@ mod packs;
 mod parameters;
 mod point;
 mod product;
+mod resident;
 mod shared;
 mod sortings;
 mod stage;

@@ -6,6 +6,7 @@ use gpu_fuse_core::plan::{self, Action, StepId};
 use indexmap::IndexSet;
 
 use super::address::Context;
+use super::parameters::Parameters;
 use super::values::elementwise;
 use crate::bundle::{Bundle, Kind};
 use crate::ir::{self, Body, Expr, Intrinsic, MonoidRef, Space, Type, Var, call};
@@ -19,7 +20,12 @@ pub struct Operator {
 
 impl Operator {
     pub fn define(cx: &Context<'_>, bundle: &Bundle<'_>) -> Operator {
-        let (b, monoids) = (cx.b, || bundle.members.iter().map(|member| member.1));
+        Operator::of_stage(cx.parameters, cx.name("").stage, bundle)
+    }
+
+    /// The same, where the number of a `stage` sets its name apart.
+    pub fn of_stage(parameters: &Parameters<'_>, stage: Option<usize>, bundle: &Bundle<'_>) -> Operator {
+        let (b, monoids) = (parameters.b, || bundle.members.iter().map(|member| member.1));
         let (type_name, name) = match bundle.kind {
             Kind::Fold | Kind::OrderedFold => ("Fold", "fold"),
             Kind::Scan => ("Scan", "scan"),
@@ -32,14 +38,14 @@ impl Operator {
         });
         let captures: Vec<_> = IndexSet::<_>::from_iter(uniforms)
             .into_iter()
-            .map(|uniform| cx.parameters.uniform(uniform))
+            .map(|uniform| parameters.uniform(uniform))
             .collect();
         let parts = captures.iter().map(|&var| var.into()).collect();
         let monoid = b.monoid(|own| {
             let operands = ["a", "b"].map(|name| b.variable(name, Type::State(own), &[], Space::Constant));
-            let body = |results| body(cx, bundle, operands, results);
+            let body = |results| body(parameters, bundle, operands, results);
             ir::Monoid {
-                name: cx.name((type_name, bundle.id())),
+                name: ir::Name { stage, ..(type_name, bundle.id()).into() },
                 members: monoids().map(|monoid| monoid.name).collect(),
                 fields: bundle.fields().collect(),
                 symmetric: monoids()
@@ -73,13 +79,13 @@ impl Operator {
 
 /// The steps that give each member's `results`.
 fn body(
-    cx: &Context<'_>,
+    parameters: &Parameters<'_>,
     bundle: &Bundle<'_>,
     operands: [Var; 2],
     results: fn(&plan::Monoid) -> &Vec<StepId>,
 ) -> Body {
     let (mut state, mut locals) = (Vec::new(), 1..);
-    let statements = cx.b.nested(|| {
+    let statements = parameters.b.nested(|| {
         for &(member, monoid) in &bundle.members {
             let mut needed: BTreeSet<StepId> = results(monoid).iter().copied().collect();
             for id in monoid.steps.keys().rev() {
@@ -91,14 +97,14 @@ fn body(
             for id in needed {
                 let value = match monoid.steps[id] {
                     (Action::Constant(constant), _) => Expr::Constant(constant),
-                    (Action::Uniform(uniform), _) => cx.parameters.uniform(uniform).into(),
+                    (Action::Uniform(uniform), _) => parameters.uniform(uniform).into(),
                     (Action::State { right, part }, _) => {
                         Expr::from(operands[usize::from(right)]).field((member, part))
                     }
                     (ref action, dtype) => {
                         let value =
                             elementwise(action, dtype, |id| (values[&id].clone(), monoid.steps[id].1));
-                        cx.b.bind(("t", locals.next().unwrap_or(0)), dtype, value).into()
+                        parameters.b.bind(("t", locals.next().unwrap_or(0)), dtype, value).into()
                     }
                 };
                 values.insert(id, value);

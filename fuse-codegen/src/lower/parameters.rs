@@ -109,11 +109,17 @@ impl<'a> Parameters<'a> {
         self.get((name, id), ty(buffer.dtype, self.written.contains(&id), as_bytes), || argument)
     }
 
+    /// A temporary, through a pointer that may be written.
+    pub fn temporary(&self, id: BufferId) -> Var {
+        let ty = Type::Pointer(self.plan.buffers[id].dtype, true, false);
+        let fixed = || self.get(("temporary", id), ty, || Argument::Scratch(self.memory.scratch.offsets[id]));
+        self.movable.borrow().get(&id).copied().unwrap_or_else(fixed)
+    }
+
     /// Has [`Parameters::buffer`] give a variable from now on, which may be pointed at other memory.
     pub fn make_movable(&self, id: BufferId) {
-        let ty = Type::Pointer(self.plan.buffers[id].dtype, true, false);
-        let start = self.get(("temporary", id), ty, || Argument::Scratch(self.memory.scratch.offsets[id]));
-        self.movable.borrow_mut().insert(id, self.b.mutable(("state", id), ty, start));
+        let start = self.temporary(id);
+        self.movable.borrow_mut().insert(id, self.b.mutable(("state", id), self.b.type_of(start), start));
     }
 
     /// Has it point to the block's shared memory from now on.

@@ -15,6 +15,10 @@ use crate::{Home, Schedule, Scope, Split, Stores};
 impl Policy<'_> {
     /// Splits each stage whose cluster the GPU cannot launch. There is one schedule for each stage, before and after.
     pub fn split_large_clusters(self, plan: &mut Plan, schedules: Vec<Schedule>) -> Vec<Schedule> {
+        // A kernel with loops has no clusters, and its resident stages have no such schedules.
+        if !plan.loops.is_empty() {
+            return schedules;
+        }
         let (mut split, mut new_numbers) = (Vec::new(), Vec::new());
         for (mut stage, schedule) in std::mem::take(&mut plan.stages).into_iter().zip(schedules) {
             stage.needs.iter_mut().for_each(|need| *need = new_numbers[*need]);

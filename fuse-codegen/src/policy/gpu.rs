@@ -15,7 +15,8 @@ pub(super) const PORTABLE_CLUSTER: usize = 8;
 /// The limits of a GPU, or of the share of one that a green context or a MIG instance has.
 ///
 /// `Gpu::from(arch)` is a whole GPU of that architecture. Its multiprocessors reach only the size of a
-/// grid, so kernels that are compiled ahead of time for an architecture serve every model of it.
+/// grid, so kernels that are compiled ahead of time for an architecture serve every model of it. A loop that
+/// keeps its state on chip is the exception: it is fitted to the multiprocessors, though its bits do not follow them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Gpu {
@@ -25,6 +26,8 @@ pub struct Gpu {
     pub largest_cluster: usize,
     /// The bytes of static shared memory that a block may have.
     pub shared_bytes_per_block: usize,
+    /// The bytes of dynamic shared memory that it may have besides.
+    pub dynamic_shared_bytes: usize,
     /// The 32-bit registers of a multiprocessor.
     pub registers_per_multiprocessor: usize,
     /// The most threads that a multiprocessor holds at once.
@@ -43,6 +46,12 @@ impl From<Arch> for Gpu {
             arch,
             largest_cluster: if arch.has_clusters() { PORTABLE_CLUSTER } else { 1 },
             shared_bytes_per_block: 48 << 10,
+            dynamic_shared_bytes: match arch.0 {
+                75 => 64 - 48,
+                80 | 87 => 163 - 48,
+                90 | 100 | 103 => 227 - 48,
+                _ => 99 - 48,
+            } << 10,
             registers_per_multiprocessor: 1 << 16,
             threads_per_multiprocessor: match arch.0 {
                 75 => 1024,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpu_fuse_core::plan::{Access, Action, BufferId, Scratch, Step};
-use gpu_fuse_core::{Error, ErrorKind, Plan, Result};
+use gpu_fuse_core::{Error, ErrorKind, InputSpec, Plan, Result};
 
 use super::{Policy, products};
 use crate::phases::is_preloaded;
@@ -23,6 +23,7 @@ impl<'a> Policy<'a> {
     pub fn schedule_kernel(
         self,
         plan: &'a Plan,
+        inputs: &[InputSpec],
         schedules: &[Schedule],
         scratch: &Scratch,
     ) -> Result<KernelSchedule<'a>> {
@@ -37,11 +38,12 @@ impl<'a> Policy<'a> {
         }
         let waits =
             |schedule: &Schedule| schedules.len() > 1 && !plan.stages[schedule.stage].needs.is_empty();
+        let loops = self.schedule_loops(plan, inputs, schedules[0].threads);
         let (dispatch, grid) = match plan.loops.is_empty() {
             true => self
                 .replicated(plan, schedules)
                 .unwrap_or_else(|| self.dispatch(schedules, schedules.iter().position(waits))),
-            false => (Dispatch::Cooperative, self.cooperative_blocks(plan, schedules)),
+            false => (Dispatch::Cooperative, self.cooperative_blocks(plan, schedules, &loops)),
         };
         let writes = |schedule: &Schedule| {
             written(&plan.stages[schedule.stage]).zip(std::iter::repeat(schedule.stage))
@@ -64,7 +66,12 @@ impl<'a> Policy<'a> {
             grid,
             threads: schedules[0].threads,
             cluster: if schedules[0].split == Split::Cluster { schedules[0].parts } else { 1 },
-            min_resident_blocks: self.resident_blocks(plan, schedules),
+            min_resident_blocks: if loops.is_empty() {
+                self.resident_blocks(plan, schedules)
+            } else {
+                Some(1)
+            },
+            loops,
             subroutines: self.subroutines(plan, schedules),
             literals: &self.tuning.literals,
             sector_bytes: self.gpu.sector_bytes,

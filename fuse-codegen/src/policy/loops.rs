@@ -1,17 +1,274 @@
-//! Kernels with `for` loops.
+//! Kernels with `for` loops: which threads have which points of a loop that keeps its state on chip.
 
-use gpu_fuse_core::Plan;
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpu_fuse_core::plan::{Action, Form, Loop, Region, Stage};
+use gpu_fuse_core::{DType, InputSpec, Plan};
 
 use super::Policy;
-use crate::Schedule;
+use super::gpu::WARP;
+use crate::schedule::{Layout, Resident, Spread};
+use crate::{Home, Schedule, Split};
 
-impl Policy<'_> {
-    /// How many blocks the kernel can use. Each makes every barrier longer, so the stages that repeat decide.
-    pub(super) fn cooperative_blocks(self, plan: &Plan, schedules: &[Schedule]) -> usize {
+/// The outermost loops that keep their state on chip.
+pub fn resident_loops(plan: &Plan) -> Vec<&Loop> {
+    let (mut found, mut pending) = (Vec::new(), plan.regions());
+    while let Some(region) = pending.pop() {
+        match region {
+            Region::Loop(own, _) if matches!(own.form, Form::Resident { .. }) => found.insert(0, own),
+            Region::Loop(_, body) => pending.extend(body),
+            Region::Stage(_) => {}
+        }
+    }
+    found
+}
+
+pub(super) fn points(stage: &Stage) -> usize {
+    stage.row_count() * stage.row_len()
+}
+
+fn folds(stage: &Stage) -> bool {
+    stage.steps.iter().any(|step| matches!(step.action, Action::Fold(..)))
+}
+
+/// Roughly, the instructions for each point of `stage`.
+pub(super) fn work(plan: &Plan, stage: &Stage) -> usize {
+    let combining = |action: &Action| {
+        action
+            .monoid()
+            .into_iter()
+            .flat_map(|monoid| &plan.monoids[monoid].steps)
+            .map(|step| step.0.instructions())
+            .sum::<usize>()
+    };
+    let steps = stage.steps.iter().filter(|step| step.per_item).map(|step| &step.action);
+    steps.map(|action| action.instructions() + combining(action)).sum()
+}
+
+/// A way to spread a loop, and the layout of each of its stages.
+type Choice = (Spread, BTreeMap<usize, Layout>);
+
+/// What the choice of a [`Choice`] depends on.
+#[derive(Clone, Copy)]
+pub(super) struct Chooser<'a> {
+    pub policy: Policy<'a>,
+    pub plan: &'a Plan,
+    pub own: &'a Loop,
+    pub threads: usize,
+    pub multiprocessors: usize,
+}
+
+impl<'a> Policy<'a> {
+    /// The size of block that the plan's resident loops would like, if it has any. It is the same for every GPU.
+    pub(super) fn resident_threads(self, plan: &Plan) -> Option<usize> {
+        let sizes = [self.tuning.block_threads, self.tuning.wide_block_threads];
+        let wanted = |own| {
+            let multiprocessors = self.tuning.loops.multiprocessors;
+            sizes
+                .into_iter()
+                .min_by_key(|&threads| Chooser { policy: self, plan, own, threads, multiprocessors }.best().0)
+        };
+        resident_loops(plan).into_iter().filter_map(wanted).max()
+    }
+
+    /// The schedules of the plan's resident loops, in blocks of `threads`.
+    pub(super) fn schedule_loops(
+        self,
+        plan: &'a Plan,
+        inputs: &[InputSpec],
+        threads: usize,
+    ) -> Vec<Resident<'a>> {
+        let multiprocessors = self.gpu.multiprocessors.unwrap_or(self.tuning.loops.multiprocessors);
+        let schedule = |own| {
+            let (spread, layouts) = Chooser { policy: self, plan, own, threads, multiprocessors }.best().1;
+            let ends = super::homes::ends(plan, inputs);
+            let mut sizes = ends
+                .iter()
+                .map(|ends| ends.1 - ends.0)
+                .chain(layouts.keys().map(|&stage| points(&plan.stages[stage]) as i64));
+            // Positions may pass their buffers, by no more than they span.
+            let positions = if sizes.all(|size| size < 1 << 29) { DType::I32 } else { DType::I64 };
+            let (homes, hoisted) = Default::default();
+            let mut resident =
+                Resident { own, spread, threads, layouts, homes, hoisted, ends, shared_bytes: 0, positions };
+            self.find_homes(plan, &mut resident);
+            resident
+        };
+        resident_loops(plan).into_iter().map(schedule).collect()
+    }
+
+    /// How many blocks a kernel with loops can use. Each makes every barrier longer, so the stages that repeat decide.
+    pub(super) fn cooperative_blocks(
+        self,
+        plan: &Plan,
+        schedules: &[Schedule],
+        loops: &[Resident<'_>],
+    ) -> usize {
         let repeats =
             |schedule: &&Schedule| plan.loops.iter().any(|own| own.stages.contains(&schedule.stage));
-        let pieces = schedules.iter().filter(repeats).map(Schedule::blocks).max().unwrap_or(1);
-        let all = schedules.iter().map(Schedule::blocks).max().unwrap_or(1);
-        pieces.max(all.min(self.tuning.wave_blocks)).min(self.tuning.full_grid_blocks)
+        let pieces = |own: &Resident<'_>| match own.spread {
+            Spread::Tiles(blocking) => {
+                super::stencils::planes(plan, own) * blocking.tiles[0] * blocking.tiles[1]
+            }
+            _ => own.layouts.values().map(|&layout| own.pieces(layout)).max().unwrap_or(1),
+        };
+        let repeated = schedules.iter().filter(repeats).map(Schedule::blocks).chain(loops.iter().map(pieces));
+        let others = schedules.iter().map(Schedule::blocks).max().unwrap_or(1).min(self.tuning.wave_blocks);
+        let meets = loops.iter().any(|own| !matches!(own.spread, Spread::Blocks { .. }));
+        let most =
+            self.tuning.loops.multiprocessors * self.gpu.threads_per_multiprocessor / schedules[0].threads;
+        repeated.max().unwrap_or(1).max(if meets { 1 } else { others }).min(most)
+    }
+}
+
+impl Chooser<'_> {
+    pub fn stages(&self) -> impl Iterator<Item = (usize, &Stage)> + Clone {
+        self.own.stages.clone().map(|number| (number, &self.plan.stages[number]))
+    }
+
+    /// The quickest layout, after the time of its pass in one multiprocessor's instructions.
+    fn best(self) -> (usize, Choice) {
+        let (tuning, entries) = (&self.policy.tuning.loops, self.own.entries);
+        let work = self
+            .stages()
+            .map(|(_, stage)| points(stage).saturating_mul(work(self.plan, stage)))
+            .fold(0, usize::saturating_add);
+        let barriers: usize = self.stages().map(|(_, stage)| stage.sweeps()).sum();
+        let in_blocks =
+            self.in_blocks().map(|choice| (work / entries * entries.div_ceil(self.multiprocessors), choice));
+        let (spread, layouts) = self.over_grid();
+        // Each stage then loads and stores its state, which costs about as much as its arithmetic.
+        let passes = if spread == Spread::Grid { 1 } else { 2 };
+        let over_grid = (
+            work / self.multiprocessors * passes + barriers * tuning.barrier_instructions,
+            (spread, layouts),
+        );
+        let tiles = self
+            .blocking()
+            .map(|(time, blocking)| (time, (Spread::Tiles(blocking), self.layouts(1, 1, |team| team))));
+        in_blocks
+            .into_iter()
+            .chain(tiles)
+            .chain([over_grid])
+            .min_by_key(|own| own.0)
+            .expect("the grid can run any loop")
+    }
+
+    /// The numbers of items that a thread might take, fewest first.
+    fn item_counts(self, fewest: usize) -> impl Iterator<Item = usize> {
+        let most = self.policy.tuning.loops.max_items;
+        std::iter::successors(Some(fewest), |items| Some(2 * items)).take_while(move |&items| items <= most)
+    }
+
+    /// The layout in which a block has whole entries, if they fit.
+    fn in_blocks(self) -> Option<Choice> {
+        let (tuning, entries) = (&self.policy.tuning.loops, self.own.entries);
+        let most_points = self.stages().map(|(_, stage)| points(stage)).max()?;
+        let is_tiny = most_points / entries <= tuning.items && !self.stages().any(|(_, stage)| folds(stage));
+        let plenty = (most_points / (self.multiprocessors * self.threads)).next_power_of_two();
+        let fewest = if is_tiny { tuning.items } else { plenty.clamp(tuning.min_items, tuning.items) };
+        self.item_counts(fewest).find_map(|items| {
+            let layouts = self.layouts(items, entries, usize::next_power_of_two);
+            let needed = layouts.values().map(|layout| layout.rows / entries * layout.team).max()?.max(1);
+            // Few entries are spread over the multiprocessors, a warp at least to each.
+            let share = entries.div_ceil(self.multiprocessors).next_multiple_of((WARP / needed).max(1));
+            let spread = Spread::Blocks {
+                entries: (self.threads / needed).min(share).min(entries),
+                by_threads: needed == 1,
+            };
+            (needed <= self.threads).then_some((spread, layouts))
+        })
+    }
+
+    fn over_grid(self) -> Choice {
+        let tuning = &self.policy.tuning.loops;
+        let team = |threads: usize| {
+            if threads > self.threads {
+                threads.next_multiple_of(self.threads)
+            } else {
+                threads.next_power_of_two()
+            }
+        };
+        let fits =
+            |layout: &Layout| (layout.rows * layout.team).div_ceil(self.threads) <= self.multiprocessors;
+        let mut candidates = self
+            .item_counts(tuning.min_items)
+            .take_while(|&items| items <= tuning.items)
+            .map(|items| self.layouts(items, 1, team));
+        match candidates.find(|layouts| layouts.values().all(fits)) {
+            Some(layouts) => (Spread::Grid, layouts),
+            None => (Spread::GridInPieces, self.layouts(tuning.streamed_items, 1, team)),
+        }
+    }
+
+    /// The layouts in which a thread has up to `items` points of one of so many `entries`. `team` rounds a number of threads up.
+    fn layouts(self, items: usize, entries: usize, team: impl Fn(usize) -> usize) -> BTreeMap<usize, Layout> {
+        let layout = |rows: usize, len: usize| {
+            let items = if len <= items { len } else { items };
+            // Every thread then learns a lone row's totals.
+            let needed = if rows == 1 && len > 1 {
+                len.div_ceil(items).max(self.threads)
+            } else {
+                len.div_ceil(items)
+            };
+            Layout { rows, len, team: team(needed), items }
+        };
+        let of_folds: Vec<_> = self
+            .stages()
+            .filter(|(_, stage)| folds(stage))
+            .map(|(_, stage)| layout(stage.row_count(), stage.row_len()))
+            .collect();
+        // A map takes the layout of a fold where it can, so that what passes between them stays in registers.
+        let of_stage = |stage: &Stage| match points(stage) {
+            _ if folds(stage) => layout(stage.row_count(), stage.row_len()),
+            1 => Layout::SCALAR,
+            points => {
+                let mut known =
+                    of_folds.iter().copied().chain(of_folds.iter().map(|layout| layout.per_row()));
+                known
+                    .find(|layout| layout.rows * layout.len == points)
+                    .unwrap_or_else(|| layout(entries, points / entries))
+            }
+        };
+        self.stages().map(|(number, stage)| (number, of_stage(stage))).collect()
+    }
+}
+
+impl Resident<'_> {
+    /// Its stages' layouts in the words of ordinary schedules, of which `model` is any.
+    pub(crate) fn schedules(&self, model: Schedule) -> impl Iterator<Item = Schedule> {
+        self.layouts.iter().map(move |(&stage, &layout)| {
+            let (layout, row_blocks) = match self.spread {
+                Spread::Tiles(blocking) if layout != Layout::SCALAR => {
+                    let (tiles, items) =
+                        (blocking.tiles[0] * blocking.tiles[1], blocking.patch[0] * blocking.patch[1]);
+                    (Layout { team: tiles * self.threads, items, ..layout }, 1)
+                }
+                _ => (layout, self.pieces(layout) / self.parts(layout)),
+            };
+            let (parts, team_size) = (self.parts(layout), layout.team.clamp(1, self.threads));
+            let split = if parts > 1 { Split::Independent } else { Split::Whole };
+            let (vector, span, home) = (layout.items, team_size * layout.items, Home::Row);
+            Schedule {
+                stage,
+                team_size,
+                spacing: 1,
+                vector,
+                unroll: 1,
+                rows: 1,
+                span,
+                parts,
+                turns: 1,
+                row_blocks,
+                split,
+                home,
+                ..model
+            }
+        })
+    }
+
+    /// The buffers that its stages write.
+    pub(super) fn written(&self, plan: &Plan) -> BTreeSet<gpu_fuse_core::plan::BufferId> {
+        plan.stages[self.own.stages.clone()].iter().flat_map(crate::schedule::written).collect()
     }
 }

@@ -12,6 +12,7 @@ mod demand;
 mod fragments;
 mod gpu;
 mod grid;
+mod homes;
 mod loops;
 mod maps;
 mod occupancy;
@@ -24,6 +25,7 @@ mod rows;
 mod scans;
 mod sortings;
 mod spread;
+mod stencils;
 mod steps;
 mod subroutines;
 mod tiles;
@@ -93,6 +95,7 @@ impl Policy<'_> {
             // Beside a selection, a scan stays in the cluster too, and the stage cannot be split where there is none.
             let selects = demand.stage.has(Sorting::Select);
             let takes_tickets = schedules.len() > 1
+                || !plan.loops.is_empty()
                 || if selects { schedule.parts > self.gpu.largest_cluster } else { demand.scans };
             let is_held_freely = demand.stage.sweeps() > 1 && !demand.stage.fixed_order && !demand.scans;
             // Light work gains more by staying on chip than by having more blocks.
@@ -122,7 +125,7 @@ impl Policy<'_> {
         let Policy { gpu, tuning } = self;
         let demands: Vec<_> =
             stages.iter().map(|&stage| Demand::of(self.tuning, plan, &plan.stages[stage])).collect();
-        let (alone, main_size) = (stages.len() == 1, main_element_size(inputs));
+        let (alone, main_size) = (stages.len() == 1 && plan.loops.is_empty(), main_element_size(inputs));
         let waits = !alone && demands.iter().any(|demand| demand.scans || !demand.stage.needs.is_empty());
         let most_points = demands.iter().map(Demand::points).max().unwrap_or(0);
         let has_segments = demands.iter().any(|demand| items_in_step(demand.stage).is_some());
@@ -149,12 +152,12 @@ impl Policy<'_> {
                 )
             })
         };
-        let threads = choose(None).map(|schedule| schedule.threads).max();
+        let threads = choose(None).map(|schedule| schedule.threads).chain(self.resident_threads(plan)).max();
         let schedules: Vec<_> = choose(threads).collect();
         // Stages that wait for each other are quickest in one block, even a large one.
         let in_one_block = |schedules: &Vec<Schedule>| schedules.iter().all(|each| each.blocks() == 1);
         let wide = Some(tuning.wide_block_threads);
-        let could_widen = !alone && threads < wide && !in_one_block(&schedules);
+        let could_widen = !alone && plan.loops.is_empty() && threads < wide && !in_one_block(&schedules);
         could_widen.then(|| choose(wide).collect()).filter(in_one_block).unwrap_or(schedules)
     }
 }

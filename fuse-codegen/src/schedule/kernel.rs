@@ -13,6 +13,8 @@ use crate::policy::Literals;
 
 pub struct KernelSchedule<'a> {
     pub stages: Vec<StageSchedule<'a>>,
+    /// The loops that keep their state on chip. Their stages are not among the others.
+    pub loops: Vec<super::Resident<'a>>,
     pub dispatch: Dispatch,
     /// Blocks in all, threads in a block, and blocks in a cluster.
     pub grid: usize,

@@ -8,6 +8,7 @@
 
 mod kernel;
 mod product;
+mod resident;
 mod rounds;
 
 use std::fmt;
@@ -16,6 +17,10 @@ use gpu_fuse_core::DType;
 use gpu_fuse_core::plan::{Stage, StepId};
 pub(crate) use kernel::*;
 pub use product::*;
+pub use resident::LoopHome;
+pub(crate) use resident::{
+    Blocking, Dimensions, Layout, Memory, Residence, Resident, SharedArray, Spread, shift_of,
+};
 pub(crate) use rounds::{Round, rounds};
 
 /// The threads of a warp.

@@ -55,8 +55,8 @@ enum Form<'t> {
         passes: Expr<'t>,
         terms: OpenLoop<'t>,
     },
-    /// The counter's values.
-    Unrolled(std::ops::Range<i128>),
+    /// So many passes.
+    Unrolled(usize),
 }
 
 impl Type {
@@ -112,7 +112,7 @@ impl<'t> Checker<'t> {
                 };
                 Ok(Form::Repeated { passes, terms: self.terms.begin_loop() })
             },
-            |counts| Ok::<_, Error>(Form::Unrolled(counts)),
+            |passes| Ok::<_, Error>(Form::Unrolled(passes)),
         )?;
         let mut carried = |first: Expr<'t>, may_fault: bool| match &mut form {
             Form::Repeated { terms, .. } => terms.variable(first, may_fault || first.fault().is_some()),
@@ -126,14 +126,15 @@ impl<'t> Checker<'t> {
         let (shape, may_fault) = &guess.running;
         let has_breaks = !graph.loop_nodes(repeat).breaks.is_empty();
         let running = has_breaks.then(|| carried(self.terms.literal(true).broadcast(shape), *may_fault));
-        let start = start.index()?;
+        // As a sum it is no scalar, so a subscript means the same by it whether or not the loop is written out.
+        let start = start.index()? + 0;
         let counter = user(Node::Counter).map(|_| carried(start, false));
         self.frames.insert(id, Frame { first, variables, running, counter, form });
         Ok(())
     }
 
-    /// The values of the counter, if the loop that `repeat` ends is to be written out.
-    fn unrolled(&mut self, repeat: NodeId) -> Option<std::ops::Range<i128>> {
+    /// The number of passes, if the loop that `repeat` ends is to be written out.
+    fn unrolled(&mut self, repeat: NodeId) -> Option<usize> {
         let nodes = self.graph.loop_nodes(repeat);
         let [&Node::Literal(Scalar::Int(start)), &Node::Literal(Scalar::Int(end))] =
             nodes.bounds.map(|bound| self.graph.node(bound))
@@ -144,7 +145,7 @@ impl<'t> Checker<'t> {
         let total = self.unrolled_nodes + (passes as usize - 1) * (repeat.index() - nodes.header.index());
         (total <= MAX_OPERATIONS).then(|| {
             self.unrolled_nodes = total;
-            start..end
+            passes as usize
         })
     }
 
@@ -158,13 +159,13 @@ impl<'t> Checker<'t> {
                 next.extend(frame.counter.map(|counter| counter + 1));
                 next = terms.end(*passes, &next, frame.running.map(|_| types.len()));
             }
-            Form::Unrolled(counts) => {
-                for count in counts.clone().skip(1) {
+            Form::Unrolled(passes) => {
+                for _ in 1..*passes {
                     let frame = self.frames.get_mut(&header).expect("the loop has begun");
                     frame.variables =
                         types.iter().zip(&next).map(|(own, &value)| own.loaded(value)).collect();
                     frame.running = next.get(types.len()).copied();
-                    frame.counter = Some(self.terms.literal(Scalar::Int(count)).cast(DType::I64));
+                    frame.counter = frame.counter.map(|counter| counter + 1);
                     (header.index() + 1..id.index()).try_for_each(|node| self.visit(node.into()))?;
                     self.terms.origin.set(id);
                     (types, next) = self.end_pass(id)?;

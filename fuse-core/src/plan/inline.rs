@@ -88,7 +88,12 @@ impl Lowering<'_> {
             // So many steps are no quicker than a stage, so they are only there to save memory.
             pairs > elements && (self.unrolled_items + len) * self.typed.terms.len() <= MOST_UNROLLED_STEPS
         };
-        self.options.fuse && request.level == Level::Item && plain && pairs >= FEWEST_PAIRS && pays
+        self.options.fuse
+            && !self.looping.is_resident()
+            && request.level == Level::Item
+            && plain
+            && pairs >= FEWEST_PAIRS
+            && pays
     }
 
     /// The fold `id`, for a request that gives the index along each axis.

@@ -53,6 +53,9 @@ impl Lowering<'_> {
         let are_equal = pieces.iter().all(|piece| piece.len == pieces[0].len);
         let even = from_start(&pieces[0]).divide(pieces[0].len, &self.drafts.stages[stage].space.extents);
         let values = pieces.iter().zip(&positions).map(|(piece, &position)| {
+            if self.looping.is_resident() {
+                return read(self, piece.id, indices.clone(), from_start(piece));
+            }
             if let Some((_, inside)) = even.clone().filter(|_| are_equal) {
                 return read(self, piece.id, indices.clone(), inside);
             }

@@ -12,6 +12,7 @@ use indexmap::IndexSet;
 use typed_index_collections::{TiSlice, TiVec};
 
 use super::draft::{Draft, Drafts, Place, Slot};
+use super::forms::{self, Form};
 use super::lower::{Lowering, Sink, Typed};
 use super::nest::Nest;
 use super::simplify::Simplifier;
@@ -36,8 +37,20 @@ pub struct Loop {
     pub variables: Vec<Variable>,
     /// The position of a `bool` variable, if the loop may end once all of that is false. More passes would change nothing.
     pub running: Option<usize>,
+    /// How its stages are planned.
+    pub form: Form,
+    /// Unless it is [`Form::Streamed`], each stage's rows, or points if it has no fold, divide into so many equal runs, and
+    /// so does each array that it writes. No run reads another's elements. Scalars are the same for all.
+    pub entries: usize,
     /// The node of the user's program that it came from.
     pub origin: NodeId,
+}
+
+impl Loop {
+    /// Whether `other` is this loop, or lies inside it.
+    pub fn holds(&self, other: &Loop) -> bool {
+        self.stages.start <= other.stages.start && other.stages.end <= self.stages.end
+    }
 }
 
 /// Two temporaries of one size, which exchange their contents after each pass.
@@ -62,6 +75,11 @@ impl Plan {
     /// The plan's stages in order, grouped by their loops.
     pub fn regions(&self) -> Vec<Region<'_>> {
         regions(0..self.stages.len(), &self.loops)
+    }
+
+    /// Whether the stage at this position is in a loop of [`Form::Resident`].
+    pub fn is_resident(&self, stage: usize) -> bool {
+        self.loops.iter().any(|own| matches!(own.form, Form::Resident { .. }) && own.stages.contains(&stage))
     }
 
     /// For each buffer that a loop uses, all the stages for which it must stay alive.
@@ -108,12 +126,20 @@ fn regions(mut stages: Range<usize>, mut loops: &[Loop]) -> Vec<Region<'_>> {
 pub(super) struct Looping {
     /// The number of the loop whose body it plans, if any.
     inside: Option<usize>,
+    /// That loop's form and entries.
+    form: (Form, usize),
     /// The variables of that loop and of those round it, and of those in it whose results are used, by their carried terms.
     variables: BTreeMap<TermId, Variable>,
     /// The terms that the body wants stored before the loop.
     captured: Vec<(TermId, BufferId)>,
     /// The bodies of the loops in it, by the drafts that stand for them.
     pub bodies: BTreeMap<usize, Body>,
+}
+
+impl Looping {
+    pub fn is_resident(&self) -> bool {
+        matches!(self.form.0, Form::Resident { .. })
+    }
 }
 
 /// A loop whose body is still drafts.
@@ -227,10 +253,23 @@ impl Lowering<'_> {
         for reader in take(&mut self.readers[id]) {
             self.drafts.stages[reader].needs.insert(draft);
         }
+        let (form, entries) = match self.looping.form {
+            (Form::Streamed, _) => forms::choose(typed, number, self.options),
+            inherited => inherited,
+        };
+        let mut options = self.options;
+        // Any row of a resident loop can be swept again, since its threads keep their points.
+        if let Form::Resident { .. } = form {
+            options.longest_row = usize::MAX;
+        }
         let drafts = Drafts::new(self.drafts.scalars, origin);
-        let mut body = Lowering::new(typed, self.options, self.inputs, take(&mut self.buffers), drafts);
-        body.looping =
-            Looping { inside: Some(number), variables: self.looping.variables.clone(), ..Looping::default() };
+        let mut body = Lowering::new(typed, options, self.inputs, take(&mut self.buffers), drafts);
+        body.looping = Looping {
+            inside: Some(number),
+            form: (form, entries),
+            variables: self.looping.variables.clone(),
+            ..Looping::default()
+        };
         terms
             .next
             .iter()
@@ -263,7 +302,7 @@ impl Lowering<'_> {
             self.sinks[id].push(sink);
             self.readers[id].insert(draft);
         }
-        let own = Loop { stages: 0..0, passes, variables, running, origin };
+        let own = Loop { stages: 0..0, passes, variables, running, form, entries, origin };
         self.looping.bodies.insert(draft, Body { own, drafts, slots, inner: looping.bodies });
     }
 }
@@ -287,10 +326,14 @@ impl Finishing<'_> {
     }
 
     fn body(&mut self, Body { own, drafts, slots, inner }: Body) -> Sequence {
-        let inner = self.bodies(inner);
+        let (inner, keeps_order) = (self.bodies(inner), own.form != Form::Streamed);
         let mut simplifier = Simplifier::new(self.scalars, &self.typed.monoids, self.buffers, self.options);
-        let nests: Vec<_> = drafts.iter().map(|draft| simplifier.tidy(Nest::of(draft, &slots))).collect();
-        let pieces: Vec<_> = nests.iter().map(|nest| simplifier.specialise(nest)).collect();
+        let nests: Vec<_> = drafts
+            .iter()
+            .map(|draft| simplifier.tidy(Nest { keeps_order, ..Nest::of(draft, &slots) }))
+            .collect();
+        let pieces: Vec<_> =
+            nests.iter().map(|nest| if keeps_order { None } else { simplifier.specialise(nest) }).collect();
         let mut finish = |nest| stage::finish(nest, self.monoids, self.buffers);
         let stages = nests.into_iter().zip(pieces).map(|(whole, pieces)| match pieces {
             Some(pieces) => pieces.stages(&mut finish),

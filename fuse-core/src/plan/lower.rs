@@ -60,6 +60,8 @@ pub(super) struct Typed<'a> {
     /// For each term, the loops whose passes may change it, and its [footprint](footprints).
     pub loops: TiVec<TermId, Vec<usize>>,
     pub footprints: TiVec<TermId, usize>,
+    /// The term that ends each loop, by its number.
+    pub repeats: BTreeMap<usize, TermId>,
     /// How many terms use each.
     users: TiVec<TermId, usize>,
     /// By the extents that they are given: the shapes that are reshaped, unless a fold or scan has those extents too.
@@ -99,7 +101,11 @@ impl<'a> Typed<'a> {
             hint.anchor = hint.anchor.filter(|&anchor| is_near(anchor));
             hint.transposed = hint.transposed.take().filter(|transposed| is_near(transposed.0));
         }
+        let end = |(id, term): (TermId, &Term)| {
+            if let Primitive::Repeat { number, .. } = term.primitive { Some((number, id)) } else { None }
+        };
         Typed {
+            repeats: terms.iter_enumerated().filter_map(end).collect(),
             loops,
             footprints: footprints(terms),
             hints,

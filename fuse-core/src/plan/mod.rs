@@ -5,10 +5,12 @@
 //! row belongs to a later sweep along the axis. Views and broadcasting are gone: they have become
 //! the strides of loads. Every number here is concrete; a back end decides which are kernel arguments.
 //!
-//! Every access is in bounds at every point of its stage, whatever the data. A stage reads a
+//! Every access is in bounds at every point of its stage, whatever the data, unless it is in a [`Form::Resident`] loop.
+//! A stage reads a
 //! buffer that it also stores to only at the very element that the same point stores, or would but for its mask.
 
 mod draft;
+mod forms;
 mod guard;
 mod hints;
 mod hoist;
@@ -40,6 +42,7 @@ use crate::host::HostProgram;
 pub use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW, PlanOptions};
 pub use crate::term::Weights;
 use crate::{DType, Error, NodeId};
+pub use forms::Form;
 pub use guard::Guard;
 pub use inner::{Inner, Products};
 pub use loops::{Loop, Region, Variable};

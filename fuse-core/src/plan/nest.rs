@@ -26,6 +26,8 @@ pub(super) struct Nest {
     pub pairwise: bool,
     pub one_tree: bool,
     pub windowed: bool,
+    /// Whether its dimensions must stay in their order.
+    pub keeps_order: bool,
 }
 
 impl Nest {
@@ -57,6 +59,7 @@ impl Nest {
             pairwise: draft.pairwise,
             one_tree: draft.one_tree && fixed_order,
             windowed: draft.windowed,
+            keeps_order: false,
         }
     }
 

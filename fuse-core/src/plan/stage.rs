@@ -25,7 +25,8 @@ pub(super) fn finish(
         return super::inner::finish(nest, buffers);
     }
     let [rows, axis] = memory_order(&nest, monoids, buffers);
-    let Nest { mut steps, extents, is_free: free, .. } = nest;
+    let free = nest.is_free && !nest.keeps_order;
+    let Nest { mut steps, extents, .. } = nest;
     // Out of their logical order, items that come first in the stage need not come first in the array.
     for step in steps.iter_mut().filter(|_| !axis.is_sorted()) {
         if let Action::Fold(monoid, _) = &mut step.action {
@@ -80,7 +81,7 @@ fn memory_order(
         Action::Fold(monoid, _) => monoids[monoid.index()].commutes,
         _ => !action.joins_points(),
     };
-    if nest.group.is_none() {
+    if nest.group.is_none() && !nest.keeps_order {
         sort_by_stride(&mut rows, &nest.steps, has_folds);
         if has_folds {
             keep_sharers_together(&mut rows, nest, buffers);

@@ -3,7 +3,8 @@
 //!
 //! - A step's operands come before it, in its own sweep or an earlier one, and have the dtypes that it takes.
 //! - A step that is evaluated once a row has no operand that varies along the row, unless that is a finished fold.
-//! - A position has a stride for each dimension. One with no dynamic part stays inside its buffer.
+//! - A position has a stride for each dimension. One with no dynamic part stays inside its buffer, but for a
+//!   resident loop's loads.
 //! - A stage waits only for earlier ones. A buffer that is no input is read only after a stage that writes it.
 
 use std::collections::BTreeSet;
@@ -42,7 +43,8 @@ impl Plan {
                         "has the wrong number of strides"
                     }
                     action
-                        if action.access().is_some_and(|access| !self.is_inside(stage, access, inputs)) =>
+                        if action.access().is_some_and(|access| !self.is_inside(stage, access, inputs))
+                            && (action.is_effect() || !self.is_resident(number)) =>
                     {
                         "leaves its buffer"
                     }

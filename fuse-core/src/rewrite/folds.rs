@@ -6,8 +6,8 @@ use typed_index_collections::TiVec;
 
 use super::rebuild::Site;
 use crate::DType;
-use crate::target::{LONGEST_TREE_ROW, PlanOptions, TINY_FOLD};
-use crate::term::{Expr, Primitive, Program, TermId, element_count};
+use crate::target::{LONGEST_TREE_ROW, MOST_RESIDENT_POINTS, PlanOptions, TINY_FOLD};
+use crate::term::{Expr, Primitive, Program, Term, TermId, element_count, loops_round};
 
 /// The lengths of row that are worth a pass that holds a column's state for each item.
 const ROW_LENGTHS: std::ops::RangeInclusive<usize> = 64..=8192;
@@ -40,7 +40,15 @@ pub(super) enum Split {
 }
 
 pub(super) fn splits(program: &Program, options: PlanOptions) -> BTreeMap<Fold, Split> {
-    let folds: BTreeSet<Fold> = (program.terms.iter().filter(|_| options.fuse))
+    // A small array in a loop stays on chip, where there is no pass over memory to share.
+    let loops = loops_round(&program.terms);
+    let is_resident = |id: TermId, term: &Term| {
+        !loops[id].is_empty()
+            && term.operands.iter().all(|&operand| program.terms[operand].len() <= MOST_RESIDENT_POINTS)
+    };
+    let streamed =
+        program.terms.iter_enumerated().filter(|&(id, term)| options.fuse && !is_resident(id, term));
+    let folds: BTreeSet<Fold> = (streamed.map(|(_, term)| term))
         .filter_map(|term| match &term.primitive {
             Primitive::Fold { axes, .. } => {
                 Some((program.terms[term.operands[0]].shape.clone(), axes.clone()))

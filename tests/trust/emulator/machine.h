@@ -8,6 +8,7 @@ struct Index { unsigned x, y, z; };
 // The warp-wide instructions. Every lane that has not exited must arrive at the same kind.
 enum Collective { SYNC, SHUFFLE, SHUFFLE_XOR, SHUFFLE_UP, SHUFFLE_DOWN, MULTIPLY, VOTE };
 
+// The most static shared memory. Dynamic shared memory follows it.
 constexpr unsigned long SHARED_BYTES = 48 << 10;
 
 // Waits for the warp, then gives the value of each lane. `present` gets a bit for each lane that came.

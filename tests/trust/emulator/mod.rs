@@ -65,8 +65,8 @@ type Word = (Option<usize>, u64);
 
 struct Launch {
     library: PathBuf,
-    /// Blocks, threads per block, and blocks per cluster.
-    geometry: [u32; 3],
+    /// Blocks, threads per block, blocks per cluster, and bytes of dynamic shared memory.
+    geometry: [u32; 4],
     words: Vec<Word>,
 }
 
@@ -159,7 +159,7 @@ impl Machine {
         for kernel in &kernels {
             launches.push(Launch {
                 library: compiler::kernel_library(&kernel.name, &kernel.source, self.arch)?,
-                geometry: [kernel.grid, kernel.block, kernel.cluster],
+                geometry: [kernel.grid, kernel.block, kernel.cluster, kernel.shared_bytes],
                 words: kernel.arguments.iter().map(word).collect(),
             });
         }

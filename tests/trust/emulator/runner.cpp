@@ -69,7 +69,7 @@ void read_and_run_launch(unsigned resident, bool must_await) {
   void* library = dlopen(read_text(), RTLD_NOW);
   if (!library) fail("%s", dlerror());
   Launch launch{reinterpret_cast<decltype(Launch::entry)>(dlsym(library, "entry"))};
-  for (unsigned* field : {&launch.grid, &launch.block, &launch.cluster}) *field = read_word();
+  for (unsigned* field : {&launch.grid, &launch.block, &launch.cluster, &launch.dynamic_bytes}) *field = read_word();
   std::vector<unsigned long long> words(read_word());
   for (auto& word : words) {
     size_t region = read_word();

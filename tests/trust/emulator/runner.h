@@ -9,7 +9,7 @@ namespace machine {
 struct Launch {
   void (*entry)(const unsigned long long* words);
   const unsigned long long* words;
-  unsigned grid, block, cluster;
+  unsigned grid, block, cluster, dynamic_bytes;
   unsigned resident;  // The most clusters that run at once.
   bool must_await;    // Whether the launch may overlap the previous kernel.
 };

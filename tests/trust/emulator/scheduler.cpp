@@ -73,6 +73,8 @@ std::vector<unsigned> unstarted;
 unsigned live_clusters, fruitless_rounds;
 bool preempted;
 
+size_t shared_bytes() { return SHARED_BYTES + launch->dynamic_bytes; }
+
 template <class T> T take_any(std::vector<T>& items) {
   std::swap(items[random_below(items.size())], items.back());
   T item = items.back();
@@ -154,7 +156,7 @@ void start(Cluster& cluster) {
     block.index = index++;
     block.started = block.awaited = false;
     block.barrier.expected = launch->block;
-    if (races::is_checking()) races::watch("shared memory", block.shared, SHARED_BYTES, false);
+    if (races::is_checking()) races::watch("shared memory", block.shared, shared_bytes(), false);
     for (unsigned lane = 0; lane < launch->block; ++lane) {
       Warp& warp = block.warps[lane / 32];
       warp.block = &block;
@@ -188,7 +190,7 @@ void retire(Thread* thread) {
 void run_warp(Warp& warp) {
   Block& block = *warp.block;
   // Whatever another block wrote here before this one started is lost.
-  if (!block.started) memset(block.shared, POISON, SHARED_BYTES);
+  if (!block.started) memset(block.shared, POISON, shared_bytes());
   block.started = true;
   preempted = false;
   for (unsigned index = block.index; !warp.ready.empty() && !preempted && block.index == index;) {
@@ -216,7 +218,7 @@ void run(const Launch& what) {
   for (Cluster& cluster : resident) {
     cluster.blocks.resize(what.cluster);
     for (Block& block : cluster.blocks) {
-      block.shared = map_guarded(SHARED_BYTES);
+      block.shared = map_guarded(shared_bytes());
       block.warps.resize((what.block + 31) / 32);
       block.threads.resize(what.block);
     }

@@ -45,7 +45,7 @@ fn run(body: &str, cluster: u32, seed: u64) -> Result<Vec<u32>, String> {
         Region::filled("counter", 0, 8),
     ];
     Machine::new(Arch(90), seed)
-        .launch(&mut regions, &[Launch { library, geometry: [BLOCKS, THREADS, cluster], words }])?;
+        .launch(&mut regions, &[Launch { library, geometry: [BLOCKS, THREADS, cluster, 0], words }])?;
     Ok(regions[1].bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect())
 }
 

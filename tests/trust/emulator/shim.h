@@ -96,6 +96,7 @@ template <class T> inline T& shared_memory() {
   static_assert(sizeof(T) <= machine::SHARED_BYTES, "more static shared memory than a block may have");
   return *static_cast<T*>(machine::shared_memory());
 }
+inline unsigned char* dynamic_shared_memory() { return static_cast<unsigned char*>(machine::shared_memory()) + machine::SHARED_BYTES; }
 using machine::await_previous_kernel;
 inline unsigned hidden_zero() { return 0; }
 template <class T> T load_with_line(const T* from) { return *from; }

@@ -2,6 +2,7 @@
 
 mod author;
 mod indices;
+mod loops;
 mod order;
 mod products;
 mod sketch;
@@ -185,6 +186,11 @@ fn indices() {
 }
 
 #[test]
+fn loops() {
+    check_family("loops", steps::LOOPS);
+}
+
+#[test]
 fn scans() {
     check_family("scans", steps::SCANS);
 }
@@ -197,6 +203,7 @@ fn tiny() {
         ("tiny scans", steps::SCANS),
         ("tiny windows", steps::WINDOWS),
         ("tiny order", steps::ORDER),
+        ("tiny loops", steps::LOOPS),
         ("tiny indices", steps::INDICES),
     ] {
         let backends = |_| if on_gpu() { vec![Backend::Cpu] } else { vec![Backend::Fused, Backend::Unfused] };

@@ -71,6 +71,8 @@ pub const WINDOWS: &[(usize, Step)] = &[
     (4, windows::stack),
     (2, windows::shape),
 ];
+pub const LOOPS: &[(usize, Step)] =
+    &[(2, arithmetic), (1, cast), (1, reduction), (1, view), (1, assignment), (6, super::loops::repeat)];
 pub const PRODUCTS: &[(usize, Step)] = &[
     (2, function),
     (4, arithmetic),

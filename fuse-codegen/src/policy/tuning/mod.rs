@@ -22,6 +22,7 @@ macro_rules! figures {
 mod classes;
 mod columns;
 mod grid;
+mod loops;
 mod maps;
 mod pairs;
 mod products;
@@ -105,6 +106,8 @@ figures! {
         classes: classes::Classes = classes::Classes::H100,
         columns: columns::Columns = columns::Columns::H100,
         strips: columns::Strips = columns::Strips::H100,
+        loops: loops::Loops = loops::Loops::H100,
+        stencils: loops::Stencils = loops::Stencils::H100,
         maps: maps::Maps = maps::Maps::H100,
         transposes: maps::Transposes = maps::Transposes::H100,
         patches: maps::Patches = maps::Patches::H100,
