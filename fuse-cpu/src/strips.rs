@@ -55,8 +55,12 @@ impl Strips {
         let points = |stage: &Stage| stage.row_count() * stage.row_len();
         let entry_points = stages.iter().map(points).max()? / entries;
         let mut actions = stages.iter().flat_map(|stage| &stage.steps).map(|step| &step.action);
-        let counts_entries = actions.any(|action| matches!(action, Action::Index(at) if at.strides.first().is_some_and(|&stride| stride != 0)));
-        if own.form != Form::Batched || entries == 1 || entry_points > MOST_ENTRY_POINTS || counts_entries {
+        // Neither an index along the first dimension nor a list of arrays can be moved from strip to strip.
+        let is_fixed = actions.any(|action| match action {
+            Action::Index(position) => position.strides.first().is_some_and(|&stride| stride != 0),
+            _ => action.buffers().iter().any(|buffer| plan.lists.contains(buffer)),
+        });
+        if own.form != Form::Batched || entries == 1 || entry_points > MOST_ENTRY_POINTS || is_fixed {
             return None;
         }
         let most = (STRIP_POINTS / entry_points).clamp(1, entries);

@@ -7,6 +7,7 @@ mod fields;
 mod fixed_point;
 mod folds;
 mod groups;
+mod interiors;
 mod marks;
 mod order;
 mod products;
@@ -41,6 +42,10 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Positions(_))) {
         program = Cow::Owned(order::expand(&program, options));
+    }
+    let interiors = interiors::updates(&program);
+    if !interiors.is_empty() {
+        program = Cow::Owned(rebuild(&program, |site| interiors::choose(site, &interiors)));
     }
     let by_field = fields::folds(&program, options);
     if !by_field.is_empty() {
