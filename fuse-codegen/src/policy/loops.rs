@@ -164,9 +164,11 @@ impl Chooser<'_> {
     fn in_blocks(self) -> Option<Choice> {
         let (tuning, entries) = (&self.policy.tuning.loops, self.own.entries);
         let most_points = self.stages().map(|(_, stage)| points(stage)).max()?;
-        let is_tiny = most_points / entries <= tuning.items && !self.stages().any(|(_, stage)| folds(stage));
+        let is_tiny = most_points / entries <= tuning.thread_entry_points
+            && !self.stages().any(|(_, stage)| folds(stage));
         let plenty = (most_points / (self.multiprocessors * self.threads)).next_power_of_two();
-        let fewest = if is_tiny { tuning.items } else { plenty.clamp(tuning.min_items, tuning.items) };
+        let fewest =
+            if is_tiny { tuning.thread_entry_points } else { plenty.clamp(tuning.min_items, tuning.items) };
         self.item_counts(fewest).find_map(|items| {
             let layouts = self.layouts(items, entries, usize::next_power_of_two);
             let needed = layouts.values().map(|layout| layout.rows / entries * layout.team).max()?.max(1);
@@ -193,7 +195,7 @@ impl Chooser<'_> {
             |layout: &Layout| (layout.rows * layout.team).div_ceil(self.threads) <= self.multiprocessors;
         let mut candidates = self
             .item_counts(tuning.min_items)
-            .take_while(|&items| items <= tuning.items)
+            .take_while(|&items| items <= tuning.grid_items)
             .map(|items| self.layouts(items, 1, team));
         match candidates.find(|layouts| layouts.values().all(fits)) {
             Some(layouts) => (Spread::Grid, layouts),

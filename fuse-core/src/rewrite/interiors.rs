@@ -9,19 +9,22 @@ use crate::term::{Expr, Primitive, Program, Term, Update, loops_round};
 /// The updates in loops that replace a box of at least half their array.
 pub(super) fn updates(program: &Program) -> Vec<&Term> {
     let is_interior = |term: &Term| {
-        let (Primitive::Update(Update { maps, .. }), &[_, value]) = (&term.primitive, &term.operands[..]) else {
+        let (Primitive::Update(Update { maps, .. }), &[_, value]) = (&term.primitive, &term.operands[..])
+        else {
             return false;
         };
         let value = &program.terms[value];
         let is_box = maps.iter().enumerate().all(|(axis, map)| map.steps[..] == [(axis, 1)]);
         is_box && value.shape.len() == maps.len() && 2 * value.len() >= term.len()
     };
-    let in_loops = program.terms.iter().zip(loops_round(&program.terms)).filter(|(_, loops)| !loops.is_empty());
+    let in_loops =
+        program.terms.iter().zip(loops_round(&program.terms)).filter(|(_, loops)| !loops.is_empty());
     in_loops.map(|(term, _)| term).filter(|term| is_interior(term)).collect()
 }
 
 pub(super) fn choose<'t>(site: &Site<'t>, updates: &[&Term]) -> Option<Expr<'t>> {
-    let (Primitive::Update(Update { maps, .. }), &[base, value]) = (&site.primitive, &site.operands[..]) else {
+    let (Primitive::Update(Update { maps, .. }), &[base, value]) = (&site.primitive, &site.operands[..])
+    else {
         return None;
     };
     updates.iter().find(|term| (&term.primitive, &term.shape) == (&site.primitive, &site.shape))?;

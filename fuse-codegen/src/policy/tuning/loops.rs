@@ -8,7 +8,11 @@ figures! {
         multiprocessors: usize = 132,
         /// The points of a stage that a thread takes where there are enough to go round. They share the cost of a fold's
         /// shuffles. Case: `sinkhorn batch=4096`.
-        items: usize = 16,
+        items: usize = 32,
+        /// The most points of an entry with no fold that one thread takes whole. No case.
+        thread_entry_points: usize = 16,
+        /// The most that it takes of a stage that the whole grid holds. Case: `conjugate_gradient n=1024`.
+        grid_items: usize = 16,
         /// The fewest that it takes however few there are. Case: `sinkhorn batch=1`.
         min_items: usize = 4,
         /// The most that it takes, so that an entry fits a block or a stage fits the grid. Case: `conjugate_gradient n=128`.
