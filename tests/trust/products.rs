@@ -60,3 +60,21 @@ fn products_store_nothing_of_their_size() {
         assert!(!is_stored && compiled.scratch_bytes < 4 << 20, "{line}\n{}", compiled.plan);
     }
 }
+
+/// The oracle has no ragged arrays, so this compares with the same attention under a mask.
+#[test]
+fn each_sequence_may_have_its_own_length() {
+    let case = Case::parse(
+        "let pages = |c| transpose(reshape(take(c, table, axis = 0), [3, -1, 2, 32]), axes = [0, 2, 1, 3]); \
+         let scores = |k| matmul(q, transpose(k, axes = [0, 1, 3, 2])) * 0.1; \
+         let lens = n + 1; \
+         let ragged = matmul(softmax(scores(pages(k)[.., .., ..lens])), pages(v)[.., .., ..lens]); \
+         let weights = softmax(if arange(80) < lens[.., None, None, None] { scores(pages(k)) } else { -INF }); \
+         max(abs(ragged - matmul(weights, pages(v)))) \
+         @ q=f32[3,2,4,32] k=f32[7,16,2,32] v=f32[7,16,2,32] table=i32[3,5]:below=7 n=i32[3]:below=80",
+    );
+    for backend in Backend::both(0) {
+        let gap = backend.run(&case).unwrap()[0].get(0).to_f64();
+        assert!(gap < 1e-5, "{backend:?} is off by {gap}");
+    }
+}

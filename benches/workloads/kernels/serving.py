@@ -64,8 +64,8 @@ def fp8_quant_group128(x: Array) -> Any:
     """
 let n = size(qw, axis = 0);
 let q = (qw[.., .., None] >> (4 * arange(8))) & 15;
-let w = (reshape(q, [n, -1, 128]) as f32 - zeros[.., .., None]) * scales[.., .., None];
-sum(x[.., None, ..] * reshape(w, [n, -1]), axis = -1) as bf16
+let w = (reshape(q, [n, -1, 128]) as bf16 - zeros[.., .., None]) * scales[.., .., None];
+matmul(x, transpose(reshape(w, [n, -1])))
 """,
     inputs=lambda N, K: dict(
         x=normal(1, K, dtype=bf16),
@@ -143,8 +143,8 @@ def kv_cache_write(k: Array, v: Array, slots: Array, k_cache: Array, v_cache: Ar
 @kernel(
     """
 let (b, hk, d) = (size(k, axis = 0), size(k, axis = 1), size(k, axis = 3));
-let s = sum(reshape(q, [b, hk, -1, 1, d]) * k[.., .., None], axis = -1) * rsqrt(d);
-reshape(sum(softmax(s)[.., .., .., .., None] * v[.., .., None], axis = 3), [b, -1, 1, d])
+let s = matmul(reshape(q, [b, hk, -1, d]), transpose(k, axes = [0, 1, 3, 2])) * rsqrt(d);
+reshape(matmul(softmax(s), v), [b, -1, 1, d])
 """,
     inputs=lambda B, HQ, HK, S, D: dict(
         q=normal(B, HQ, 1, D, dtype=bf16), k=normal(B, HK, S, D, dtype=bf16), v=normal(B, HK, S, D, dtype=bf16)
@@ -152,7 +152,6 @@ reshape(sum(softmax(s)[.., .., .., .., None] * v[.., .., None], axis = 3), [b, -
     size=dict(B=32, HQ=32, HK=8, S=4096, D=128),
     tiny=dict(B=2, HQ=8, HK=2, S=37, D=32),
     tolerance=Tolerance(2e-2, 5e-3),
-    lacks="no matmul: sums of broadcast products",
 )
 def decode_attention_gqa(q: Array, k: Array, v: Array) -> Any:
     return F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
@@ -172,16 +171,14 @@ def paged_inputs(B: int, HQ: int, HK: int, S: int, D: int, P: int) -> dict[str, 
 @kernel(
     """
 let (b, hk, d) = (size(q, axis = 0), size(k_cache, axis = 2), size(q, axis = 2));
-let pages = |c| transpose(reshape(take(c, table, axis = 0), [b, -1, hk, d]), axes = [0, 2, 1, 3])[.., .., None];
-let s = sum(reshape(q, [b, hk, -1, 1, d]) * pages(k_cache), axis = -1) * rsqrt(d);
-let p = softmax(if arange(size(s, axis = 3)) < lens[.., None, None, None] { s } else { -INF });
-reshape(sum(p[.., .., .., .., None] * pages(v_cache), axis = 3), [b, -1, d])
+let pages = |c| transpose(reshape(take(c, table, axis = 0), [b, -1, hk, d]), axes = [0, 2, 1, 3])[.., .., ..lens];
+let s = matmul(reshape(q, [b, hk, -1, d]), transpose(pages(k_cache), axes = [0, 1, 3, 2])) * rsqrt(d);
+reshape(matmul(softmax(s), pages(v_cache)), [b, -1, d])
 """,
     inputs=paged_inputs,
     size=dict(B=32, HQ=32, HK=8, S=4096, D=128, P=16),
     tiny=dict(B=2, HQ=8, HK=2, S=48, D=32, P=4),
     tolerance=Tolerance(2e-2, 5e-3),
-    lacks="no ragged extent: every sequence pays for the longest, by masking",
 )
 def paged_attention(q: Array, k_cache: Array, v_cache: Array, table: Array, lens: Array) -> Any:
     k, v = (c[table].flatten(1, 2).transpose(1, 2) for c in (k_cache, v_cache))
