@@ -7,6 +7,9 @@ mod readme {}
 #[doc = include_str!("../docs/language.md")]
 pub mod language {}
 
+#[doc = include_str!("../docs/loops.md")]
+pub mod loops {}
+
 #[doc = include_str!("../docs/libraries.md")]
 pub mod libraries {}
 

@@ -7,6 +7,7 @@ mod errors;
 mod front_ends;
 mod layers;
 mod limits;
+mod loops;
 mod macros;
 mod manual;
 mod printing;
