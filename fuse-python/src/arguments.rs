@@ -122,7 +122,7 @@ fn classify<'a, 'py>(name: &'a str, value: Bound<'py, PyAny>) -> PyResult<Given<
 }
 
 /// Python's own numbers come first, since asking for another kind of number costs an exception.
-fn scalar(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Scalar> {
+pub fn scalar(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Scalar> {
     if let Ok(float) = value.cast::<PyFloat>() {
         return Ok(float.value().into());
     }

@@ -16,6 +16,16 @@ pub fn exception(error: Error) -> PyErr {
         ErrorKind::Device => "DeviceError",
         _ => "Error",
     };
+    raise(class, error)
+}
+
+/// The refusal of a call that PyTorch must see. `Program.__call__` catches it.
+#[cold]
+pub fn unseen(message: String, help: &str) -> PyErr {
+    raise("UnseenError", Error::new(ErrorKind::Argument, message).with_help(help))
+}
+
+fn raise(class: &str, error: Error) -> PyErr {
     Python::attach(|py| {
         let raised = py.import("gpu_fuse._errors").and_then(|m| m.call_method1(class, (error.to_string(),)));
         raised.map_or_else(|failure| failure, PyErr::from_value)

@@ -6,6 +6,7 @@ mod arguments;
 mod array;
 mod error;
 mod library;
+mod operator;
 mod program;
 mod results;
 mod streams;

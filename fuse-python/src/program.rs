@@ -10,7 +10,10 @@ use crate::arguments::{Arguments, Given, as_args};
 use crate::error::OrRaise;
 use crate::library::Foreign;
 use crate::results::{Call, with_room};
-use crate::streams;
+use crate::{operator, streams};
+
+const DEFERS_FAULTS: &str = "defer_faults";
+const IS_UNFUSED: &str = "unfused";
 
 /// A parsed program. Call it with its inputs by name; it compiles a kernel for each new class of dtypes and shapes.
 ///
@@ -42,8 +45,8 @@ impl Program {
         PyTuple::new(py, self.program.inputs())
     }
 
-    #[pyo3(signature = (*args, **kwargs))]
-    fn __call__<'py>(
+    /// A call that PyTorch does not see. `_calls.py` has `__call__`.
+    fn _run<'py>(
         &self,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
@@ -104,6 +107,61 @@ impl Program {
     /// The same program, run as one kernel for each operation.
     fn unfused(&self) -> Program {
         Program { program: self.program.unfused(), text: self.text.clone(), ..*self }
+    }
+
+    #[getter]
+    fn _text(&self) -> &str {
+        &self.text
+    }
+
+    /// All that `_restore` needs beside the text.
+    #[getter]
+    fn _options(&self) -> String {
+        let options = [(DEFERS_FAULTS, self.defers_faults), (IS_UNFUSED, !self.program.is_fused())];
+        options.iter().filter_map(|&(word, holds)| holds.then_some(word)).collect::<Vec<_>>().join(" ")
+    }
+
+    #[classmethod]
+    fn _restore(class: &Bound<'_, PyType>, text: &str, options: &str) -> PyResult<Program> {
+        Program::_unpickle(class, text, options.contains(DEFERS_FAULTS), !options.contains(IS_UNFUSED))
+    }
+
+    /// The names of the inputs that it assigns.
+    #[getter]
+    fn _assigned<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(
+            py,
+            self.program.graph().assignments().iter().map(|&(input, _)| &self.program.inputs()[input]),
+        )
+    }
+
+    /// An item for each output. `torch.compile` would take a number for one that may change.
+    #[getter]
+    fn _outputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.program.graph().outputs().iter().map(|_| py.None()))
+    }
+
+    fn _outline(&self, inputs: &Bound<'_, PyDict>) -> PyResult<Vec<operator::Outlined>> {
+        operator::outline(&self.program, inputs)
+    }
+
+    /// Its derivative in either mode, and the names of the cotangents or tangents that this takes.
+    fn _derivative(
+        &self,
+        reverse: bool,
+        outputs: Vec<usize>,
+        inputs: Vec<String>,
+    ) -> PyResult<(Program, Vec<String>)> {
+        let (inputs, mode) = (
+            Vec::from_iter(inputs.iter().map(String::as_str)),
+            if reverse { gpu_fuse::Program::backward_from } else { gpu_fuse::Program::tangents },
+        );
+        let derivative = mode(&self.program, &outputs, &inputs).or_raise()?;
+        let program = derivative.program().clone();
+        Ok((
+            Program { text: program.graph().to_string().into(), program, ..*self },
+            derivative.further_inputs().to_vec(),
+        ))
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<impl IntoPyObject<'py> + use<'py>> {

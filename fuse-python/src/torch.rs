@@ -8,7 +8,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use crate::error::bad_argument;
+use crate::error::{bad_argument, unseen};
 use crate::results::dtype_name;
 
 /// No tensor starts this many bytes into its storage, so a higher address cannot be a bare offset.
@@ -57,12 +57,10 @@ impl Torch {
         if tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
             && self.module.bind(py).call_method0(intern!(py, "is_grad_enabled"))?.is_truthy()?
         {
-            let help =
-                "call it under `torch.no_grad()` or in a `torch.autograd.Function`, or pass `.detach()`";
-            return Err(bad_argument(
-                format!("`{name}` requires a gradient, but programs record none"),
-                help,
-            ));
+            let message = format!(
+                "`{name}` requires a gradient, but only a call of a program that assigns nothing records one"
+            );
+            return Err(unseen(message, "use `torch.no_grad()`, or pass `.detach()`"));
         }
         if tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
             return Err(bad_argument(format!("`{name}` is negated lazily"), "pass `.resolve_neg()`"));

@@ -51,7 +51,7 @@ def test_an_assignment_at_indices_matches_index_add(torch, device):
 def test_a_gradient_is_never_dropped_in_silence(torch, device):
     weight, double = torch.nn.Parameter(torch.ones(3, device=device)), compile("w * 2")
     with pytest.raises(gpu_fuse.ArgumentError, match="`w` requires a gradient"):
-        double(weight)
+        compile("w -= 1;")(weight)
     loss = (weight * weight).sum()
     with torch.no_grad():
         assert double(weight).tolist() == [2, 2, 2]

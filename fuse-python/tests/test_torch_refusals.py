@@ -1,4 +1,4 @@
-"""Tensors that are not their memory, and transforms that cannot see a program: errors, with remedies that work."""
+"""Tensors that are not their memory: errors, with remedies that work."""
 
 import gpu_fuse
 import pytest
@@ -29,8 +29,6 @@ def freed(torch, x):
 
 ODD_TENSORS = {
     "Wrapper.*to_local": wrapper,
-    "FakeTensor": lambda torch, x: torch._subclasses.FakeTensorMode().from_tensor(x)[1:],
-    "meta device": lambda torch, x: x.to("meta")[1:],
     "sparse_coo.*to_dense": lambda torch, x: x.to_sparse(),
     "sparse_csr.*to_dense": lambda torch, x: x.to_sparse_csr(),
     "nested": lambda torch, x: torch.nested.nested_tensor([x[0], x[1, 1:]]),
@@ -76,67 +74,3 @@ def test_subclasses_and_modes_that_keep_the_memory_are_accepted(torch, device):
     for mode in (torch.device("meta"), FlopCounterMode(display=False), torch.autograd.forward_ad.dual_level()):
         with mode:
             assert DOUBLE(x).tolist() == [2, 2]
-
-
-def make_fx(torch, function, x, **options):
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    return make_fx(function, **options)(x)
-
-
-def export(torch, function, x):
-    module = type("Module", (torch.nn.Module,), {"forward": lambda self, x: function(x)})()
-    return torch.export.export(module, (x,), strict=False).module()
-
-
-TRANSFORMS = {
-    "jit.trace": lambda torch, function, x: torch.jit.trace(function, x),
-    "make_fx": make_fx,
-    "make_fx.*register_fake": lambda *arguments: make_fx(*arguments, pre_dispatch=True),
-    "fake mode": lambda *arguments: make_fx(*arguments, tracing_mode="symbolic"),
-    "torch.export": export,
-    "vmap": lambda torch, function, x: torch.vmap(function),
-    "torch.func": lambda torch, function, x: torch.func.functionalize(function),
-}
-
-
-@pytest.fixture
-def operator(torch):
-    """`DOUBLE`, wrapped as the errors and the manual say."""
-
-    @torch.library.custom_op("tests::double", mutates_args=())
-    def double(x: torch.Tensor) -> torch.Tensor:
-        return DOUBLE(x)
-
-    double.register_fake(lambda x: x.new_empty(x.shape))
-    double.register_vmap(lambda info, axes, x: (double(x), axes[0]))
-    return double
-
-
-@pytest.mark.parametrize("words", TRANSFORMS)
-def test_a_transform_takes_a_program_only_as_an_operator(torch, device, operator, words):
-    example, x = torch.ones(3, device=device), torch.arange(3.0, device=device)
-    with refused(f"{words}.*custom_op" if "register" not in words else words):
-        TRANSFORMS[words](torch, lambda x: DOUBLE(x), example)(x)
-    assert TRANSFORMS[words](torch, lambda x: operator(x), example)(x).tolist() == [0, 2, 4]
-
-
-def test_a_tangent_is_never_dropped_in_silence(torch, device):
-    class Double(torch.autograd.Function):
-        forward = staticmethod(lambda context, x: DOUBLE(x))
-        jvp = staticmethod(lambda context, tangent: DOUBLE(tangent))
-
-    x, forward_ad = torch.ones(2, device=device), torch.autograd.forward_ad
-    with forward_ad.dual_level():
-        dual = forward_ad.make_dual(x, 3 * x)
-        with refused("tangent"):
-            DOUBLE(dual)
-        assert forward_ad.unpack_dual(Double.apply(dual)).tangent.tolist() == [6, 6]
-    with refused("torch.func"):
-        torch.func.jvp(DOUBLE, (x,), (x,))
-    assert torch.jit.trace(lambda x: Double.apply(x), x)(5 * x).tolist() == [10, 10]
-
-
-def test_torch_compile_runs_a_program_between_its_graphs(torch, device):
-    compiled = torch.compile(lambda x: DOUBLE(x + 1) + 1, backend="eager")
-    assert [compiled(torch.full((1,), value, device=device)).item() for value in (1.0, 2.0)] == [5, 7]

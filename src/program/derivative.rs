@@ -58,6 +58,11 @@ impl Derivative {
         &self.program
     }
 
+    /// The names that [`program`](Derivative::program) has for the cotangents or tangents.
+    pub fn further_inputs(&self) -> &[String] {
+        &self.names[self.original..]
+    }
+
     /// For each input of [`program`](Derivative::program), its position among the original's arguments followed by
     /// the cotangents or tangents. An argument that none of the chosen outputs needs is left out.
     pub fn positions(&self) -> impl Iterator<Item = usize> {

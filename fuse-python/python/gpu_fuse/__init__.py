@@ -7,7 +7,7 @@
 
 # The native module looks these up in the middle of calls. A child that was forked while another thread was
 # importing one would wait for that import for ever.
-from . import _libraries, _nvrtc  # noqa: F401
+from . import _calls, _libraries, _nvrtc  # noqa: F401
 from ._errors import (
     ArgumentError,
     DataError,

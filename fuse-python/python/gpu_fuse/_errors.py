@@ -25,6 +25,10 @@ class ArgumentError(Error, TypeError):
     """An argument is missing, unknown, read-only, on the wrong device or overlaps one that is assigned."""
 
 
+class UnseenError(ArgumentError):
+    """PyTorch must see this call, to differentiate it or to trace it. A call that it can see catches this."""
+
+
 class DataError(Error, ValueError):
     """The data held a bad value: an index out of range, a zero integer divisor."""
 
