@@ -1,14 +1,11 @@
 //! Two steps of a Llama-style layer, with candle's ops and with `fuse!`, on candle's own tensors.
 //!
-//!     CUDA_COMPUTE_CAP=90 cargo run --release
-
-mod adapter;
+//!     CUDA_COMPUTE_CAP=90 cargo run --release --no-default-features --features cuda,candle-nn/cuda --example llama_steps
 
 use std::time::Instant;
 
-use adapter::{Input, Output};
-use candle_core::{D, DType, Device, Error, Result, Tensor, bail};
-use gpu_fuse::{bf16, fuse};
+use candle_core::{D, DType, Device, Result, Tensor, bail};
+use gpu_fuse_candle::fuse;
 
 const HIDDEN: usize = 4096;
 const INTERMEDIATE: usize = 14336;
@@ -23,17 +20,9 @@ fn add_rms_norm(x: &Tensor, residual: &Tensor, weight: &Tensor) -> Result<Vec<Te
 }
 
 fn fused_add_rms_norm(x: &Tensor, residual: &Tensor, weight: &Tensor) -> Result<Vec<Tensor>> {
-    let mut outputs = [Output::<bf16>::like(x)?, Output::like(x)?];
-    let [x, residual, weight] = [x, residual, weight].map(Input::new);
-    let (x, residual, weight) = (x.arg::<bf16>()?, residual.arg::<bf16>()?, weight.arg::<bf16>()?);
-    let ([h, y], eps) = (&mut outputs, EPS);
-    let (mut h, mut y) = (h.arg()?, y.arg()?);
-    fuse! {
-        h = x + residual;
-        y = rms_norm(h, eps = eps) * weight;
-    }
-    .map_err(Error::wrap)?;
-    Ok(outputs.map(Output::into_tensor).into())
+    let eps = EPS;
+    let (h, y) = fuse! { let h = x + residual; (h, rms_norm(h, eps = eps) * weight) }?;
+    Ok(vec![h, y])
 }
 
 fn swiglu(gate: &Tensor, up: &Tensor) -> Result<Vec<Tensor>> {
@@ -41,11 +30,7 @@ fn swiglu(gate: &Tensor, up: &Tensor) -> Result<Vec<Tensor>> {
 }
 
 fn fused_swiglu(gate: &Tensor, up: &Tensor) -> Result<Vec<Tensor>> {
-    let mut output = Output::<bf16>::like(gate)?;
-    let [gate, up] = [gate, up].map(Input::new);
-    let (gate, up, mut y) = (gate.arg::<bf16>()?, up.arg::<bf16>()?, output.arg()?);
-    fuse! { y = silu(gate) * up; }.map_err(Error::wrap)?;
-    Ok(vec![output.into_tensor()])
+    Ok(vec![fuse! { silu(gate) * up }?])
 }
 
 type Step<'a> = &'a dyn Fn() -> Result<Vec<Tensor>>;
@@ -53,13 +38,11 @@ type Step<'a> = &'a dyn Fn() -> Result<Vec<Tensor>>;
 /// The median of five batches of calls.
 fn microseconds(device: &Device, step: Step) -> Result<f64> {
     const CALLS: usize = 100;
-    let stream = device.as_cuda_device()?.cuda_stream();
-    let wait = || stream.context().synchronize().map_err(Error::wrap);
     let batch = |_| {
-        wait()?;
+        device.synchronize()?;
         let start = Instant::now();
         (0..CALLS).try_for_each(|_| step().map(drop))?;
-        wait()?;
+        device.synchronize()?;
         Ok(start.elapsed().as_secs_f64() * 1e6 / CALLS as f64)
     };
     let mut times = (0..5).map(batch).collect::<Result<Vec<_>>>()?;
