@@ -199,7 +199,9 @@ pub fn in_rows(at: Point<'_>, base_end: Var, build: impl FnOnce(Point<'_>)) {
                 packs::prefetch(at);
             });
         }
-        cx.b.run(live.at(at).set(wanted.below(count)));
+        // A lone team's group ends with the rows. A test would have the compiler make two copies of the work.
+        let is_sure = cx.chosen.has_groups() && schedule.teams() == 1;
+        cx.b.run(live.at(at).set(if is_sure { true.into() } else { wanted.below(count) }));
         set_row(at, lesser(wanted, count - together));
         if schedule.row_order == RowOrder::Adjacent {
             // The rows differ in nothing else, so the compiler can share what does not depend on this.

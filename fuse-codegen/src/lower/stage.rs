@@ -111,13 +111,14 @@ impl Piece<'_> {
         }
         let (step, mut unit) = (frame::turn_step(at), at.block.row_block);
         let reach = cx.number("reach", schedule.turns * step);
-        let end = if cx.chosen.has_groups() {
+        if cx.chosen.has_groups() {
             unit = cx.bind("group", unit * schedule.teams() + at.block.team_index.clone());
             groups = Accumulators::declare(at, &self.bundles, true, values);
-            // Every team of a block must take as many turns, for the barriers' sake.
-            (unit + 1) * reach
-        } else {
-            lesser((unit + 1) * reach, cx.number("rows", cx.stage.row_count()))
+        }
+        // Every team of a block must take as many turns, for the barriers' sake.
+        let end = match cx.chosen.has_groups() && schedule.teams() > 1 {
+            true => (unit + 1) * reach,
+            false => lesser((unit + 1) * reach, cx.number("rows", cx.stage.row_count())),
         };
         let end = cx.bind("base_end", end);
         cx.b.count("base", cx.int, [unit * reach, end.into(), step.into()], true, |base| {

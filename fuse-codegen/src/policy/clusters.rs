@@ -1,6 +1,6 @@
-//! Runs a cluster's stage on a GPU that has no cluster so large, with the same bits.
+//! What may share a kernel with a cluster's stage, and how a GPU that has no cluster so large runs it with the same bits.
 //!
-//! The stage becomes one stage for each sweep, which loads the row again and stores the totals of its folds for
+//! There the stage becomes one stage for each sweep, which loads the row again and stores the totals of its folds for
 //! the later ones. All keep the cluster's vector, team size and parts. A cluster's blocks join their states as a
 //! balanced tree, and so does the block that gathers parts from global memory, so no addition changes.
 
@@ -13,6 +13,20 @@ use super::Policy;
 use crate::{Home, Schedule, Scope, Split, Stores};
 
 impl Policy<'_> {
+    /// Whether the block that finishes the first stage last can run all the others by itself, as it can the mean of
+    /// the rows' losses.
+    pub fn can_follow_clusters(self, plan: &Plan, schedules: &[Schedule]) -> bool {
+        let points = |schedule: &Schedule| {
+            plan.stages[schedule.stage].row_count() * plan.stages[schedule.stage].row_len()
+        };
+        let [first, later @ ..] = schedules else { return true };
+        let is_plain = |own: &Schedule| !matches!(own.split, Split::Cluster | Split::LookBack { .. });
+        let is_small =
+            later.iter().map(points).sum::<usize>() <= points(first) / self.tuning.grid.cluster_tail_share;
+        plan.loops.is_empty()
+            && (later.is_empty() || is_small && later.iter().all(is_plain) && first.teams() == 1)
+    }
+
     /// Splits each stage whose cluster the GPU cannot launch. There is one schedule for each stage, before and after.
     pub fn split_large_clusters(self, plan: &mut Plan, schedules: Vec<Schedule>) -> Vec<Schedule> {
         // A kernel with loops has no clusters, and its resident stages have no such schedules.

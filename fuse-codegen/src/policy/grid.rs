@@ -118,6 +118,7 @@ impl<'a> Policy<'a> {
             && early.max(later) <= grid.max_persistent_blocks
             && later <= grid.max_later_work * early;
         match schedules {
+            [first, ..] if first.split == Split::Cluster => (Dispatch::Direct { leading: 1 }, first.blocks()),
             // A loop of tickets takes registers, which only a scan that spills to shared memory has to spare.
             [scan] if scan.home == Home::Shared && early > full => {
                 let resident =

@@ -91,11 +91,10 @@ impl Policy<'_> {
         let most_points = schedules.iter().map(points).max();
         schedules.iter().all(|schedule| {
             let demand = Demand::of(self.tuning, plan, &plan.stages[schedule.stage]);
-            // A cluster's blocks are fixed by their numbers, so they cannot take tickets, as scans and other stages need.
+            // A cluster's blocks are fixed by their numbers, so they cannot take tickets, as scans and most other stages need.
             // Beside a selection, a scan stays in the cluster too, and the stage cannot be split where there is none.
             let selects = demand.stage.has(Sorting::Select);
-            let takes_tickets = schedules.len() > 1
-                || !plan.loops.is_empty()
+            let takes_tickets = !self.can_follow_clusters(plan, schedules)
                 || if selects { schedule.parts > self.gpu.largest_cluster } else { demand.scans };
             let is_held_freely = demand.stage.sweeps() > 1 && !demand.stage.fixed_order && !demand.scans;
             // Light work gains more by staying on chip than by having more blocks.

@@ -64,7 +64,7 @@ impl Policy<'_> {
         {
             return Some(1);
         }
-        let [schedule] = schedules else { return None };
+        let schedule = Some(first).filter(|_| schedules.len() == 1 || first.scope() == Scope::Cluster)?;
         let demand = Demand::of(self.tuning, plan, &plan.stages[schedule.stage]);
         let holds_long_row =
             schedule.home == Home::Row && !demand.across && demand.len > occupancy.long_held_len;
@@ -78,6 +78,13 @@ impl Policy<'_> {
         }
         if self.holds_many_singles(&demand, schedule) {
             return Some(blocks_with(occupancy.held_singles_registers));
+        }
+        // With one block to a multiprocessor, nothing would load while it works. Spilling some of the row costs less.
+        let held_bits = Phases::of(demand.stage, false).held_bits * schedule.vector * schedule.unroll;
+        if schedule.scope() == Scope::Cluster
+            && blocks_with(held_bits.div_ceil(u32::BITS as usize) + occupancy.spare_registers) < 2
+        {
+            return Some(2).filter(|_| schedule.threads <= tuning.block_threads);
         }
         let registers = self.registers(&demand, schedule).filter(|_| holds_long_row || scans_long_row)?;
         Some(blocks_with(registers)).filter(|&blocks| blocks > 1)

@@ -76,8 +76,15 @@ pub fn order(context: &Context<'_>, held: bool) -> Order {
     } else if held {
         // Each block of a cluster holds one part.
         let items = rows.cluster_items_per_thread;
-        let team_size =
-            len.div_ceil(PORTABLE_CLUSTER * items).next_power_of_two().max(rows.cluster_min_threads);
+        // A row's own result mostly goes on to a later stage, whose teams these blocks must hold.
+        let has_result = context
+            .demand
+            .stage
+            .steps
+            .iter()
+            .any(|step| !step.per_item && step.action.access().is_some() && step.action.is_effect());
+        let fewest = if has_result { threads } else { rows.cluster_min_threads };
+        let team_size = len.div_ceil(PORTABLE_CLUSTER * items).next_power_of_two().max(fewest);
         (team_size, span_for(len, len.div_ceil(team_size * items).next_power_of_two(), vector))
     } else {
         let least = if len > rows.long_len { rows.min_long_part_items } else { rows.min_part_items };

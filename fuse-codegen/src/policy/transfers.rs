@@ -50,7 +50,10 @@ impl Policy<'_> {
         // The compiler merges a stencil's equal loads only if none is tested.
         let masks = tested > 1 && unroll > 1 && !ragged && self.gains_by_masking(plan, &schedule);
         let clamps = (masks || tested > most || schedule.goes_down()) && unroll > 1 && !ragged;
-        let fences_loads = tested > 0 && schedule.home == Home::Row && unroll > most && schedule.vector > 1;
+        // A group's next row cannot start until this one is done, so a load that is put off costs a whole trip to memory.
+        let is_grouped = stage.group > 1;
+        let fences_loads =
+            is_grouped || tested > 0 && schedule.home == Home::Row && unroll > most && schedule.vector > 1;
         TileSchedule {
             schedule,
             ragged,

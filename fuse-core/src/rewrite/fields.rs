@@ -5,10 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use typed_index_collections::TiVec;
+use typed_index_collections::{TiVec, ti_vec};
 
 use super::folds::Fold;
-use super::rebuild::Site;
+use super::rebuild::{Site, rebuild};
 use crate::DType;
 use crate::target::{LONGEST_TREE_ROW, MOST_FIELDS, PlanOptions};
 use crate::term::{AxisMap, Expr, Primitive, Program, Term, TermId};
@@ -54,8 +54,78 @@ fn repeats_for_fields(view: &Term, maps: &[AxisMap], source: &Term) -> bool {
         && steps.all(|&(from, step)| from < others.len() || step == 0)
 }
 
+/// `program` with each of `folds` split. An output that is a function of one has each field stored by itself, which the
+/// fold's own stage can do.
+pub(super) fn split(program: &Program, folds: &BTreeSet<Fold>) -> Program {
+    // What is only computed for the outputs, from the results of such folds and single values, field by field.
+    let (terms, mut users) = (&program.terms, ti_vec![0; program.terms.len()]);
+    terms.iter().flat_map(|term| &term.operands).for_each(|&operand| users[operand] += 1);
+    let mut by_field = BTreeSet::new();
+    for output in program.results.outputs.iter().filter(|output| users[output.value] == 0) {
+        let mut pending = vec![output.value];
+        while let Some(id) = pending.pop() {
+            if keeps_fields(&terms[id], terms) && by_field.insert(id) {
+                pending.extend(terms[id].operands.iter().filter(|&&operand| users[operand] == 1));
+            }
+        }
+    }
+    let mut split = rebuild(program, |site| {
+        if by_field.contains(&site.id) {
+            each_field(site, terms[site.id].dtype)
+        } else {
+            fold_fields(site, folds)
+        }
+    });
+    for output in
+        split.results.outputs.iter_mut().filter(|output| output.pieces.is_none() && output.length.is_none())
+    {
+        if let Primitive::Join(axis) = split.terms[output.value].primitive {
+            output.pieces = Some((axis, split.terms[output.value].operands.clone()));
+        }
+    }
+    split
+}
+
+/// Whether each field of `term` comes from the same field of its operands.
+fn keeps_fields(term: &Term, terms: &TiVec<TermId, Term>) -> bool {
+    let has_same_fields = || terms[term.operands[0]].shape.last() == term.shape.last();
+    match &term.primitive {
+        Primitive::Map(_) | Primitive::Select | Primitive::Cast => true,
+        Primitive::Reshape => has_same_fields(),
+        Primitive::View(maps) => {
+            has_same_fields()
+                && !maps.is_empty()
+                && maps.last() == Some(&AxisMap::along(term.shape.len() - 1))
+        }
+        _ => false,
+    }
+}
+
+/// Such a term as a join of its fields, if an operand is one.
+fn each_field<'t>(site: &Site<'t>, dtype: DType) -> Option<Expr<'t>> {
+    let (&fields, others) = site.shape.split_last()?;
+    let is_joined = |x: &Expr<'t>| {
+        x.rank() > 0 && x.primitive() == Primitive::Join(x.rank() - 1) && x.operands().len() == fields
+    };
+    let terms = site.operands.iter().find(|&x| is_joined(x) && x.shape().last() == Some(&fields))?.terms;
+    let of_field = |field: usize| {
+        let own = |x: &Expr<'t>| match x.len() {
+            1 => *x,
+            _ if is_joined(x) => x.operands()[field],
+            _ => x.slice(x.rank() - 1, field, 1),
+        };
+        terms.push(
+            site.primitive.clone(),
+            &Vec::from_iter(site.operands.iter().map(own)),
+            dtype,
+            &[others, &[1]].concat(),
+        )
+    };
+    Some(Expr::join(&(0..fields).map(of_field).collect::<Vec<_>>(), others.len()))
+}
+
 /// A part of such a fold, as a join of the same part of each field's fold.
-pub(super) fn split<'t>(site: &Site<'t>, folds: &BTreeSet<Fold>) -> Option<Expr<'t>> {
+fn fold_fields<'t>(site: &Site<'t>, folds: &BTreeSet<Fold>) -> Option<Expr<'t>> {
     let (Primitive::Part(part), &[fold]) = (&site.primitive, &site.operands[..]) else { return None };
     let ref primitive @ Primitive::Fold { ref axes, .. } = fold.primitive() else { return None };
     let (shape, _) = folds.get(&(fold.operands()[0].shape(), axes.clone()))?;

@@ -89,7 +89,14 @@ pub(super) fn splits(program: &Program, options: PlanOptions) -> BTreeMap<Fold, 
             let gains = scans.contains(&rows) && len > TINY_FOLD && all / len >= FEWEST_RESULTS;
             return gains.then_some(Split::Groups(len));
         }
+        // Few pairs of small arrays' elements take less time to compute twice than a further stage does.
+        let is_read = |term: &Term| matches!(term.primitive, Primitive::Input(_)) && term.len() >= all;
+        let is_cheap = options.many_threads
+            && all < FEWEST_LARGE_ELEMENTS
+            && !program.terms.iter().any(is_read)
+            && !needs_rows(program, shape, axes, &rows.1);
         let is_shared = len > LONGEST_TREE_ROW
+            && !is_cheap
             && (folds.contains(&rows) || scans.contains(&rows))
             && !waits_for_all_rows(program, shape, axes, &rows.1);
         let fewest = if options.many_threads { FEWEST_GPU_ROWS } else { FEWEST_CPU_ROWS };
@@ -122,6 +129,17 @@ fn waits_for_all_rows(program: &Program, shape: &[usize], columns: &[usize], row
         needs.push(own);
     }
     waits
+}
+
+/// Whether some fold of `shape` down `columns` needs the result of one along `rows`.
+fn needs_rows(program: &Program, shape: &[usize], columns: &[usize], rows: &[usize]) -> bool {
+    let is = |term: &Term, wanted: &[usize]| matches!(&term.primitive, Primitive::Fold { axes, .. } | Primitive::Scan { axes, .. } if axes == wanted && program.terms[term.operands[0]].shape == shape);
+    let mut needs = TiVec::<TermId, bool>::new();
+    program.terms.iter().any(|term| {
+        let inherits = term.operands.iter().any(|&operand| needs[operand]);
+        needs.push(inherits || is(term, rows));
+        inherits && is(term, columns)
+    })
 }
 
 pub(super) fn split<'t>(site: &Site<'t>, splits: &BTreeMap<Fold, Split>) -> Option<Expr<'t>> {

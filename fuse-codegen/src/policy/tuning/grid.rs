@@ -14,6 +14,9 @@ figures! {
         max_persistent_blocks: usize = 512,
         /// They go on only if the later stages have at most this many times the blocks of the first. No case.
         max_later_work: usize = 2,
+        /// The stages after a cluster's may have one point for this many of its own, since a single block runs them.
+        /// Case: `cross_entropy_step m=4096 n=128256`.
+        cluster_tail_share: usize = 4096,
         /// The instructions, over all its items, that a block gets through in the time that blocks take to meet. A lone
         /// row with more than this for each sweep is shared among blocks. Case: a step of `conjugate_gradient n=128`.
         meeting_instructions: usize = 1 << 17,
