@@ -166,7 +166,12 @@ impl<'t> Checker<'t> {
                         types.iter().zip(&next).map(|(own, &value)| own.loaded(value)).collect();
                     frame.running = next.get(types.len()).copied();
                     frame.counter = frame.counter.map(|counter| counter + 1);
-                    (header.index() + 1..id.index()).try_for_each(|node| self.visit(node.into()))?;
+                    // What no pass changes keeps its terms, since a derivative may be taken by it.
+                    let (graph, nodes) = (self.graph, (header.index() + 1..id.index()).map(NodeId::from));
+                    let own = 1 << graph.loop_nodes(id).number;
+                    nodes
+                        .filter(|&node| graph.loops_round(node) >= own)
+                        .try_for_each(|node| self.visit(node))?;
                     self.terms.origin.set(id);
                     (types, next) = self.end_pass(id)?;
                 }

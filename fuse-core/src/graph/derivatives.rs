@@ -33,9 +33,12 @@ impl Graph {
                 variables.iter().for_each(|variable| activities[variable.index()] = Activity::Variable);
             }
         }
+        let has_variables = activities.contains(&Activity::Variable);
         for id in self.ids().filter(|&id| !self.is_open(id)) {
             let depends =
                 self.operands(id).iter().any(|operand| activities[operand.index()] != Activity::Constant);
+            // A loop's variable may get its dependence from a later node.
+            let depends = depends || has_variables && matches!(self.node(id), Node::Variable(_));
             if depends && activities[id.index()] == Activity::Constant {
                 activities[id.index()] = Activity::Dependent;
             }

@@ -1,11 +1,10 @@
 //! The slices of an axis that share a key, as the option `groups` gives them.
 
 use super::monoids;
-
 use super::selection::{for_each_slice, position_dtype};
 use super::{Call, Tensor};
 use crate::limits::check_size;
-use crate::term::{Combiner, Expr, element_count};
+use crate::term::{Combiner, Expr, Scatter, element_count};
 use crate::{DType, Error, ErrorKind, Result};
 
 #[derive(Clone, Copy)]
@@ -91,6 +90,22 @@ impl<'t> Groups<'t> {
     pub fn spread(&self, totals: Expr<'t>) -> Expr<'t> {
         if totals.rank() == 0 { totals } else { totals.take(self.axis, self.key.unguarded()) }
     }
+}
+
+/// The positions of `key` in stable order, and where each of `count` groups starts and ends in that order.
+pub(crate) fn sorted<'t>(key: Expr<'t>, count: usize) -> (Expr<'t>, [Expr<'t>; 2]) {
+    let (terms, [keys, order]) = (key.terms, key.cast(position_dtype(count)).sorted_below(count));
+    let len = key.len();
+    let positions = terms.iota(len, position_dtype(len + 1));
+    // Each run of equal keys writes its own bounds, so a group that has none keeps 0 for both.
+    let bound = |bound: Expr<'t>, neighbour: Expr<'t>| {
+        let inside = neighbour.max(0).min(terms.number(len - 1));
+        let is_last = inside.ne(neighbour) | keys.pick(inside.cast(DType::I64)).ne(keys);
+        terms
+            .scatter(Scatter::StoreOverZeros, count, &[len], &[[keys.cast(DType::I64), bound, is_last]])
+            .cast(DType::I64)
+    };
+    (order, [bound(positions, positions - 1), bound(positions + 1, positions + 1)])
 }
 
 /// For each element of `shape`, its row-major position once its slice of `axis` has gone to its place among `count`.

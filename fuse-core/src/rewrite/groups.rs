@@ -6,9 +6,8 @@
 use super::fixed_point::FixedPoint;
 use super::rebuild::Site;
 use crate::action::{Action, Monoid};
-use crate::library::groups::flat_positions;
+use crate::library::groups::{flat_positions, sorted};
 
-use crate::library::selection::position_dtype;
 use crate::term::{Combiner, Expr, Lengths, Primitive, Scatter, element_count};
 use crate::{DType, Op};
 
@@ -50,22 +49,6 @@ fn accumulation(monoid: &Monoid) -> Option<Op> {
     };
     let of_states = operands.iter().all(|&operand| matches!(monoid.steps[operand].0, Action::State { .. }));
     (of_states && monoid.commutes).then_some(*op)
-}
-
-/// The positions of `key` in stable order, and where each of `count` groups starts and ends in that order.
-fn sorted<'t>(key: Expr<'t>, count: usize) -> (Expr<'t>, [Expr<'t>; 2]) {
-    let (terms, [keys, order]) = (key.terms, key.cast(position_dtype(count)).sorted_below(count));
-    let len = key.len();
-    let positions = terms.iota(len, position_dtype(len + 1));
-    // Each run of equal keys writes its own bounds, so a group that has none keeps 0 for both.
-    let bound = |bound: Expr<'t>, neighbour: Expr<'t>| {
-        let inside = neighbour.max(0).min(terms.number(len - 1));
-        let is_last = inside.ne(neighbour) | keys.pick(inside.cast(DType::I64)).ne(keys);
-        terms
-            .scatter(Scatter::StoreOverZeros, count, &[len], &[[keys.cast(DType::I64), bound, is_last]])
-            .cast(DType::I64)
-    };
-    (order, [bound(positions, positions - 1), bound(positions + 1, positions + 1)])
 }
 
 struct Fold<'t> {

@@ -15,24 +15,32 @@ mod rebuild;
 mod segments;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use self::rebuild::{Site, rebuild};
 use crate::library::rows::{self, Form};
 use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_COLUMN, LONGEST_HELD_ROW, PlanOptions};
-use crate::term::{Expr, Primitive, Program, RowFunction};
+use crate::term::{Expr, Primitive, Program, RowFunction, Term, TermId};
 
 /// Every pass, in order. One that has nothing to do costs no copy.
 pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Program> {
     let mut program = Cow::Borrowed(program);
-    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Mark(_))) {
+    if marks::are_left(&program) {
         program = Cow::Owned(marks::remove(&program));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Product(_))) {
         program = Cow::Owned(rebuild(&program, |site| products::choose_form(site, options)));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Rows { .. })) {
+        // A cluster holds no row in a kernel that has other large stages.
         let has_stages = program.terms.iter().any(|term| order::takes_stages(&program, term));
-        program = Cow::Owned(rebuild(&program, |site| expand_rows(site, options, has_stages)));
+        // A logarithm mostly goes on to a loss, which needs no second sweep. Its gradient is a softmax with the same fold.
+        let is_logarithm =
+            |term: &Term| matches!(term.primitive, Primitive::Rows { function: RowFunction::LogSoftmax, .. });
+        let logarithms: BTreeSet<_> =
+            program.terms.iter().filter(|term| is_logarithm(term)).map(|term| term.operands[0]).collect();
+        let is_unheld = |id: TermId| has_stages || logarithms.contains(&program.terms[id].operands[0]);
+        program = Cow::Owned(rebuild(&program, |site| expand_rows(site, options, is_unheld)));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Groups { .. })) {
         program = Cow::Owned(rebuild(&program, groups::expand));
@@ -49,7 +57,7 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
     }
     let by_field = fields::folds(&program, options);
     if !by_field.is_empty() {
-        program = Cow::Owned(rebuild(&program, |site| fields::split(site, &by_field)));
+        program = Cow::Owned(fields::split(&program, &by_field));
     }
     let splits = folds::splits(&program, options);
     if !splits.is_empty() {
@@ -60,16 +68,17 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
 
 /// Where a row does not stay on chip, each fold is a pass over memory, so a GPU takes the costlier form with one
 /// fold. The CPU is twice as quick with two.
-fn expand_rows<'t>(site: &Site<'t>, options: PlanOptions, has_stages: bool) -> Option<Expr<'t>> {
+fn expand_rows<'t>(
+    site: &Site<'t>,
+    options: PlanOptions,
+    is_unheld: impl Fn(TermId) -> bool,
+) -> Option<Expr<'t>> {
     let Primitive::Rows { function, ref axes } = site.primitive else { return None };
     let are_columns =
         site.shape.iter().rposition(|&extent| extent != 1).is_some_and(|last| !axes.contains(&last));
     let longest_held = match function {
         _ if are_columns => LONGEST_HELD_COLUMN,
-        // A cluster holds a row only in a kernel of one stage.
-        _ if has_stages => LONGEST_BLOCK_ROW,
-        // A logarithm mostly goes on to a loss. That is another stage, and so rules out a cluster.
-        RowFunction::LogSoftmax => LONGEST_BLOCK_ROW,
+        _ if is_unheld(site.id) => LONGEST_BLOCK_ROW,
         _ => LONGEST_HELD_ROW,
     };
     let len: usize = axes.iter().map(|&axis| site.shape[axis]).product();

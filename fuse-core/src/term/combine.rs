@@ -365,7 +365,7 @@ impl<'t> Combiner<'t> {
 }
 
 /// `values` and all that they are computed from, operands first.
-fn reachable(values: &[Expr<'_>]) -> BTreeSet<TermId> {
+pub(crate) fn reachable(values: &[Expr<'_>]) -> BTreeSet<TermId> {
     let (mut seen, mut pending) = (BTreeSet::new(), values.to_vec());
     while let Some(value) = pending.pop() {
         if seen.insert(value.id) {

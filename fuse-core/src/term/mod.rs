@@ -21,7 +21,7 @@ use std::cell::{Cell, RefCell};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
-pub(crate) use self::combine::{Combiner, Order};
+pub(crate) use self::combine::{Combiner, Order, reachable};
 pub(crate) use self::expr::{Expr, Operand, broadcast_shapes};
 pub(crate) use self::indices::Update;
 pub(crate) use self::order::{Neighbour, Places};

@@ -18,6 +18,10 @@ pub(crate) struct LoopTerms<'a> {
 }
 
 impl Term {
+    pub fn ends_loop(&self, wanted: usize) -> bool {
+        matches!(self.primitive, Primitive::Repeat { number, .. } if number == wanted)
+    }
+
     pub fn loop_terms(&self) -> LoopTerms<'_> {
         let (carried, values) = self.operands[1..].split_at(self.operands.len() / 3);
         let (first, next) = values.split_at(carried.len());

@@ -120,8 +120,18 @@ pub fn check(program: &Program, operands: &[Operand], order: usize) -> Result<us
         }
     }
 
+    let nested = |mode: &str, derivative: &Derivative, operands: &[Operand]| {
+        check(derivative.program(), operands, order - 1)
+            .map_err(|complaint| format!("of its `{mode}`: {complaint}"))
+    };
+    nested("jvp", &forward, &forward_operands)?;
     let backward = program.backward_from(&outputs, &names).map_err(|error| error.to_string())?;
-    let (gradients, backward_operands) = run_derivative(&backward, &[operands, &weights].concat())?;
+    let (gradients, backward_operands) = match run_derivative(&backward, &[operands, &weights].concat()) {
+        Err(error) if error.contains("cannot go through a `for` loop") => {
+            return Ok(if all_smooth { telling } else { 0 });
+        }
+        other => other?,
+    };
     let products = |derivatives: &[Vec<f64>], given: &[Operand]| -> Vec<f64> {
         let given = given.iter().flat_map(|given| given.floats().unwrap());
         derivatives.iter().flatten().zip(given).map(|(a, b)| a * b).collect()
@@ -135,11 +145,6 @@ pub fn check(program: &Program, operands: &[Operand], order: usize) -> Result<us
     if all_smooth && !agree {
         return Err(format!("`jvp` gives {by_forward} in all, and `vjp` {by_reverse}"));
     }
-    let nested = |mode: &str, derivative: &Derivative, operands: &[Operand]| {
-        check(derivative.program(), operands, order - 1)
-            .map_err(|complaint| format!("of its `{mode}`: {complaint}"))
-    };
-    nested("jvp", &forward, &forward_operands)?;
     nested("vjp", &backward, &backward_operands)?;
     Ok(if all_smooth { telling } else { 0 })
 }

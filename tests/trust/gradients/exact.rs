@@ -41,6 +41,7 @@ const GRADIENTS: &[(&str, &str, &[f64])] = &[
     ("3", "size(x) * 1.0", &[0.0]),
     ("0", "grad(sum(if x < 1 { x * x } else { 0 }), x)", &[2.0]),
     ("0", "grad(sum(exp(x - 1 + 1) * exp(x)) + sum(pow(x[..1] * 3, 2)[..1]), x)", &[22.0]),
+    ("2", "{ let mut c = 0.0; for _ in 0..9 { c += 1.0; } c * x }", &[9.0]),
     ("2", "jvp(x * x * x, x, 1)", &[12.0]),
     ("2", "{ let h = exp(x - 2); grad(sum(h * softplus(x - 2) * 0 + h * x), h) }", &[1.0]),
 ];
@@ -67,6 +68,7 @@ fn mistakes_are_errors_that_name_their_cause() {
         ("vjp(sum(x), x, x)", ErrorKind::Shape, "does not fit its output"),
         ("jvp(x, x, x[..2])", ErrorKind::Shape, "does not fit its variable"),
         ("grad(sum(from_bits(to_bits(x) >> 1, f32)), x)", ErrorKind::Type, "has no derivative"),
+        ("let mut y = x; for _ in 0..9 { y *= x; } grad(sum(y), x)", ErrorKind::Type, "use `jvp`"),
         ("grad(sum(take(x, i + 9)), x)", ErrorKind::Data, "out of range"),
         ("grad(take(x, i[0] + 9), x)", ErrorKind::Data, "out of range"),
     ] {

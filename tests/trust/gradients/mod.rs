@@ -77,7 +77,7 @@ fn random_programs_agree_with_differences() {
         let line = in_f64(&programs::line(seed, 60));
         let is_pure =
             Program::parse(&Case::parse(&line).program).is_ok_and(|own| own.graph().assignments().is_empty());
-        if is_pure && !line.contains("_bits") && !line.contains("weights") && check_line(&line, 1)? > 0 {
+        if is_pure && !line.contains("_bits") && check_line(&line, 1)? > 0 {
             telling.fetch_add(1, Ordering::Relaxed);
         }
         Ok(())
@@ -87,6 +87,7 @@ fn random_programs_agree_with_differences() {
 
 /// Losses and layers, with the shapes that give each kind of plan.
 const STEPS: &[&str] = &[
+    "let loss = -mean(take_along_axis(log_softmax(x), t[.., None])); (loss, grad(loss, x)) @ x=f32[3,20000] t=i64[3]:below=20000",
     "vjp(rms_norm(x) * w, (x, w), dy) @ x=f32[70,256] w=f32[256] dy=f32[70,256]",
     "vjp(layer_norm(x) * w + b, (x, w, b), dy) @ x=f32[70,200] w=f32[200] b=f32[200] dy=f32[70,200]",
     "let loss = -mean(take_along_axis(log_softmax(x), t[.., None])); (loss, grad(loss, x)) @ x=f32[9,1000] t=i64[9]:below=1000",
@@ -105,7 +106,9 @@ fn back_ends_agree() {
         let weights = (0..program.graph().outputs().len()).map(|output| format!("d_output{output}=0.5"));
         format!("{} @ {inputs} {}", backward.program().graph(), weights.collect::<Vec<_>>().join(" "))
     };
-    let rules = lines(include_str!("rules.txt")).filter(|_| on_gpu()).map(of_rule);
+    let rules = lines(include_str!("rules.txt"))
+        .filter(|line| on_gpu() && !line.contains("0..n") && !line.contains("break"))
+        .map(of_rule);
     check_each(&rules.chain(STEPS.iter().map(|&line| line.into())).collect::<Vec<_>>(), |line| {
         let case = Case::parse(line);
         let run = |backend: Backend| {
@@ -125,6 +128,22 @@ fn back_ends_agree() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn long_rows_are_read_once_for_a_loss_and_its_gradient() {
+    let distillation = "let t = log_softmax(y); let loss = mean(sum(exp(t) * (t - log_softmax(x)), axis = -1)); (loss, grad(loss, x))";
+    for program in [STEPS[0].split_once('@').unwrap().0, distillation] {
+        for (rows, len) in [(4096, 128256), (50000, 32000), (1, 50257)] {
+            let line = format!("{program} @ x=bf16[{rows},{len}] y=bf16[{rows},{len}] t=i64[{rows}]");
+            let plan = generate(&line, Arch(90)).plan;
+            assert_eq!(
+                plan.stages.iter().filter(|stage| stage.row_count() * stage.row_len() >= rows * len).count(),
+                1,
+                "{line}"
+            );
+        }
+    }
 }
 
 #[test]

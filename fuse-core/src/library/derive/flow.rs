@@ -62,13 +62,13 @@ impl<'t> Flow<'t> {
     pub fn plus(&self, other: &Flow<'t>) -> Flow<'t> {
         let ids = |flow: &Flow<'t>| [flow.live, flow.sparse].map(|part| part.map(|x| x.id));
         if ids(self) == ids(other) {
-            return Flow { value: self.value + other.value, ..*self };
+            return Flow { value: add(self.value, other.value), ..*self };
         }
         match (self.live, other.live) {
             (Some(a), Some(b)) if negates(a, b) || negates(b, a) => {
                 Flow::new(a.select(self.unmasked(), other.unmasked()), self.sparse.or(other.sparse).is_some())
             }
-            _ => Flow::new(self.settled() + other.settled(), self.has_zeros() && other.has_zeros()),
+            _ => Flow::new(add(self.settled(), other.settled()), self.has_zeros() && other.has_zeros()),
         }
     }
 }
@@ -76,6 +76,15 @@ impl<'t> Flow<'t> {
 /// `product`, or 0 where a factor `is_zero`. Only a NaN is replaced, so a zero by chance keeps its own derivative.
 pub(super) fn zero_wins<'t>(product: Expr<'t>, is_zero: Expr<'t>) -> Expr<'t> {
     (is_zero & product.is_nan()).select(0, product)
+}
+
+/// `a + b`. A product that is one of them is not rounded first, which saves an instruction.
+fn add<'t>(a: Expr<'t>, b: Expr<'t>) -> Expr<'t> {
+    let fused = |product: Expr<'t>, addend: Expr<'t>| match product.operands()[..] {
+        [left, right] if product.primitive() == Primitive::Map(Op::Mul) => Some(left.fma(right, addend)),
+        _ => None,
+    };
+    fused(b, a).or_else(|| fused(a, b)).unwrap_or_else(|| a + b)
 }
 
 fn negates(a: Expr<'_>, b: Expr<'_>) -> bool {

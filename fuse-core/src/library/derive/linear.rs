@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Tape;
 use crate::term::{Expr, Operand, TermId, Terms, broadcast_shapes};
-use crate::{DType, Error, NodeId};
+use crate::{DType, Error, NodeId, Result};
 
 type Function<'t> = Rc<dyn Fn(&[Expr<'t>]) -> Vec<Expr<'t>> + 't>;
 
@@ -19,7 +19,7 @@ type Function<'t> = Rc<dyn Fn(&[Expr<'t>]) -> Vec<Expr<'t>> + 't>;
 #[derive(Clone)]
 pub(super) struct LinearMap<'t> {
     pub apply: Function<'t>,
-    pub transpose: Function<'t>,
+    pub transpose: Result<Function<'t>>,
     /// Whether some elements of its results, and of its transpose's, may get nothing.
     pub leaves_zeros: [bool; 2],
     /// Whether it has one operand and one result, and holds nothing that has a derivative. It is then its own
@@ -34,7 +34,7 @@ impl<'t> LinearMap<'t> {
         leaves_zeros: [bool; 2],
     ) -> LinearMap<'t> {
         let (apply, transpose) = (move |x: &[_]| vec![apply(x[0])], move |x: &[_]| vec![transpose(x[0])]);
-        LinearMap { apply: Rc::new(apply), transpose: Rc::new(transpose), leaves_zeros, is_fixed: true }
+        LinearMap { apply: Rc::new(apply), transpose: Ok(Rc::new(transpose)), leaves_zeros, is_fixed: true }
     }
 
     pub fn of_several(
@@ -42,12 +42,17 @@ impl<'t> LinearMap<'t> {
         transpose: impl Fn(&[Expr<'t>]) -> Vec<Expr<'t>> + 't,
         leaves_zeros: [bool; 2],
     ) -> LinearMap<'t> {
-        LinearMap { apply: Rc::new(apply), transpose: Rc::new(transpose), leaves_zeros, is_fixed: false }
+        LinearMap { apply: Rc::new(apply), transpose: Ok(Rc::new(transpose)), leaves_zeros, is_fixed: false }
     }
 
-    pub fn transposed(&self) -> LinearMap<'t> {
+    /// A map whose transpose it is an `error` to ask for.
+    pub fn one_way(apply: impl Fn(&[Expr<'t>]) -> Vec<Expr<'t>> + 't, error: Error) -> LinearMap<'t> {
+        LinearMap { apply: Rc::new(apply), transpose: Err(error), leaves_zeros: [false; 2], is_fixed: false }
+    }
+
+    pub fn transposed(&self) -> Result<LinearMap<'t>> {
         let (LinearMap { apply, transpose, is_fixed, .. }, [own, other]) = (self.clone(), self.leaves_zeros);
-        LinearMap { apply: transpose, transpose: apply, leaves_zeros: [other, own], is_fixed }
+        Ok(LinearMap { apply: transpose?, transpose: Ok(apply), leaves_zeros: [other, own], is_fixed })
     }
 }
 
@@ -65,6 +70,8 @@ pub(super) enum Scaling<'t> {
 pub(super) enum Operation<'t> {
     /// A variable's own tangent, or with no value given, zeros.
     Source,
+    /// The tangent of a loop's variable, at the start of a pass.
+    Given(Expr<'t>),
     Scale(Scaling<'t>),
     Add,
     Cast,
@@ -146,6 +153,10 @@ impl<'t> Linear<'t> {
         let source = self.like(x, Operation::Source, Vec::new());
         self.seeds.borrow_mut().insert(x.id, source.state);
         source
+    }
+
+    pub(super) fn given(&self, value: Expr<'t>) -> Tangent<'_, 't> {
+        self.like(value, Operation::Given(value), Vec::new())
     }
 
     /// A node for a tangent of `model`.

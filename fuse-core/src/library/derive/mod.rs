@@ -7,7 +7,9 @@
 //! A function with a rule in [its row](super::function) is differentiated by that, and any other through its terms.
 
 mod flow;
+mod indices;
 mod linear;
+mod loops;
 mod moves;
 mod ops;
 mod recurrence;
@@ -21,7 +23,7 @@ use std::rc::Rc;
 
 pub(crate) use self::linear::{Linear, Tangent};
 pub(crate) use self::tape::Tape;
-use super::{Argument, Call, Tensor, Value, selection, views};
+use super::{Argument, Call, Tensor, Value, masks, selection, views};
 use crate::error::counted;
 use crate::term::{Expr, broadcast_shapes};
 use crate::{DType, Error, ErrorKind, Result};
@@ -117,10 +119,11 @@ fn weighted<'t>(
             let x = weight.x.convert(linear::tangent_dtype(value.x));
             match (value.mask, weight.mask) {
                 (Some(own), Some(other)) if own.id == other.id => Ok((value, x)),
-                // It has an element for each that the filter keeps, as the value has when it is returned.
-                (Some(mask), None) if x.rank() == 1 => {
-                    let ranks = views::checked_index(Tensor::new(selection::ranks(mask)), x.len())?;
-                    Ok((value, mask.select(x.take(0, ranks), 0)))
+                // It has a slice for each that the mask keeps, as the value has when it is returned.
+                (Some(mask), None) if let Some(axis) = kept_axis(value, &x.shape()) => {
+                    let ranks =
+                        views::checked_index(Tensor::new(selection::ranks(mask.flatten())), x.shape()[axis])?;
+                    Ok((value, mask.select(x.take(axis, ranks), 0).broadcast(&shape)))
                 }
                 _ if broadcast_shapes(&weight.unfiltered()?.x.shape(), &shape).as_ref() == Some(&shape) => {
                     Ok((value, x.broadcast(&shape)))
@@ -130,6 +133,14 @@ fn weighted<'t>(
             }
         };
     values.iter().zip(&items).map(fitted).collect()
+}
+
+/// The masked axis of `value`, if `given` could be its shape once it has been returned.
+fn kept_axis(value: Tensor<'_>, given: &[usize]) -> Option<usize> {
+    let (axis, shape) = (value.masked_axis()?, value.x.shape());
+    let fits =
+        given.len() == shape.len() && (0..shape.len()).all(|own| own == axis || given[own] == shape[own]);
+    Some(axis).filter(|_| fits && given[axis] != 1 && !value.mask.is_some_and(masks::is_ragged))
 }
 
 /// `derivatives` with the dtypes and masks of `models`, as a list if `argument` is one.

@@ -1,10 +1,10 @@
-//! The terms that only move elements. They are linear, so each needs only its transpose.
+//! Views, joins and products. They are linear, so each needs only its transpose.
 
+use super::indices::{added_at, positions};
 use super::linear::{Linear, LinearMap, Tangent};
-use crate::DType;
+use crate::library::Tensor;
 use crate::library::folding::Folding;
-use crate::library::{Tensor, monoids};
-use crate::term::{AxisMap, Expr, Primitive, Scatter, broadcast_shapes, element_count};
+use crate::term::{AxisMap, Expr, Primitive, broadcast_shapes};
 
 fn sum<'t>(x: Expr<'t>, axes: Vec<usize>) -> Expr<'t> {
     if axes.is_empty() { x } else { Folding::along(Tensor::new(x), axes).sum(x) }
@@ -60,8 +60,7 @@ fn unview<'t>(y: Expr<'t>, maps: &[AxisMap], source: &[usize]) -> Expr<'t> {
     let uses = |axis: usize| steps.iter().flatten().filter(|step| step.0 == axis).count();
     let is_window = |steps: &Vec<(usize, i64)>| matches!(steps[..], [] | [_] | [_, (_, 1 | -1)]);
     if !steps.iter().all(is_window) || (0..shape.len()).any(|axis| uses(axis) > 1) {
-        let positions = y.terms.iota(element_count(source), DType::I64).reshape(source);
-        return added_at(y, positions.view(maps.to_vec(), &shape), source);
+        return added_at(y, positions(y, source).view(maps.to_vec(), &shape), source);
     }
 
     // First the axes are put in the source's order and direction: one for each of its own, and one for each window.
@@ -125,13 +124,6 @@ fn padded(x: Expr<'_>, axis: usize, widths: [usize; 2]) -> Expr<'_> {
     Expr::join(&[before, x, after], axis)
 }
 
-/// An array of `shape` that has the sum of the `values` with each row-major position.
-fn added_at<'t>(values: Expr<'t>, positions: Expr<'t>, shape: &[usize]) -> Expr<'t> {
-    let items = [values.broadcast(&positions.shape()).flatten()];
-    (monoids::sum(values).fold_groups(&items, 0, positions.flatten(), element_count(shape))[0] + 0)
-        .reshape(shape)
-}
-
 pub(super) fn join<'a, 't>(d: &'a Linear<'t>, axis: usize, y: Expr<'t>) -> Tangent<'a, 't> {
     let pieces: Vec<_> = y.operands().into_iter().map(|piece| (d.of(piece), piece)).collect();
     let extents: Vec<_> = pieces.iter().map(|(_, piece)| piece.shape()[axis]).collect();
@@ -142,28 +134,6 @@ pub(super) fn join<'a, 't>(d: &'a Linear<'t>, axis: usize, y: Expr<'t>) -> Tange
     };
     d.map(LinearMap::of_several(move |pieces| vec![Expr::join(pieces, axis)], cut, [false; 2]), &pieces, &[y])
         [0]
-}
-
-/// The transpose of a gather from an array of shape `source`.
-pub(super) fn ungather<'t>(y: Expr<'t>, axis: usize, index: Expr<'t>, source: &[usize]) -> Expr<'t> {
-    let positions = y.terms.iota(element_count(source), DType::I64).reshape(source);
-    added_at(y, positions.gather(axis, index), source)
-}
-
-/// For a scatter that stores each element at most once.
-pub(super) fn scatter<'a, 't>(d: &'a Linear<'t>, y: Expr<'t>) -> Tangent<'a, 't> {
-    let writes: Vec<[Expr<'t>; 3]> = y.operands().as_chunks().0.to_vec();
-    let values: Vec<_> = writes.iter().map(|&[_, value, _]| (d.of(value), value)).collect();
-    let own = writes.clone();
-    let apply = move |values: &[Expr<'t>]| {
-        let writes: Vec<_> =
-            own.iter().zip(values).map(|(&[index, _, mask], &value)| [index, value, mask]).collect();
-        vec![y.terms.scatter(Scatter::StoreOverZeros, y.len(), &values[0].shape(), &writes)]
-    };
-    let transpose = move |whole: &[Expr<'t>]| {
-        writes.iter().map(|&[index, _, mask]| mask.select(whole[0].take(0, index), 0)).collect()
-    };
-    d.map(LinearMap::of_several(apply, transpose, [true; 2]), &values, &[y])[0]
 }
 
 /// A product is linear in each factor. A tangent is rounded to the dtype of the factor that it meets.

@@ -37,7 +37,7 @@ pub(super) fn tangent<'a, 't>(
         Op::Fmin => da.only(a.le(b) | b.is_nan()) + db.only(!(a.le(b) | b.is_nan())),
         Op::Fmax => da.only(a.ge(b) | b.is_nan()) + db.only(!(a.ge(b) | b.is_nan())),
         Op::Pow => power(d, a, b, y),
-        Op::Sqrt => da / y * 0.5,
+        Op::Sqrt => da * a.rsqrt() * 0.5,
         Op::Rsqrt => da * (y * y * y) * -0.5,
         Op::Cbrt => da / (y * y * 3),
         Op::Exp => da * y,

@@ -5,9 +5,10 @@
 //! 2022). A fold is the end of its scan.
 
 use super::flow::zero_wins;
+use super::indices::group_sums;
 use super::linear::{Linear, LinearMap, Tangent, zeros};
-use crate::library::monoids;
 use crate::library::selection::position_dtype;
+use crate::library::{groups, monoids};
 use crate::term::{Combiner, Expr, Order, Primitive};
 
 /// What the parts of `whole` depend on: its operands, and the scalars in its monoid.
@@ -31,6 +32,21 @@ pub(super) fn part<'a, 't>(d: &'a Linear<'t>, whole: Expr<'t>, part: usize) -> T
             let (states, &bounds) = items.split_last_chunk().expect("the bounds come last");
             d.of(Combiner::of(terms, monoid).fold_segments_by_scan(&states[..states.len() / 2], axis, bounds)
                 [part])
+        }
+        Primitive::Groups { monoid, axis } => {
+            let (y, (&keys, items)) = (whole.parts()[part], items.split_last().expect("the keys come last"));
+            let count = y.shape()[axis];
+            if is_sum(monoid) {
+                let map = LinearMap::fixed(
+                    move |x| group_sums(x, axis, keys, count),
+                    move |y| y.take(axis, keys),
+                    [true, false],
+                );
+                return d.of(items[0]).through(map, items[0], y);
+            }
+            let (order, bounds) = groups::sorted(keys.unguarded(), count);
+            let items: Vec<_> = items.iter().map(|item| item.take(axis, order)).collect();
+            d.of(Combiner::of(terms, monoid).fold_segments_by_scan(&items, axis, bounds)[part])
         }
         Primitive::Scan { monoid, axes, exclusive, reverse, .. } if is_sum(monoid) => {
             let sums = |reverse: bool| {

@@ -33,27 +33,31 @@ impl<'t> Groups<'t> {
         d.of(self.x).only_where(self.folding.members())
     }
 
-    /// The sum of each group, whose transpose spreads a value over each.
-    fn summing(&self) -> LinearMap<'t> {
+    /// The sum of each group, and its transpose, which spreads a value over each.
+    fn maps(&self) -> [LinearMap<'t>; 2] {
         let (folding, own) = (self.folding.clone(), self.clone());
         let spread = move |totals: Expr<'t>| {
             let spread = own.folding.spread(totals).broadcast(&own.x.shape());
             own.folding.members().map_or(spread, |members| members.select(spread, 0))
         };
-        LinearMap::fixed(move |x| folding.sum(x), spread, [true, self.folding.members().is_some()])
+        let (sum, leaves_out) = (move |x| folding.sum(x), self.folding.members().is_some());
+        [
+            LinearMap::fixed(sum.clone(), spread.clone(), [true, leaves_out]),
+            LinearMap::fixed(spread, sum, [leaves_out, true]),
+        ]
     }
 
     fn sum<'a>(&self, tangent: Tangent<'a, 't>) -> Tangent<'a, 't> {
         match self.folding.plain_axes() {
             Some(axes) => tangent.only_where(self.folding.members()).sum(axes),
-            None => tangent.through(self.summing(), self.x, self.folding.sum(self.x)),
+            None => tangent.through(self.maps()[0].clone(), self.x, self.folding.sum(self.x)),
         }
     }
 
     fn spread<'a>(&self, totals: Tangent<'a, 't>) -> Tangent<'a, 't> {
         match self.folding.plain_axes() {
             Some(_) => totals.broadcast(&self.x.shape()).only_where(self.folding.members()),
-            None => totals.through(self.summing().transposed(), self.folding.sum(self.x), self.x),
+            None => totals.through(self.maps()[1].clone(), self.folding.sum(self.x), self.x),
         }
     }
 
@@ -63,7 +67,7 @@ impl<'t> Groups<'t> {
 
     /// For each element, minus the mean of `tangent` over its group.
     fn less_mean<'a>(&self, tangent: Tangent<'a, 't>) -> Tangent<'a, 't> {
-        self.spread(self.sum(tangent) / -self.count())
+        self.spread(self.sum(tangent) * (self.x.like(-1) / self.count()))
     }
 
     /// The result `y` of a reduction, with the folded axes kept.
@@ -92,8 +96,14 @@ pub(crate) fn extreme<'a, 't>(d: &'a Linear<'t>, call: &Call<'t>, y: Expr<'t>) -
     let groups = Groups::of_reduction(call)?;
     let extreme = groups.folding.spread(groups.kept(y));
     let wins = groups.x.eq(extreme) | groups.x.is_nan();
-    let ties = groups.folding.sum(wins.cast(y.dtype()));
-    groups.finish(groups.sum(groups.tangent(d).only(wins)) / ties, y)
+    let (mut ties, mut total) =
+        (groups.folding.sum(wins.cast(y.dtype())), groups.sum(groups.tangent(d).only(wins)));
+    if let Some(initial) = call.get("initial").given() {
+        let initial = initial.single()?.x.convert(y.dtype());
+        let wins = initial.eq(groups.kept(y)) | initial.is_nan();
+        (ties, total) = (ties + wins.cast(y.dtype()), total + d.of(initial).only(wins));
+    }
+    groups.finish(total / ties, y)
 }
 
 /// Half the tangent of the variance.
@@ -167,35 +177,37 @@ pub(crate) fn rms_norm<'a, 't>(d: &'a Linear<'t>, call: &Call<'t>, y: Expr<'t>) 
     let (eps, ordinary_eps) = norms::eps(call, groups.x)?;
     let [scale, root] = norms::rms_factors(&groups.folding, groups.x, eps, ordinary_eps);
     let factor = groups.folding.spread(scale * root).broadcast(&y.shape());
-    Ok(normalised(d, &groups, groups.tangent(d), [y, factor, eps]))
+    Ok(normalised(d, &groups, false, [y, factor, eps]))
 }
 
 pub(crate) fn layer_norm<'a, 't>(d: &'a Linear<'t>, call: &Call<'t>, y: Expr<'t>) -> Result<Tangent<'a, 't>> {
     let groups = Groups::of_rows(call)?;
     let (eps, ordinary_eps) = norms::eps(call, groups.x)?;
     let factor = groups.folding.deferred(RowFunction::LayerNormFactor { ordinary_eps }, &[eps]);
-    Ok(normalised(d, &groups, groups.tangent(d) + groups.less_mean(d.of(groups.x)), [y, factor, eps]))
+    Ok(normalised(d, &groups, true, [y, factor, eps]))
 }
 
-/// The tangent of `y`, which is `factor` times a value with the tangent `unscaled`.
+/// The tangent of `y`, which is `factor` times the elements, less their mean if it `is_centred`.
 fn normalised<'a, 't>(
     d: &'a Linear<'t>,
     groups: &Groups<'t>,
-    unscaled: Tangent<'a, 't>,
+    is_centred: bool,
     [y, factor, eps]: [Expr<'t>; 3],
 ) -> Tangent<'a, 't> {
-    /// The factor's tangent, over its square.
-    fn shrinking<'a, 't>(
+    /// The elements' tangent times the factor, and the factor's tangent over the factor.
+    fn parts<'a, 't>(
         d: &'a Linear<'t>,
         groups: &Groups<'t>,
         [y, factor, eps]: [Expr<'t>; 3],
-    ) -> Tangent<'a, 't> {
-        groups.less_mean(groups.tangent(d) * y)
-            + (d.of(eps) * -0.5).only_where(groups.folding.members()) * factor
+    ) -> [Tangent<'a, 't>; 2] {
+        let (scaled, of_eps) =
+            (groups.tangent(d) * factor, (d.of(eps) * -0.5).only_where(groups.folding.members()));
+        [scaled, groups.less_mean(scaled * y) + of_eps * factor * factor]
     }
     let own = groups.clone();
     let factor = d.tape.with_rule(factor, vec![groups.x, eps], move |d, factor| {
-        Ok(shrinking(d, &own, [y, factor, eps]) * factor * factor)
+        Ok(parts(d, &own, [y, factor, eps])[1] * factor)
     });
-    (unscaled + shrinking(d, groups, [y, factor, eps]) * y) * factor
+    let [scaled, growth] = parts(d, groups, [y, factor, eps]);
+    (if is_centred { scaled + groups.less_mean(scaled) } else { scaled }) + growth * y
 }

@@ -2,7 +2,7 @@
 
 use super::flow::Flow;
 use super::linear::{Linear, LinearMap, Node, Operation, Scaling, State, Tangent};
-use super::moves;
+use super::{indices, moves};
 use crate::Result;
 use crate::library::selection::position_dtype;
 use crate::term::{Expr, element_count};
@@ -35,6 +35,7 @@ impl<'t> Linear<'t> {
             let moved = |value| Flow::new(value, operands[0].has_zeros());
             flows[id] = Some(match &node.operation {
                 Operation::Source | Operation::Further => continue,
+                Operation::Given(value) => Flow::new(*value, false),
                 Operation::Scale(scaling) => operands[0].scaled(*scaling),
                 Operation::Add => operands[0].plus(&operands[1]),
                 Operation::Cast => operands[0].map(|x| x.cast(node.dtype)),
@@ -77,9 +78,9 @@ impl<'t> Linear<'t> {
                 (Operation::Map(map, count), _) if pulled[id..][..*count].iter().any(Option::is_some) => {
                     let flow = |own: usize| self.or_zeros(&pulled[own].clone().map(|own| own.0), &nodes[own]);
                     let results: Vec<_> = (id..id + count).map(flow).collect();
-                    self.run(&map.transposed(), &results).into_iter().map(|flow| (flow, None)).collect()
+                    self.run(&map.transposed()?, &results).into_iter().map(|flow| (flow, None)).collect()
                 }
-                (Operation::Source | Operation::Further, _) | (_, None) => continue,
+                (Operation::Source | Operation::Given(_) | Operation::Further, _) | (_, None) => continue,
                 (&Operation::Gather(axis, index), Some((flow, _))) => {
                     vec![self.scattered(flow, axis, index, &nodes[node.operands[0]].shape)]
                 }
@@ -134,7 +135,11 @@ fn transposed<'t>(node: &Node<'t>, operand: &Node<'t>, (flow, sums): &Pulled<'t>
             let flow = sums.as_ref().filter(|(axis, _)| is_summed(*axis)).map_or(flow, |(_, sums)| sums);
             (Flow::new(moves::sum_to(flow.settled(), &operand.shape), flow.has_zeros()), None)
         }
-        Operation::Source | Operation::Gather(..) | Operation::Map(..) | Operation::Further => {
+        Operation::Source
+        | Operation::Given(_)
+        | Operation::Gather(..)
+        | Operation::Map(..)
+        | Operation::Further => {
             unreachable!("the caller deals with these")
         }
     }
@@ -156,7 +161,7 @@ impl<'t> Linear<'t> {
             }
             let source = source.to_vec();
             let map = LinearMap::fixed(
-                move |y| moves::ungather(y, axis, index, &source),
+                move |y| indices::ungather(y, axis, index, &source),
                 move |x| x.gather(axis, index),
                 [true, false],
             );

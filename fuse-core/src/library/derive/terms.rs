@@ -1,7 +1,7 @@
 //! The tangent of each term, from those of its operands.
 
 use super::linear::{Linear, State, Tangent, tangent_dtype};
-use super::{moves, ops, recurrence};
+use super::{indices, loops, moves, ops, recurrence};
 use crate::host::HostStep;
 use crate::term::{Expr, Primitive};
 use crate::{DType, Error, ErrorKind};
@@ -38,6 +38,7 @@ impl<'t> Linear<'t> {
         }
         match x.primitive() {
             Primitive::Part(_) => recurrence::inputs(x.operands()[0]),
+            Primitive::Final(_) => x.operands()[0].operands(),
             _ if x.dtype() == DType::Bool || x.len() == 0 => Vec::new(),
             Primitive::Host(_) | Primitive::Uniform(_) => x.scalar_operands(),
             Primitive::Gather(_) | Primitive::Guard => x.operands()[..1].to_vec(),
@@ -84,8 +85,10 @@ impl<'t> Linear<'t> {
             Primitive::Reshape => moves::reshape(tangents[0], operands[0], y),
             Primitive::Join(axis) => moves::join(self, axis, y),
             Primitive::Gather(axis) => tangents[0].gather(axis, y.operands()[1]),
-            Primitive::Scatter(_) => moves::scatter(self, y),
+            Primitive::Scatter(_) => indices::scatter(self, y),
+            Primitive::Update(update) => indices::update(self, update, y),
             Primitive::Product(_) => moves::product(self, y),
+            Primitive::Final(part) => loops::last(self, y.operands()[0], part),
             Primitive::Part(part) => recurrence::part(self, y.operands()[0], part),
             _ => self.refuse("this"),
         }
