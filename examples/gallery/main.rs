@@ -22,6 +22,7 @@ macro_rules! examples {
 mod adamw;
 mod conjugate_gradient;
 mod expert_routing;
+mod greeks;
 mod heat_flow;
 mod k_means;
 mod mandelbrot;
@@ -33,6 +34,7 @@ mod pendulums;
 mod quantised_matvec;
 mod rms_norm;
 mod sample_token;
+mod small_network;
 mod sparse_matvec;
 mod top_k_top_p;
 
@@ -41,6 +43,7 @@ examples! {
     k_means monte_carlo moving_average sparse_matvec sample_token
     top_k_top_p expert_routing nearest_neighbours
     heat_flow pendulums mandelbrot
+    small_network greeks
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
