@@ -114,7 +114,9 @@ impl Context<'_> {
             true => self.widest_vector(),
         };
         let mut vectors = halves(self.repeats_in_long_tile(1, most), 2);
-        vectors.find(|&vector| self.moves_whole(vector, stores())).unwrap_or(1)
+        let fits =
+            |vector| vector == 2 || demand.load_registers(vector) <= self.tuning.maps.vector_load_registers;
+        vectors.find(|&vector| fits(vector) && self.moves_whole(vector, stores())).unwrap_or(1)
     }
 
     /// Whether a warp would take several runs at once, one element at a time, so that each load touched many lines.

@@ -73,6 +73,7 @@ impl Policy<'_> {
             && demand.commutes
             && demand.is_flat()
             && schedule.row_order == RowOrder::Strided
+            && !schedule.loops()
             && demand.work <= self.tuning.classes.masked_instructions
             && demand.points() <= self.tuning.classes.masked_points
             && demand.stage.steps.iter().all(is_plain)

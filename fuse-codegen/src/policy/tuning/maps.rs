@@ -3,6 +3,8 @@
 figures! {
     /// Figures for an elementwise stage. Its blocks are *costly* if each takes a ticket or flushes a histogram.
     Maps {
+        /// The registers that the loads of one vector may fill, above which it is shorter. No case.
+        vector_load_registers: usize = 160,
         /// The threads of a small stage's blocks, which spreads it over more multiprocessors. Case: `swiglu n=14336`.
         small_stage_threads: usize = 128,
         /// The neighbouring columns of a segment that a thread folds, which share its offsets and indices.

@@ -97,9 +97,8 @@ figures! {
     Scans {
         /// Above this many items, a row is scanned by several blocks that look back, not held by one. No case.
         look_back_above_len: usize = 8192,
-        /// The items that a thread takes while the tiles are at most one wave, where latency sets the time. No case.
-        wave_items: usize = 16,
-        /// The same for a longer row. Case: `cumsum_abs n=1048576`.
+        /// The items that a thread takes of such a row. Half as many make a lone row a tenth quicker, and a batch of
+        /// them a sixth slower. Case: `cumsum_abs n=1048576`.
         medium_items: usize = 32,
         /// The same for a large row. A look-back costs microseconds, so each tile fills the registers.
         /// Case: `cumsum_abs n=134217728`.
