@@ -10,6 +10,9 @@ pub mod language {}
 #[doc = include_str!("../docs/loops.md")]
 pub mod loops {}
 
+#[doc = include_str!("../docs/gradients.md")]
+pub mod gradients {}
+
 #[doc = include_str!("../docs/libraries.md")]
 pub mod libraries {}
 
