@@ -10,7 +10,9 @@ mod operator;
 mod program;
 mod results;
 mod streams;
+mod tape;
 mod torch;
+mod tracing;
 
 #[pyo3::pymodule]
 mod _native {
@@ -19,6 +21,7 @@ mod _native {
         array::Array,
         program::{Program, compile},
         streams::synchronize,
+        tracing::{build, describe, dtypes, functions},
     };
 
     #[pymodule_export]

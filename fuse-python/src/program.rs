@@ -57,12 +57,13 @@ impl Program {
         let (program, device, leader) = (&self.program, &place.device, arguments.leader());
         let library = leader.map(|leader| leader.library.get());
         // Releasing the interpreter's lock costs 0.1 µs, so a warm call keeps it here unless it may have to wait.
-        let may_wait = arguments.given.iter().any(|given| matches!(given, Given::Own(_)));
+        let may_wait =
+            arguments.given.iter().flat_map(Given::members).any(|given| matches!(given, Given::Own(_)));
         let known = (!may_wait).then(|| program.ready_outline(device, &as_args(&mut ready))).flatten();
         let outline = || with_room(device, library, || program.outline(device, &as_args(&mut ready)));
         let outline = &known.map_or_else(|| py.detach(outline), Ok).or_raise()?;
         for &(position, _) in program.graph().assignments() {
-            if let Given::Foreign(Foreign { object, library, .. }) = &arguments.given[position] {
+            for Foreign { object, library, .. } in arguments.given[position].foreign() {
                 library.get().torch.iter().try_for_each(|torch| torch.note_assigned(object))?;
             }
         }
@@ -158,10 +159,7 @@ impl Program {
         );
         let derivative = mode(&self.program, &outputs, &inputs).or_raise()?;
         let program = derivative.program().clone();
-        Ok((
-            Program { text: program.graph().to_string().into(), program, ..*self },
-            derivative.further_inputs().to_vec(),
-        ))
+        Ok((Program::built(program, self.defers_faults), derivative.further_inputs().to_vec()))
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<impl IntoPyObject<'py> + use<'py>> {
@@ -192,6 +190,10 @@ impl Program {
 }
 
 impl Program {
+    pub fn built(program: gpu_fuse::Program, defers_faults: bool) -> Program {
+        Program { text: program.graph().to_string().into(), program, defers_faults }
+    }
+
     fn specs(
         &self,
         py: Python<'_>,

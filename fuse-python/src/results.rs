@@ -127,9 +127,10 @@ impl<'a, 'py> Call<'a, 'py> {
             program.call_outlined(outline, &as_args(&mut ready), &mut outputs, scratch.as_mut())
         })?;
         for kept in filtered {
-            let mut shape = outline.outputs().nth(kept.output).map_or(Vec::new(), |(_, shape)| shape.to_vec());
-shape[kept.axis] = kept.extent;
-let arguments = (&results[kept.output], shape, kept.len, kept.is_worth_shrinking);
+            let mut shape =
+                outline.outputs().nth(kept.output).map_or(Vec::new(), |(_, shape)| shape.to_vec());
+            shape[kept.axis] = kept.extent;
+            let arguments = (&results[kept.output], shape, kept.len, kept.is_worth_shrinking);
             results[kept.output] =
                 leader.library.get().methods.bind(py).call_method1(intern!(py, "cut"), arguments)?;
         }

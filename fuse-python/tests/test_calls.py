@@ -156,3 +156,11 @@ def test_several_inputs_go_by_name():
         compile("x - y")(BASE, BASE)
     with pytest.raises(TypeError, match="given twice"):
         compile("x")(BASE, x=BASE)
+
+
+def test_lists_shapes_and_dtypes_are_arguments():
+    params, grads = [np.ones((2, 2)), np.ones(2)], (np.arange(5.0), np.array(5.0))
+    step = compile("params -= grads; astype(reshape(params, dims), dtype)")
+    result = step(params=params, grads=grads, dims=(2, -1), dtype="i8")
+    np.testing.assert_array_equal(result, np.array([[1, 0, -1], [-2, -3, -4]], np.int8), strict=True)
+    assert params[1].tolist() == [-3, -4]

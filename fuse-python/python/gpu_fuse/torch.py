@@ -45,6 +45,10 @@ def as_written(results: Sequence[Any]) -> Any:
 def call_in_sight(program: Program, args: tuple[Any, ...], kwargs: dict[str, Any], refusal: Error) -> Any:
     """Makes a call that autograd, a transform or a tracer must see. `refusal` says why it could not run unseen."""
     named = by_name(program, args, kwargs)
+    for name, value in named.items():
+        if isinstance(value, list | tuple) and any(map(has_derivative, value)):
+            cause = f"a tensor in `{name}` has a derivative, but a list of arrays records none"
+            raise mistake(cause, "use `torch.no_grad()`, or pass the tensor on its own")
     # `torch.jit.trace` cannot record the operator's lists, but keeps a function of autograd's whole.
     if not torch.jit.is_tracing() and not any(has_derivative(value) for value in named.values()):
         return call_operator(program, (), named)
