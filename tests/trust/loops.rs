@@ -21,6 +21,19 @@ fn heat(side: usize) -> String {
     )
 }
 
+/// Stencils whose edges wrap round, are mirrored, or both.
+fn bounded(lines: usize, columns: usize) -> [String; 3] {
+    let mixed = r#"pad(pad(u, 1, axis = 1, mode = "edge"), 1, axis = 2, mode = "wrap")"#;
+    [
+        ("let a = u + roll(u, 1, axis = 1) + 3 * roll(u, -1, axis = 1); a + roll(a, 1, axis = 2) - 5 * roll(a, -1, axis = 2)".into(), 1),
+        (format!("let w = {mixed}; w[.., ..-2, 1..-1] + 3 * w[.., 2.., 1..-1] - w[.., 1..-1, ..-2] + w[.., 1..-1, 2..] * x"), 2),
+        (r#"let w = pad(u, 1, axis = [1, 2], mode = "reflect"); w[.., ..-2, ..-2] + 3 * w[.., 2.., 1..-1] + w[.., 1..-1, 2..]"#.into(), 1),
+    ]
+    .map(|(next, planes): (String, usize)| {
+        format!("let mut u = x; for _ in 0..n {{ u = {{ {next} }}; }} u @ x=i32[{planes},{lines},{columns}] n=11")
+    })
+}
+
 fn conjugate_gradient(side: usize) -> String {
     format!(
         "{NEIGHBOURS} let (mut x, mut r, mut p, mut old) = (0.0, b, b, sum(b * b)); for _ in 0..n {{ \
@@ -56,7 +69,9 @@ fn a_loop_lives_at_the_narrowest_scope_that_its_body_allows() {
         let home = generate(&line, Arch(90)).kernels[0].loops[0];
         assert_eq!((home.scope, home.global_bytes == 0), (scope, is_on_chip), "{line}");
     }
-    assert!(generate(&heat(8192), Arch(90)).kernels[0].loops[0].passes_per_trip >= 4);
+    for line in bounded(4096, 4096).into_iter().chain([heat(8192)]) {
+        assert!(generate(&line, Arch(90)).kernels[0].loops[0].passes_per_trip >= 4, "{line}");
+    }
 }
 
 #[test]
@@ -77,7 +92,9 @@ fn tiles_of_a_stencil_give_the_bits_of_the_cpu() {
          v += 0.1 * (round(round(u)) * 0.25 - 4.0 * u) * c[.., None] + t; u += 0.1 * v; t += 0.125; }} (u, v, t) \
          @ x=f32[131,259] c=f32[131]:tenths n=7"
     );
-    let lines = [heat(if on_gpu() { 3001 } else { 129 }), heat(if on_gpu() { 1024 } else { 128 }), waves];
+    let side = |large, small| if on_gpu() { large } else { small };
+    let mut lines = vec![heat(side(3001, 129)), heat(side(1024, 128)), waves];
+    lines.extend(bounded(side(1001, 131), side(1204, 140)));
     check_each(&lines, |line| check_against_cpu(line, 0, |found, wanted| found == wanted));
 }
 

@@ -137,7 +137,8 @@ impl Policy<'_> {
                     .iter()
                     .filter(|own| own.access.position.dynamic.is_none())
                     .map(|own| own.dimensions().ends(own.access.position.offset));
-                let reach = ends.map(|(low, high)| (-low).max(high + 1 - buffer.len as i64).max(0)).max()?;
+                let reaches = ends.map(|(low, high)| (-low).max(high + 1 - buffer.len as i64).max(0));
+                let reach = reaches.filter(|&reach| reach <= self.tuning.loops.max_margin as i64).max()?;
                 (buffer.len / resident.own.entries * entries, reach)
             }
             // A block needs only the edges of its neighbours' shares of a variable.

@@ -50,6 +50,7 @@ impl Chooser<'_> {
             return None;
         };
         let (mut radius, mut registers, mut bytes, mut arithmetic, mut shifted) = ([0, 0], 0, 0, 0, 0);
+        let mut wraps = plane.wraps;
         for step in stage.steps.iter().filter(|step| step.per_item) {
             let Some(access) = step.action.access() else {
                 // Tests for the array's edges are left only at the edges of a patch.
@@ -60,22 +61,25 @@ impl Chooser<'_> {
             let is_state = own.variables.iter().any(|own| [own.current, own.next].contains(&access.buffer));
             let is_dense =
                 Dimensions::of(stage, &access.position).steps_by(1) && access.position.dynamic.is_none();
-            let distance = shift_of(access.position.offset, columns).map(|own| own.unsigned_abs() as usize);
+            let distance =
+                shift_of(access.position.offset, [lines, columns]).map(|own| own.unsigned_abs() as usize);
             match step.action {
                 Action::Load(_) if is_state && is_dense => {
                     radius = [0, 1].map(|axis| distance[axis].max(radius[axis]));
+                    wraps |= 2 * access.position.offset.unsigned_abs() as usize >= lines * columns;
                     shifted += usize::from(distance != [0, 0]);
                 }
                 Action::Load(_) if !is_state => {
                     (registers, bytes) = (registers + size.div_ceil(REGISTER_BYTES), bytes + size)
                 }
-                Action::Store { .. } if is_state && is_dense && distance == [0, 0] => {
+                Action::Store { .. } if is_state && is_dense && access.position.offset == 0 => {
                     (registers, bytes) = (registers + 2 * size.div_ceil(REGISTER_BYTES), bytes + 2 * size)
                 }
                 _ => return None,
             }
         }
-        if radius == [0, 0] || columns != plane[1] || radius[0] > 0 && lines != plane[0] {
+        let needs_lines = radius[0] > 0 || wraps;
+        if radius == [0, 0] || columns != plane.extents[1] || needs_lines && lines != plane.extents[0] {
             return None;
         }
         let is_cached = points(stage).saturating_mul(bytes) <= tuning.cached_bytes;
@@ -83,14 +87,17 @@ impl Chooser<'_> {
         let timed = |patch: [usize; 2], passes: usize| {
             let (threads, extents) = ([self.threads / WARP, WARP], [lines, columns]);
             let halo = [0, 1].map(|axis| (passes * radius[axis]).next_multiple_of(patch[axis]));
-            let tiles = |axis: usize| match threads[axis] * patch[axis] {
-                size if size >= extents[axis] => Some(1),
-                size => Some(
-                    (extents[axis] - 2 * halo[axis].min(size / 2))
-                        .div_ceil(size.checked_sub(2 * halo[axis]).filter(|&inside| inside > 0)?),
-                ),
+            let tiles = |axis: usize| {
+                let size = threads[axis] * patch[axis];
+                let inside = size.checked_sub(2 * halo[axis]).filter(|&inside| inside > 0);
+                match extents[axis] {
+                    extent if wraps => Some(extent.div_ceil(inside?)),
+                    extent if extent <= size => Some(1),
+                    extent => inside.map(|inside| (extent - 2 * halo[axis]).div_ceil(inside)),
+                }
             };
-            let blocking = Blocking { patch, threads, radius, halo, tiles: [tiles(0)?, tiles(1)?], passes };
+            let blocking =
+                Blocking { patch, threads, radius, halo, wraps, tiles: [tiles(0)?, tiles(1)?], passes };
             let (items, count) = (
                 patch[0] * patch[1],
                 points(stage) / (lines * columns) * blocking.tiles[0] * blocking.tiles[1],
@@ -103,6 +110,7 @@ impl Chooser<'_> {
             let fits = items * registers
                 <= tuning.patch_registers.max(items.min(LINES[0] * COLUMNS[0]) * registers)
                 && (0..2).all(|axis| radius[axis] <= patch[axis])
+                && (!wraps || columns.is_multiple_of(patch[1]))
                 && edge_bytes(plan, own, &blocking) <= self.policy.gpu.dynamic_shared_bytes;
             fits.then_some(((trip + tuning.trip_instructions) / passes, blocking))
         };

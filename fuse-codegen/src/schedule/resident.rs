@@ -56,8 +56,10 @@ pub struct Blocking {
     pub threads: [usize; 2],
     /// How far a pass reads.
     pub radius: [usize; 2],
-    /// The points at each edge of a tile that go stale and are not stored, unless the array ends there.
+    /// The points at each edge of a tile that go stale and are not stored, unless the tiles end there.
     pub halo: [usize; 2],
+    /// Whether tiles go on past the array's edges, as if its elements in row-major order were a ring.
+    pub wraps: bool,
     /// How many tiles cover one plane.
     pub tiles: [usize; 2],
     /// The most passes for each trip through memory.
@@ -245,8 +247,10 @@ impl Dimensions {
     }
 }
 
-/// The lines and the columns that a small `offset` stands for, in a plane with so many `columns`.
-pub fn shift_of(offset: i64, columns: usize) -> [i64; 2] {
+/// The fewest lines and columns that `offset` stands for, in a plane whose elements are taken as a ring.
+pub fn shift_of(offset: i64, [lines, columns]: [usize; 2]) -> [i64; 2] {
+    let len = (lines * columns) as i64;
+    let offset = (offset + len / 2).rem_euclid(len) - len / 2;
     let lines = (offset + columns as i64 / 2).div_euclid(columns as i64);
     [lines, offset - lines * columns as i64]
 }

@@ -29,10 +29,18 @@ pub enum Form {
     /// Where a join does not choose a piece, the piece's position is not clamped. So a load may lie outside its buffer
     /// or its entry, and its value is then not used.
     Resident {
-        /// The last two extents, if each element depends only on those at fixed distances along these axes. Along the
-        /// last, that is under half its extent.
-        plane: Option<[usize; 2]>,
+        /// Given if each element depends only on those at fixed distances along the last two axes.
+        plane: Option<Plane>,
     },
+}
+
+/// The last two axes of a stencil.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plane {
+    /// Its lines and its columns.
+    pub extents: [usize; 2],
+    /// Whether a pass may read across half the columns or more, as a roll does.
+    pub wraps: bool,
 }
 
 /// The form of the loop with this `number`, and into how many entries its variables divide, of which none reads another.
@@ -65,7 +73,8 @@ pub(super) fn choose(typed: &Typed<'_>, number: usize, options: PlanOptions) -> 
         body.iter().find(|term| matches!(term.primitive, Primitive::Carried { .. }) && term.len() > 1);
     let plane = array
         .and_then(|term| term.shape.last_chunk().copied())
-        .filter(|&[_, columns]| reach.is_some_and(|reach| 2 * reach + 2 < columns));
+        .zip(reach)
+        .map(|(extents, reach): ([usize; 2], _)| Plane { extents, wraps: 2 * reach + 2 >= extents[1] });
     let only_maps_and_folds = body.iter().all(|term| maps_or_folds(typed, term));
     let fits = (points <= MOST_RESIDENT_POINTS || plane.is_some())
         && (points <= 1 || body.len() <= MOST_RESIDENT_TERMS)
@@ -160,7 +169,11 @@ fn distances_of(
         Primitive::View(ref maps) => {
             let source = &typed.terms[term.operands[0]].shape;
             let shifts = |(axis, map): (usize, &AxisMap)| {
-                map.steps[..] == [(axis, 1)] && (axis + 2 >= rank || source[axis] == term.shape[axis])
+                let is_slice = map.steps[..] == [(axis, 1)];
+                if axis + 2 < rank {
+                    return is_slice && source[axis] == term.shape[axis];
+                }
+                is_slice || term.shape[axis] == 1 && map.steps.iter().all(|step| step.0 == axis)
             };
             (maps.len() == rank && maps.iter().enumerate().all(shifts))
                 .then(|| vec![maps[rank - 1].offset])?

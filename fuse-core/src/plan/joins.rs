@@ -40,6 +40,14 @@ impl Lowering<'_> {
         let positions: Vec<_> =
             pieces.iter().map(|piece| self.drafts.index(stage, &from_start(piece), dtype)).collect();
         if let Some((source, maps)) = self.common_source(&pieces, axis) {
+            if let Some(shifts) = self.shifts(&pieces, &maps, len) {
+                let shifted = |shift: i64| Affine::constant(shift).plus(1, &indices[axis]);
+                let values: Vec<_> = shifts
+                    .into_iter()
+                    .map(|shift| read(self, source, indices.clone(), shifted(shift)))
+                    .collect();
+                return Definition::Same(self.last_begun(&positions, &values));
+            }
             // Choosing the position rather than the value takes one read.
             let own = pieces.iter().zip(maps).map(|(piece, map)| {
                 let mut indices = indices.clone();
@@ -72,6 +80,18 @@ impl Lowering<'_> {
         });
         let values: Vec<_> = values.collect();
         Definition::Same(self.last_begun(&positions, &values))
+    }
+
+    /// How far each piece lies in its source from where it is in a join of `len`, if reads at such fixed distances are
+    /// the cheaper. A resident loop finds near ones on chip, and the tiles of a stencil wrap round for the others.
+    fn shifts(&self, pieces: &[Piece], maps: &[AxisMap], len: i64) -> Option<Vec<i64>> {
+        let shift = |(piece, map): (&Piece, &AxisMap)| {
+            let shift = map.offset - piece.first;
+            let is_near = self.looping.is_resident() && 2 * shift.abs() < len;
+            let is_run = piece.len == 1 || map.steps.iter().map(|step| step.1).eq([1]);
+            (is_run && (is_near || self.looping.is_stencil())).then_some(shift)
+        };
+        pieces.iter().zip(maps).map(shift).collect()
     }
 
     /// Of `values`, the last whose position in its piece is not negative.

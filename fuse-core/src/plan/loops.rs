@@ -140,6 +140,10 @@ impl Looping {
     pub fn is_resident(&self) -> bool {
         matches!(self.form.0, Form::Resident { .. })
     }
+
+    pub fn is_stencil(&self) -> bool {
+        matches!(self.form.0, Form::Resident { plane: Some(_) })
+    }
 }
 
 /// A loop whose body is still drafts.

@@ -42,7 +42,7 @@ use crate::host::HostProgram;
 pub use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW, PlanOptions};
 pub use crate::term::Weights;
 use crate::{DType, Error, NodeId};
-pub use forms::Form;
+pub use forms::{Form, Plane};
 pub use guard::Guard;
 pub use inner::{Inner, Products};
 pub use loops::{Loop, Region, Variable};

@@ -4,6 +4,7 @@
 //! last values. Within a pass, a barrier comes only before a stage that reads what other threads have written.
 
 mod folds;
+mod patches;
 mod points;
 mod state;
 mod tiles;
@@ -71,7 +72,16 @@ impl Scope<'_> {
     /// Runs `piece` for each of so many that falls to the block.
     fn each_piece(&self, pieces: usize, piece: impl FnOnce(Var)) {
         let range = [BlockIndex.into(), self.parameter(pieces).into(), GridSize.into()];
-        self.b.count("piece", self.resident.positions, range, true, piece);
+        if self.resident.own.running.is_none() || !matches!(self.resident.spread, Spread::Blocks { .. }) {
+            return self.b.count("piece", self.resident.positions, range, true, piece);
+        }
+        // Entries that stop late often recur with the period of an array's lines. So blocks move on by one in each round.
+        let [block, pieces, blocks] = range.map(|own: Expr| self.bind("count", own));
+        let rounds = (pieces + blocks - 1) / blocks;
+        self.b.count("round", self.resident.positions, [0.into(), rounds, 1.into()], true, |round| {
+            let own = self.bind("piece", round * blocks + (block + round) % blocks);
+            self.b.when([own.below(pieces)], || piece(own));
+        });
     }
 
     /// The stage that stores a variable's next value, and that store.

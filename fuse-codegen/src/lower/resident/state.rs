@@ -83,7 +83,9 @@ impl<'a> State<'a> {
         let (position, start) = (&access.position, self.start(access.buffer, array.span));
         let (base, fixed) = (at.base(position, item) - start, at.fixed(position, item) + array.margin as i64);
         let (group, last) = (array.group as i64, array.span + 2 * array.margin - 1);
-        match dynamic {
+        let ((low, high), margin) = (at.ends(position, item), array.margin as i64);
+        let is_far = low < -margin || high >= self.len(access.buffer) as i64 + margin;
+        match dynamic.or(is_far.then(|| 0.into())) {
             Some(dynamic) => self.cell(array, call!(Clamp, DType::I64, base + fixed + dynamic, 0, last)),
             None if at.base_is_multiple(position, array.group) => {
                 base / group + (fixed.rem_euclid(group) * array.pitch() as i64 + fixed.div_euclid(group))

@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use gpu_fuse_core::ArraySpec;
-use gpu_fuse_core::DType::{Bool, I32, I64};
+use gpu_fuse_core::DType::{I32, I64};
 use gpu_fuse_core::plan::{Access, Action, BufferId, Variable};
 
 use super::folds::Folds;
-use super::points::{Point, Points, distances};
+use super::patches::Patch;
+use super::points::Points;
 use super::{Runner, Scope};
 use crate::ir::Collective::{GridWait, ShuffleFrom};
 use crate::ir::Intrinsic::*;
@@ -47,7 +48,7 @@ pub fn lower<'a>(scope: &'a Scope<'a>, folds: &'a BTreeMap<(usize, usize), Folds
     let most = scope.parameters.number(
         ("trip_passes_s", main),
         I32,
-        if blocking.tiles == [1, 1] { i32::MAX.into() } else { blocking.passes as i64 },
+        if blocking.tiles == [1, 1] && !blocking.wraps { i32::MAX.into() } else { blocking.passes as i64 },
     );
     b.repeat(ir::Loop { condition: Some(left.at_least(1)), rolled: true, ..ir::Loop::default() }, || {
         let passes = b.bind("passes", I32, call!(LesserAs, I64, left, most));
@@ -80,60 +81,10 @@ impl<'r, 'a> Tile<'r, 'a> {
         piece: Var,
         variables: &[Variable],
     ) -> Self {
-        let (scope, b, int) = (runner.scope, runner.scope.b, runner.scope.resident.positions);
-        let (planes, &plane) =
-            scope.parameters.plan.stages[main].axis.split_last_chunk::<2>().expect("a stencil has planes");
-        let [down, across] = blocking.tiles.map(|count| scope.parameter(count));
-        let (mut coordinates, thread) = (
-            scope.unravel(scope.bind("plane", piece / across / down), planes),
-            scope.bind("thread", ThreadIndex),
-        );
+        let (scope, b, thread) = (runner.scope, runner.scope.b, runner.scope.bind("thread", ThreadIndex));
         let (warp, lane) = (scope.bind("warp", thread / WARP), scope.bind("lane", thread % WARP));
-        let mut is_interior = Vec::new();
-        for (axis, (tile, tiles, thread)) in
-            [(piece / across % down, down, warp), (piece % across, across, lane)].into_iter().enumerate()
-        {
-            let (size, halo, patch) =
-                (blocking.size(axis) as i64, blocking.halo[axis] as i64, blocking.patch[axis]);
-            let (tile, within) = (scope.bind("tile", tile), scope.bind("within", thread * patch));
-            let (wanted, last) = (
-                scope.bind("wanted", tile * (size - 2 * halo) + within),
-                scope.parameter((plane[axis] - 1) / patch * patch),
-            );
-            coordinates.push(scope.bind(("i", planes.len() + axis), call!(LesserAs, int, wanted, last)));
-            let after_halo = within.at_least(halo).or(tile.equals(0));
-            let before_halo = within.below(size - halo).or((tile + 1).equals(tiles));
-            is_interior.push(
-                b.bind(
-                    "is_interior",
-                    Bool,
-                    after_halo.and(before_halo).and(Expr::from(wanted).at_most(last)),
-                )
-                .into(),
-            );
-        }
-        let granules = [&vec![1; planes.len()][..], &blocking.patch].concat();
-        let point = |distance: Vec<usize>| {
-            // The last patch may pass the end of the array.
-            let ragged = (0..2)
-                .filter(|&axis| distance[planes.len() + axis] > (plane[axis] - 1) % blocking.patch[axis]);
-            let is_inside = |axis: usize| {
-                (coordinates[planes.len() + axis] + distance[planes.len() + axis])
-                    .below(scope.parameter(plane[axis]))
-            };
-            Point {
-                coordinates: coordinates.clone(),
-                flat: None,
-                exists: ragged.map(is_inside).reduce(Expr::and),
-                distance,
-            }
-        };
-        let at = runner.hoist(Points::new(
-            scope,
-            main,
-            distances(&granules).map(point).collect(),
-            granules.clone(),
-        ));
+        let Patch { at, is_interior } = Patch::place(scope, main, blocking, piece, [warp, lane]);
+        let at = runner.hoist(at);
         let (mut arrays, mut start) = (Vec::new(), 0);
         for &variable in variables {
             let dtype = scope.parameters.plan.buffers[variable.current].dtype;
@@ -210,11 +161,12 @@ impl<'r, 'a> Tile<'r, 'a> {
     fn update(&self, half: usize) {
         let (mut at, b, width) = (self.at.clone(), self.at.scope.b, self.blocking.patch[1] as i64);
         let (stage, mut neighbourhoods) = (at.stage, self.neighbourhoods(half));
+        let &plane = stage.axis.last_chunk().expect("a stencil has planes");
         let mut load = |at: &Points<'_>, access: &Access, item: usize, dynamic| {
             let Some(known) = neighbourhoods.get_mut(&access.buffer) else {
                 return self.runner.state.load(at, access, item, dynamic);
             };
-            let [down, across] = shift_of(access.position.offset, stage.axis[stage.axis.len() - 1]);
+            let [down, across] = shift_of(access.position.offset, plane);
             let [line, column] = [item as i64 / width + down, item as i64 % width + across];
             if !known.contains_key(&[line, column]) {
                 let shuffled = call!(
