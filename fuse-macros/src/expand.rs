@@ -7,7 +7,7 @@ use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 
 use crate::hygiene::Names;
-use crate::links::{embedded, path, probe};
+use crate::links::{embedded, path, probe, written};
 
 pub struct Invocation {
     /// `$crate`, which finds the library whatever the user's manifest calls it.
@@ -75,7 +75,11 @@ impl Invocation {
         let (root, rest) = name.split_at(name.find(['.', ':']).unwrap_or(name.len()));
         let original =
             self.names.original(root).map_or(root.to_owned(), |original| original.unraw().to_string());
-        (path(&(original + rest), token.span()), token.span())
+        let variable = match written(self.tokens.clone(), name).filter(|_| !rest.is_empty()) {
+            Some(steps) => path(&original, token.span()).into_iter().chain(steps).collect(),
+            None => path(&(original + rest), token.span()),
+        };
+        (variable, token.span())
     }
 
     fn capture(&self, name: &str, token: &Ident, is_assigned: bool) -> TokenStream {

@@ -22,6 +22,25 @@ pub fn path(name: &str, span: Span) -> TokenStream {
     quote_spanned!(span=> #(#fields).*)
 }
 
+/// The tokens that follow the first word of the field or path `name`, where `tokens` first spell it. Their spans let
+/// the compiler point at the field that is wrong.
+pub fn written(tokens: TokenStream, name: &str) -> Option<Vec<TokenTree>> {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    (0..tokens.len()).find_map(|start| {
+        if let TokenTree::Group(group) = &tokens[start] {
+            return written(group.stream(), name);
+        }
+        let mut rest = name;
+        for (length, token) in tokens[start..].iter().enumerate() {
+            rest = rest.strip_prefix(token.to_string().trim_start_matches("r#"))?;
+            if rest.is_empty() {
+                return Some(tokens[start + 1..=start + length].to_vec());
+            }
+        }
+        None
+    })
+}
+
 /// Asks a defined function for its text and for the form of its result. That has Rust check its name and arity.
 pub fn probe(library: &TokenTree, Callee { name, token, arguments }: &Callee) -> TokenStream {
     let (function, others) = (path(name, token.span()), vec![0; arguments.saturating_sub(1)]);

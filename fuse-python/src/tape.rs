@@ -17,6 +17,7 @@ pub struct Step {
     operands: Vec<Operand>,
     options: Vec<(String, Operand)>,
     body: Vec<Step>,
+    line: Option<(String, u32, String, usize, usize)>,
 }
 
 #[derive(FromPyObject)]
@@ -62,10 +63,18 @@ impl<'b> Player<'b> {
     fn step(&self, step: &Step, pass: Option<Pass<'b>>) -> PyResult<Vec<Expr<'b>>> {
         use Operand::{List, Text};
         let (b, one) = (self.builder, |operand| self.one(operand));
+        let place = || {
+            if let Some((file, line, text, start, end)) = &step.line {
+                b.written_at(file, *line, text, *start..*end);
+            }
+        };
+        place();
         // A mistake in a body is kept until the builder's closure has returned.
         let mut body_result = Ok(());
         let mut body = |pass, given: &[Expr<'b>]| {
-            self.block(&step.body, pass, given).map_err(|error| body_result = Err(error)).unwrap_or_default()
+            let results = self.block(&step.body, pass, given).map_err(|error| body_result = Err(error));
+            place();
+            results.unwrap_or_default()
         };
         let results = match (step.kind.as_str(), &step.operands[..]) {
             ("same", operands) => self.all(operands)?,

@@ -199,7 +199,7 @@ def leaks_from_a_loop(x):
         (lambda x: None, gpu_fuse.ParseError, "neither returns nor assigns"),
         (lambda x: x.sum(keepdim=True), gpu_fuse.ParseError, "did you mean `keepdims`?"),
         (lambda x: x.astype("flaot32"), gpu_fuse.ParseError, "unknown dtype"),
-        (lambda x: x - x.max(axis=-1), gpu_fuse.ShapeError, "max(x, axis = -1)"),
+        (lambda x: x - x.max(axis=-1), gpu_fuse.ShapeError, "keepdims = true"),
         (lambda x: gpu_fuse.filter(x, x > 0).shape, gpu_fuse.ShapeError, "not known"),
         (lambda x: gpu_fuse.break_if(x > 0, x), gpu_fuse.ArgumentError, "in no loop"),
         (changes_a_view, gpu_fuse.ArgumentError, "x[1:] += y"),
@@ -213,6 +213,21 @@ def test_mistakes_say_what_to_write(function, kind, words):
         jit(function)(x)
     assert words in str(raised.value)
     np.testing.assert_array_equal(x, X)
+
+
+def test_an_error_shows_the_traced_line():
+    @jit
+    def centred(x, y):
+        peak = x.max(axis=-1)
+        return x - peak + y
+
+    line = centred.__wrapped__.__code__.co_firstlineno + 2
+    with pytest.raises(gpu_fuse.ShapeError) as raised:
+        centred(X, 0)
+    assert f"{__file__}:{line}\n  | peak = x.max(axis=-1)\n" in str(raised.value)
+    with pytest.raises(gpu_fuse.ShapeError) as raised:
+        centred(X[0], X[:, 0])
+    assert f"| y\n  | ^ this has shape [4]\n --> {__file__}:{line + 1}\n" in str(raised.value)
 
 
 def test_mistakes_outside_a_trace():

@@ -16,6 +16,19 @@ fn numbers_keep_their_kind_and_precision() {
 }
 
 #[test]
+fn lists_shapes_and_dtypes_are_arguments() {
+    let (folder, list) = (Folder::new(), "p=[i32[2] below:1, i32[2,2] below:1]");
+    let program = "p += arange(size(p)); astype(reshape(p, dims), to)[1]";
+    let printed = folder.ok(&["run", program, list, "dims=(2,-1)", "to=f32"]);
+    assert_eq!(printed.split_whitespace().collect::<String>(), "[3.0,4.0,5.0]p.0=[0,1]p.1=[[2,3],[4,5]]");
+    folder.ok(&["run", "p += 1;", list, "--out", "saved"]);
+    assert_eq!(folder.ok(&["run", "sum(p)", "p=[saved/p.0.npy,saved/p.1.npy]"]), "6\n");
+    assert!(folder.ok(&["explain", "sum(p)", list]).contains("i32[6]"));
+    folder.refuses(&["run", "p", "p=[f32[2],f64[2]]"], &["both f32 and f64"]);
+    folder.refuses(&["run", "p", "p=(2,x)"], &["not a shape"]);
+}
+
+#[test]
 fn a_program_may_start_with_a_minus_and_options_may_stand_anywhere() {
     assert_eq!(Folder::new().ok(&["run", "--device", "cpu", "-x", "x=2"]), "-2\n");
     assert_eq!(Folder::new().ok(&["run", "-x", "--device=cpu", "x=2"]), "-2\n");

@@ -6,6 +6,7 @@
 mod defined;
 mod expr;
 mod functions;
+mod lines;
 mod loops;
 mod operand;
 mod operators;
@@ -22,7 +23,7 @@ use self::operand::Term;
 pub use self::operand::{Operand, Operands};
 pub use self::slice::{Index, Indices};
 use crate::graph::notation::token_too_long;
-use crate::graph::{Draft, Options};
+use crate::graph::{Draft, Options, Source};
 use crate::limits::MAX_TOKEN_BYTES;
 use crate::syntax::{Library, function_meant};
 use crate::{Error, Function, Graph, NodeId, Result, Scalar};
@@ -45,10 +46,14 @@ impl Graph {
             draft: RefCell::new(Draft::new()),
             outputs: RefCell::default(),
             library: RefCell::default(),
+            lines: RefCell::default(),
             mistake: OnceCell::new(),
         };
         describe(&builder);
-        let draft = builder.draft.into_inner();
+        let (mut draft, traced) = (builder.draft.into_inner(), builder.lines.into_inner());
+        if traced.lines.is_some() {
+            draft.set_source(traced.into());
+        }
         let graph = builder.mistake.into_inner().map_or_else(|| draft.finish(&builder.outputs.take()), Err);
         graph.map_err(|error| draft.graph().locate(error))
     }
@@ -61,6 +66,8 @@ pub struct Builder {
     outputs: RefCell<Vec<NodeId>>,
     /// The defined functions that have been called.
     library: RefCell<Library>,
+    /// The lines that a tracer has named.
+    lines: RefCell<Source>,
     mistake: OnceCell<Error>,
 }
 

@@ -220,7 +220,12 @@ impl Graph {
         let place = self.dag[id.vertex()].place;
         let used = user.filter(exists).and_then(|user| self.place_of_use(id, user));
         let (Some(source), Some(first)) = (&self.source, used.or(place)) else {
-            return error.with_excerpt(Excerpt { blamed: self.describe(id), ..Excerpt::default() });
+            let error = error.with_excerpt(Excerpt { blamed: self.describe(id), ..Excerpt::default() });
+            let user = user.filter(exists).and_then(|user| self.dag[user.vertex()].place);
+            return self
+                .source
+                .iter()
+                .fold(error, |error, source| source.show_calls(error, user.into_iter()));
         };
         let show = |error: Error, place: Place| {
             let calls = std::iter::successors(Some(place), |place| Some(self.calls[place.call?])).skip(1);

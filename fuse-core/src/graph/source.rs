@@ -27,11 +27,11 @@ impl Place {
 }
 
 /// A program's text.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Source {
     pub text: String,
-    /// For macros: the file, and the line there, of each line of `text`.
-    pub lines: Option<Vec<(&'static str, u32)>>,
+    /// For macros and tracers: the file, and the line there, of each line of `text`.
+    pub lines: Option<Vec<(String, u32)>>,
 }
 
 impl Source {

@@ -165,7 +165,8 @@ impl Library {
             source.text += &format!("{{\n{}\n}}\n", next.text);
             // A string may span lines, so the text can have more of them than its tokens start on.
             let line = |row: usize| next.lines.get(row.saturating_sub(1)).or(next.lines.last()).copied();
-            let rows = (0..next.text.split('\n').count() + 2).map(|row| (next.file, line(row).unwrap_or(0)));
+            let rows = (0..next.text.split('\n').count() + 2)
+                .map(|row| (next.file.to_owned(), line(row).unwrap_or(0)));
             source.lines.get_or_insert_default().extend(rows);
         }
         let has_program = self.program.is_some();

@@ -1,5 +1,6 @@
 """The record of what a function under `jit` does. src/tape.rs plays it to the builder."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,26 @@ class Step(NamedTuple):
     options: Sequence[tuple[str, object]] = ()
     body: Sequence["Step"] = ()
     """For a loop or a fold: its `parameters`, the steps inside it, and its `return`."""
+    line: tuple[str, int, str, int, int] | None = None
+    """The user's code for it: the file, the line's number and text, and its first and last columns there."""
+
+
+def users_line() -> tuple[str, int, str, int, int] | None:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    if frame is None:
+        return None
+    info = inspect.getframeinfo(frame)
+    if not info.code_context:
+        return None
+    text = info.code_context[0].rstrip()
+    start, end = len(text) - len(text.lstrip()), len(text)
+    # Python has columns from 3.11 on, and counts them in bytes.
+    positions = getattr(info, "positions", None)
+    if positions and positions.col_offset is not None and text.isascii():
+        start, end = positions.col_offset, positions.end_col_offset if positions.end_lineno == info.lineno else end
+    return info.filename, info.lineno, text, start, end
 
 
 class Block(NamedTuple):
@@ -46,7 +67,9 @@ class Trace:
     def record(self, step: Step, results: int = 1) -> Sequence[int]:
         numbers = range(self.result_count, self.result_count + results)
         self.result_count += results
-        self.blocks[-1].steps.append(step._replace(results=numbers))
+        self.blocks[-1].steps.append(
+            step._replace(results=numbers, line=None if step.kind == "input" else users_line())
+        )
         return numbers
 
     @contextmanager
