@@ -126,7 +126,7 @@ impl<'a> Accumulators<'a> {
         let cx = at.cx;
         self.join_chains(at);
         for own in &self.list {
-            let groups = cx.number("groups", cx.stage.row_count().div_ceil(cx.stage.group));
+            let groups = super::frame::group_count(at);
             cx.b.when([group.below(groups)], || at.vectors(Edge::Tested, |at| own.store_vector(at, group)));
         }
     }

@@ -169,9 +169,18 @@ pub fn rotate(at: Point<'_>) -> (Var, Var) {
     (rotated, cx.bind("first", begin + rotated))
 }
 
-/// The rows from one turn of a team to its next. The rows of a group are neighbours.
-pub fn turn_step(at: Point<'_>) -> usize {
-    if at.cx.chosen.has_groups() { 1 } else { at.schedule().block_rows() }
+/// The rows that a team moves on by in so many `turns`.
+pub fn turn_step(at: Point<'_>, turns: usize) -> Expr {
+    match at.schedule().interleaves {
+        true => group_count(at) * turns,
+        false if at.cx.chosen.has_groups() => turns.into(),
+        false => (turns * at.schedule().block_rows()).into(),
+    }
+}
+
+/// How many groups the stage's rows make.
+pub fn group_count(at: Point<'_>) -> Var {
+    at.cx.number("groups", at.cx.stage.row_count().div_ceil(at.cx.stage.group))
 }
 
 /// Places the thread in its rows. The last row stands in for any past it, which are not `live`.
@@ -193,7 +202,7 @@ pub fn in_rows(at: Point<'_>, base_end: Var, build: impl FnOnce(Point<'_>)) {
         };
         let wanted = cx.bind("wanted", wanted);
         if at.base.is_some() && schedule.prefetch > 0 {
-            let ahead = wanted + schedule.prefetch * turn_step(at);
+            let ahead = wanted + turn_step(at, schedule.prefetch);
             cx.b.when([ahead.clone().below(lesser(count, base_end))], || {
                 set_row(at, ahead);
                 packs::prefetch(at);

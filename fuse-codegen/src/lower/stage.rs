@@ -109,19 +109,32 @@ impl Piece<'_> {
         if !cx.chosen.has_groups() && schedule.turns == 1 {
             return frame::in_rows(at, Var::ZERO, |at| self.rows(at, &groups, values));
         }
-        let (step, mut unit) = (frame::turn_step(at), at.block.row_block);
-        let reach = cx.number("reach", schedule.turns * step);
+        let (mut unit, rows) = (at.block.row_block, || cx.number("rows", cx.stage.row_count()));
+        let rows_a_turn = if cx.chosen.has_groups() { 1 } else { schedule.block_rows() };
         if cx.chosen.has_groups() {
             unit = cx.bind("group", unit * schedule.teams() + at.block.team_index.clone());
             groups = Accumulators::declare(at, &self.bundles, true, values);
         }
         // Every team of a block must take as many turns, for the barriers' sake.
-        let end = match cx.chosen.has_groups() && schedule.teams() > 1 {
-            true => (unit + 1) * reach,
-            false => lesser((unit + 1) * reach, cx.number("rows", cx.stage.row_count())),
+        let keeps_step = cx.chosen.has_groups() && schedule.teams() > 1;
+        let (first, end) = match (schedule.interleaves, keeps_step) {
+            (true, false) => (unit.into(), rows().into()),
+            (true, true) => {
+                // A team without a group starts past the last row.
+                let groups = frame::group_count(at);
+                let first = cx.bind("base_first", select(unit.below(groups), unit, rows()));
+                (first.into(), first + groups * cx.number("turns", schedule.turns))
+            }
+            (false, _) => {
+                let reach = cx.number("reach", schedule.turns * rows_a_turn);
+                (
+                    unit * reach,
+                    if keeps_step { (unit + 1) * reach } else { lesser((unit + 1) * reach, rows()) },
+                )
+            }
         };
         let end = cx.bind("base_end", end);
-        cx.b.count("base", cx.int, [unit * reach, end.into(), step.into()], true, |base| {
+        cx.b.count("base", cx.int, [first, end.into(), frame::turn_step(at, 1)], true, |base| {
             groups.extend_chains(at, 1);
             frame::in_rows(Point { base: Some(base), ..at }, end, |at| self.rows(at, &groups, values));
         });

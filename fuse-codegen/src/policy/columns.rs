@@ -119,7 +119,7 @@ fn teams(context: &Context<'_>, base: Schedule) -> Schedule {
     let &Context { tuning, demand, .. } = context;
     let (columns, small) = (&tuning.columns, context.alone && context.is_small());
     let by_state = floor_power(columns.state_bytes_per_thread / demand.all_state_bytes.max(1));
-    let rows = if demand.scans || small {
+    let rows = if demand.scans || small || context.is_brief {
         1
     } else {
         context.repeats_in_tile(1, context.row_vector().min(by_state))
@@ -127,7 +127,7 @@ fn teams(context: &Context<'_>, base: Schedule) -> Schedule {
     let narrow = rows > 1 && rows * demand.element_size() <= REGISTER_BYTES && context.is_large();
     let widest = if narrow || demand.rows >= columns.plenty * rows {
         WARP
-    } else if !demand.scans && demand.rows >= columns.wide_min_columns {
+    } else if !demand.scans && !context.is_brief && demand.rows >= columns.wide_min_columns {
         (WARP / rows).max(columns.min_spacing)
     } else {
         columns.min_spacing

@@ -35,7 +35,7 @@ mod tuning;
 use demand::Demand;
 pub use gpu::Gpu;
 use gpu::REGISTER_BYTES;
-use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, Sorting, Stage};
+use gpu_fuse_core::plan::{Action, LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, Sorting, Stage};
 use gpu_fuse_core::{ArraySpec, DType, InputSpec, Plan};
 pub(crate) use tuning::{Literals, Tuning};
 
@@ -128,6 +128,7 @@ impl Policy<'_> {
         let waits = !alone && demands.iter().any(|demand| demand.scans || !demand.stage.needs.is_empty());
         let most_points = demands.iter().map(Demand::points).max().unwrap_or(0);
         let has_segments = demands.iter().any(|demand| items_in_step(demand.stage).is_some());
+        let is_brief = most_points < tuning.rows.brief_points && demands.iter().any(|demand| demand.across);
         let choose = |threads| {
             stages.iter().zip(&demands).map(move |(&stage, demand)| {
                 let mut alike = held.iter().filter(|stage| stage.row_len() == demand.len).peekable();
@@ -146,6 +147,7 @@ impl Policy<'_> {
                         was_held,
                         was_selected,
                         has_segments,
+                        is_brief,
                     },
                     stage,
                 )
@@ -182,6 +184,8 @@ struct Context<'a> {
     was_selected: bool,
     /// Whether some stage of the kernel folds segments in loops.
     has_segments: bool,
+    /// Whether the kernel folds down groups of rows and then across the groups, on so little data that its time is latency.
+    is_brief: bool,
 }
 
 impl Context<'_> {
@@ -241,6 +245,12 @@ fn choose(context: &Context<'_>, stage: usize) -> Schedule {
         span: demand.len,
         parts: 1,
         turns: demand.stage.group,
+        interleaves: demand.stage.group > 1
+            && !demand
+                .stage
+                .steps
+                .iter()
+                .any(|step| matches!(step.action, Action::Across { any_rows: false, .. })),
         row_blocks: 1,
         chains: 1,
         sure_vectors: 0,
@@ -266,19 +276,23 @@ fn choose(context: &Context<'_>, stage: usize) -> Schedule {
     let promised = demand.stage.fixed_order && demand.folds && !demand.exact;
     let columns_fit =
         !demand.across && (streams || demand.len <= LONGEST_BLOCK_ROW / tuning.columns.min_spacing);
+    let narrowed = match context.threads {
+        None if context.is_brief => Schedule { threads: tuning.rows.brief_threads, ..base },
+        _ => base,
+    };
     let mut schedule = if !combines && (demand.stage.rows.is_empty() || demand.is_stencil()) {
         maps::flat(context, base)
     } else if !combines && demand.has_transposed_stream() {
         maps::transposing(context, base)
     } else if demand.lies_in_columns() && !promised && columns_fit {
-        columns::schedule(context, base)
+        columns::schedule(context, narrowed)
     } else if streams && demand.scans && demand.len > tuning.scans.look_back_above_len {
         scans::schedule(context, base)
     } else if streams && demand.stage.pairwise && !demand.scans && !context.was_held && !demand.stage.one_tree
     {
         pairs::schedule(context, base)
     } else {
-        rows::schedule(context, base)
+        rows::schedule(context, narrowed)
     };
     let is_plain_map = !combines && schedule.rows == 1 && schedule.loads == Loads::Direct;
     let is_minor_fold =

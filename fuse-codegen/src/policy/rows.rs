@@ -32,7 +32,7 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
         }
         true if span < demand.len => team_size,
         true if team_size > WARP => tuning.rows.holding_threads,
-        _ => tuning.block_threads,
+        _ => base.threads,
     };
     let spacing = if demand.scans || demand.across || span < demand.len {
         1

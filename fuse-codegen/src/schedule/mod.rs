@@ -49,6 +49,8 @@ pub struct Schedule {
     pub parts: usize,
     /// How many times a block moves on to further rows.
     pub turns: usize,
+    /// Whether a group's rows are as far apart as there are groups, so that the whole grid reads one stretch of memory at a time.
+    pub interleaves: bool,
     /// How many blocks it takes to give every row a team.
     pub row_blocks: usize,
     /// How many chains a thread's vectors make, or the rows of its group.

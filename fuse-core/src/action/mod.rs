@@ -194,6 +194,8 @@ pub enum Action {
         operands: Vec<StepId>,
         /// A buffer for each part.
         buffers: Vec<BufferId>,
+        /// Whether a back end may deal the rows out to the groups in another way.
+        any_rows: bool,
     },
     /// Reports the fault that this `u32` step names, unless it is 0. If several are, any one is reported.
     Raise(StepId),

@@ -57,7 +57,7 @@ impl Display for Action {
             Action::Add { access, value, mask, .. } => {
                 write!(f, "lift {access} to v{value}{}", condition(mask))
             }
-            Action::Across { monoid, operands, buffers } => {
+            Action::Across { monoid, operands, buffers, .. } => {
                 write!(f, "across m{monoid}({}) to buffers {buffers:?}", list(operands))
             }
             Action::Raise(code) => write!(f, "raise v{code}"),

@@ -212,7 +212,7 @@ impl<'a> Lowering<'a> {
                 Primitive::Product(_) => self.product(id),
                 Primitive::Scatter(how) => self.scatter(id, how),
                 Primitive::Update(ref update) => self.update(id, update),
-                Primitive::Across { monoid, group, .. } => self.across(id, monoid, group),
+                Primitive::Across { monoid, group, any_rows, .. } => self.across(id, monoid, group, any_rows),
                 Primitive::Part(part)
                     if matches!(self.typed.terms[term.operands[0]].primitive, Primitive::Across { .. }) =>
                 {
@@ -627,14 +627,18 @@ impl<'a> Lowering<'a> {
         self.load(id, self.groups[&across][part], requests, across);
     }
 
-    fn across(&mut self, id: TermId, monoid: MonoidId, group: usize) {
+    fn across(&mut self, id: TermId, monoid: MonoidId, group: usize, any_rows: bool) {
         let Some(buffers) = self.groups.swap_remove(&id) else { return };
         let readers = take(&mut self.readers[id]);
         let request =
             self.everywhere(&self.typed.terms[self.typed.terms[id].operands[0]].shape, Some(id), &readers);
         let operands = self.operands_at(id, &request);
         self.drafts.stages[request.stage].group = Some(group);
-        self.drafts.effect(request.stage, Level::Item, Action::Across { monoid, operands, buffers });
+        self.drafts.effect(
+            request.stage,
+            Level::Item,
+            Action::Across { monoid, operands, buffers, any_rows },
+        );
     }
 }
 

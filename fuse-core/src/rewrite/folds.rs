@@ -100,7 +100,9 @@ pub(super) fn splits(program: &Program, options: PlanOptions) -> BTreeMap<Fold, 
             && (folds.contains(&rows) || scans.contains(&rows))
             && !waits_for_all_rows(program, shape, axes, &rows.1);
         let fewest = if options.many_threads { FEWEST_GPU_ROWS } else { FEWEST_CPU_ROWS };
-        is_shared.then(|| Split::Groups(group_size(len, row_len, fewest)))
+        // A small array's time is latency, which each further row of a group adds to.
+        let least = if options.many_threads && all < FEWEST_ELEMENTS { 1 } else { 2 };
+        is_shared.then(|| Split::Groups(group_size(len, row_len, fewest).max(least)))
     };
     folds.iter().filter_map(|fold| Some((fold.clone(), split(fold)?))).collect()
 }
@@ -149,7 +151,8 @@ pub(super) fn split<'t>(site: &Site<'t>, splits: &BTreeMap<Fold, Split>) -> Opti
         &Split::Groups(group) => {
             let row_axes = axes[axes.len() - 1] + 1;
             let [rows, len] = [&shape[..row_axes], &shape[row_axes..]].map(element_count);
-            let across = Primitive::Across { monoid, row_axes, group };
+            let across =
+                Primitive::Across { monoid, row_axes, group, any_rows: site.commutes && axes[0] == 0 };
             let partials = terms.push(across, &site.operands, DType::Bool, &[rows.div_ceil(group), len]);
             // Along a middle axis each group is a whole result.
             if axes[0] > 0 {
@@ -170,6 +173,6 @@ pub(super) fn split<'t>(site: &Site<'t>, splits: &BTreeMap<Fold, Split>) -> Opti
 
 /// How many of `rows` rows of `len` items are folded together.
 fn group_size(rows: usize, len: usize, fewest: usize) -> usize {
-    let usual = rows.div_ceil(GROUPS).max(2);
+    let usual = rows.div_ceil(GROUPS);
     usual.div_ceil((FULL_ROW / len.next_power_of_two()).max(1)).max(usual.min(fewest))
 }

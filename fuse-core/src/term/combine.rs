@@ -291,10 +291,16 @@ impl<'t> Combiner<'t> {
         })
     }
 
-    pub(super) fn across(&self, parts: &[Expr<'t>], row_axes: usize, group: usize) -> Vec<Expr<'t>> {
+    pub(super) fn across(
+        &self,
+        parts: &[Expr<'t>],
+        row_axes: usize,
+        group: usize,
+        any_rows: bool,
+    ) -> Vec<Expr<'t>> {
         let source = parts[0].shape();
         let shape = [element_count(&source[..row_axes]).div_ceil(group), element_count(&source[row_axes..])];
-        self.parts(|monoid| Primitive::Across { monoid, row_axes, group }, parts, &shape)
+        self.parts(|monoid| Primitive::Across { monoid, row_axes, group, any_rows }, parts, &shape)
     }
 
     fn identities(&self, shape: &[usize]) -> Vec<Expr<'t>> {

@@ -170,8 +170,8 @@ impl Terms {
                 let [left, right] = [0, 1].map(|side| faults[side].map(|fault| along(fault, inner[side])));
                 worst(&[left, right, faults.get(2).copied().flatten()])
             }
-            Primitive::Across { row_axes, group, .. } => {
-                Some(combiner().across(&[worst(&faults)?], *row_axes, *group)[0])
+            Primitive::Across { row_axes, group, any_rows, .. } => {
+                Some(combiner().across(&[worst(&faults)?], *row_axes, *group, *any_rows)[0])
             }
             // Bad offsets spoil every segment alike, so only the data's faults need a scan.
             Primitive::Scan { axes, restarts: true, exclusive, reverse, .. } => {

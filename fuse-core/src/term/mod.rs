@@ -100,6 +100,8 @@ pub(crate) enum Primitive {
         monoid: MonoidId,
         row_axes: usize,
         group: usize,
+        /// Whether any rows may share a group, since the results are only folded together, in any order.
+        any_rows: bool,
     },
     /// Matrices times matrices: see [`Expr::matmul`].
     Product(Weights),

@@ -180,7 +180,7 @@ impl Lowering<'_> {
                 let inputs = vec![self.operand(*code)];
                 self.push(list, Work::Raise, inputs, Vec::new());
             }
-            Action::Across { monoid, operands, buffers } => {
+            Action::Across { monoid, operands, buffers, .. } => {
                 self.combiner(*monoid);
                 let inputs = self.operands(operands);
                 self.push(
