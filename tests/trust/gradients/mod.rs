@@ -95,6 +95,12 @@ const STEPS: &[&str] = &[
     "let d = p[.., None, ..] - q; let y = sum(exp(-sum(d * d, axis = 2)), axis = 1); (y, grad(sum(y), p), grad(sum(y), q)) @ p=f32[200,3] q=f32[300,3]",
 ];
 
+/// Rows that are dealt out to groups unevenly: with teams that have no group and must not assign, and with a team to a block.
+const UNEVEN_GROUPS: [&str; 2] = [
+    "let (dx, dw) = vjp(rms_norm(x) * w, (x, w), dy); dy = dx; dw @ x=f32[1031,64] w=f32[64] dy=f32[1031,64]",
+    "vjp(rms_norm(x) * w, (x, w), dy) @ x=f32[259,2100] w=f32[2100] dy=f32[259,2100]",
+];
+
 #[test]
 fn back_ends_agree() {
     // Only a GPU compiles so many quickly enough.
@@ -109,25 +115,29 @@ fn back_ends_agree() {
     let rules = lines(include_str!("rules.txt"))
         .filter(|line| on_gpu() && !line.contains("0..n") && !line.contains("break"))
         .map(of_rule);
-    check_each(&rules.chain(STEPS.iter().map(|&line| line.into())).collect::<Vec<_>>(), |line| {
-        let case = Case::parse(line);
-        let run = |backend: Backend| {
-            backend.run(&case).map_err(|failure| format!("{line}\n  {backend:?}: {failure}"))
-        };
-        let expected = run(Backend::Cpu)?;
-        for backend in if on_gpu() { vec![Backend::Fused] } else { Backend::all(0) } {
-            for (got, want) in run(backend)?.iter().zip(&expected) {
-                let pairs = || (0..want.len()).map(|index| [got, want].map(|own| own.get(index).to_f64()));
-                let scale = pairs().map(|[_, want]| want.abs()).fold(0.0, f64::max);
-                if let Some([got, want]) =
-                    pairs().find(|[got, want]| (got - want).abs() > 1e-5 * scale || got.is_nan())
-                {
-                    return Err(format!("{line}\n  {backend:?} gives {got}, and the CPU {want}"));
+    check_each(
+        &rules.chain(STEPS.iter().chain(&UNEVEN_GROUPS).map(|&line| line.into())).collect::<Vec<_>>(),
+        |line| {
+            let case = Case::parse(line);
+            let run = |backend: Backend| {
+                backend.run(&case).map_err(|failure| format!("{line}\n  {backend:?}: {failure}"))
+            };
+            let expected = run(Backend::Cpu)?;
+            for backend in if on_gpu() { vec![Backend::Fused] } else { Backend::all(0) } {
+                for (got, want) in run(backend)?.iter().zip(&expected) {
+                    let pairs =
+                        || (0..want.len()).map(|index| [got, want].map(|own| own.get(index).to_f64()));
+                    let scale = pairs().map(|[_, want]| want.abs()).fold(0.0, f64::max);
+                    if let Some([got, want]) =
+                        pairs().find(|[got, want]| (got - want).abs() > 1e-5 * scale || got.is_nan())
+                    {
+                        return Err(format!("{line}\n  {backend:?} gives {got}, and the CPU {want}"));
+                    }
                 }
             }
-        }
-        Ok(())
-    });
+            Ok(())
+        },
+    );
 }
 
 #[test]
