@@ -19,6 +19,7 @@ fn a_list_is_its_concatenation() {
         "let a = reshape(x, [96, 80]); (transpose(a), sum(a, axis = 0), max(a, axis = 1)) @ x=u8[7680]:wild:list=20",
         "x = reshape(matmul(reshape(a, [40, 64]), reshape(x, [64, 64])), [-1])[..1] + x; @ a=f32[2560]:small:list=9 x=f32[4096]:small:list=5",
         "x[i] += v; for _ in 0..n { y = 0.5 * (y + flip(y)); } sort(x) @ x=i32[900]:list=6 i=i64[50]:around=900 v=i32[50] y=f32[700]:list=3 n=2",
+        "mean(abs(take(x, i)[.., None] - y), axis = 0) @ x=i64[2]:list=2 i=i64[2]:around=2 y=f32[2]:small",
         "min(sum(abs(reshape(a, [260, 1, 24]) - reshape(b, [256, 24])), axis = -1), axis = 1) @ a=f32[6240]:small:list=9 b=f32[6144]:small:list=50",
     ];
     check_each(&lines, |line| check_line(line, &Backend::all(0)));

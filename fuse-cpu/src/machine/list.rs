@@ -17,8 +17,12 @@ impl Machine<'_> {
         match *work {
             Work::Load { ref walk, stable, .. } => {
                 let (value, offsets) = (outputs[0], (!inputs.is_empty()).then(|| operand(0)));
-                if let Some(array) = only_array(table, walk, tile).filter(|_| offsets.is_none()) {
-                    return self.load(value, array, 0, walk, stable, tile);
+                // A value that is alike in all lanes must come as a splat, which `load` makes.
+                let shift = offsets.map_or(Some(0), |offsets| offsets.is_splat().then(|| read(offsets, 0)));
+                if let Some(shift) = shift
+                    && let Some(array) = only_array(table, shift, walk, tile)
+                {
+                    return self.load(value, array, shift, walk, stable, tile);
                 }
                 let (home, size) = self.home(value);
                 self.values[value] = Lanes::dense(home);
@@ -28,7 +32,7 @@ impl Machine<'_> {
                 });
             }
             Work::Store { ref walk, .. } => {
-                if let Some(array) = only_array(table, walk, tile) {
+                if let Some(array) = only_array(table, 0, walk, tile) {
                     return self.store(inputs[0], array, walk, tile);
                 }
                 let size = self.home(inputs[0]).1;
@@ -67,8 +71,8 @@ fn find(table: *mut u8, position: i64) -> ([i64; 2], *mut u8) {
 }
 
 /// The array that holds the whole of `tile`, if that is one line. Most tiles are such, and move as for any buffer.
-fn only_array(table: *mut u8, walk: &Walk, tile: &Tile) -> Option<*mut u8> {
-    let (first, stride) = walk.line(tile)?;
+fn only_array(table: *mut u8, shift: i64, walk: &Walk, tile: &Tile) -> Option<*mut u8> {
+    let (first, stride) = walk.line(tile).map(|(offset, stride)| (offset + shift, stride))?;
     let ([low, high], array) = find(table, first);
     (low..=high).contains(&(first + stride * (tile.lanes() as i64 - 1))).then_some(array)
 }
