@@ -57,6 +57,32 @@ fn long_rows_of_any_pattern() {
 }
 
 #[test]
+fn each_row_may_have_its_own_length() {
+    let x = device().upload(&[3.0f32, 1.0, 9.0, 0.0, 5.0, 8.0, 2.0, 7.0]).unwrap();
+    let results = run(
+        "let rows = reshape(x, [2, 4])[.., ..array([2, 4])];
+         let (_, best) = topk(rows, 2);
+         (best, median(rows, axis = 1), sum(cumsum(sort(rows), axis = 1), axis = 1))",
+        &[&x],
+    );
+    assert_eq!(results[0].to_vec::<i64>().unwrap(), [0, 1, 1, 3]);
+    assert_eq!(results[1].to_vec::<f32>().unwrap(), [2.0, 6.0]);
+    assert_eq!(results[2].to_vec::<f32>().unwrap(), [5.0, 45.0]);
+}
+
+#[test]
+fn a_loop_may_sort_and_select() {
+    for len in [100, 3000, 20_000, 200_000] {
+        let line = format!(
+            "let mut y = x; for i in 0..n {{ let (top, _) = topk(y, 3); y = sort(abs(y - median(y))) + flip(x) - top[2]; }} y \
+             @ x=f32[{len}]:small n=3"
+        );
+        let backends = if on_gpu() || len == 100 { Backend::both(0) } else { vec![Backend::Fused] };
+        check_line(&line, &backends).unwrap();
+    }
+}
+
+#[test]
 fn selections_pass_two_to_the_thirty_two() {
     if !on_gpu() {
         return skipped("selections among more than 2^32 elements, which need a GPU");
@@ -121,6 +147,11 @@ fn bad_arguments_are_named() {
         ("quantile(x, 0.5, weights = x * 0) @ x=f32[5]", ErrorKind::Data, "`weights` must be"),
         ("quantile(x, 0.5, weights = w) @ x=f32[5] w=f32[2,5]", ErrorKind::Shape, "weights do not fit"),
         ("quantile(x, 0.5, weights = w, axis = 0) @ x=f32[5,2] w=f32[4]", ErrorKind::Shape, "broadcast"),
+        (
+            "quantile(x, 0.5, weights = x, segments = array([0, 5])) @ x=f32[5]",
+            ErrorKind::Type,
+            "no `weights`",
+        ),
         ("sort(sum(x)) @ x=f32[5]", ErrorKind::Shape, "no axes"),
         ("sort(arange(4000000001))", ErrorKind::Limit, "for sorting"),
         ("searchsorted(x, v) @ x=f32[2,5] v=f32[3,5]", ErrorKind::Shape, "a row for each"),

@@ -320,9 +320,9 @@ library! {
     /// The `k` greatest elements along `axis` (default -1) in order, and their positions; or the least, if not `largest`.
     "topk" (x, k; axis, largest) Row order::topk;
     /// The middle element, or the mean of the two; NaN wins; `f64` for integers.
-    "median" (x; axis, keepdims) Axes quantiles::median;
+    "median" (x; axis, keepdims, segments, groups, length) Axes quantiles::median;
     /// The value that has the share `q` of the elements, or of their `weights`, at or below it; NaN wins.
-    "quantile" (x, q; axis, keepdims, weights) Axes quantiles::quantile;
+    "quantile" (x, q; axis, keepdims, weights, segments, groups, length) Axes quantiles::quantile;
     /// How many elements of `sorted` are below each of `v`, or with `right`, not above it.
     "searchsorted" (sorted, v; right) Take order::searchsorted;
 

@@ -23,6 +23,7 @@ pub(crate) mod monoids;
 mod norms;
 pub(crate) mod order;
 pub(crate) mod padding;
+mod parts;
 mod powers;
 pub(crate) mod products;
 mod quantiles;

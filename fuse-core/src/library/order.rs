@@ -1,9 +1,10 @@
 //! Sorting, top-k and binary search.
 
+use super::groups::flat_positions;
 use super::monoids::{self, End};
-use super::{Call, Tensor, Value, meet, selection};
+use super::{Call, Tensor, Value, masks, meet, selection};
 use crate::limits::MAX_SORTED_ROW;
-use crate::term::{AxisMap, Expr, Places, Scatter, Terms};
+use crate::term::{AxisMap, Expr, Places, Primitive, Scatter, Terms};
 use crate::{DType, Error, ErrorKind, Result};
 
 /// `x` with `axes` moved to the end, and the others left in their order.
@@ -25,14 +26,28 @@ pub(super) fn row_maxima(x: Expr<'_>) -> Expr<'_> {
     monoids::extreme(x, End::Greatest).fold(&[x], &[x.rank() - 1])[0]
 }
 
+/// `x` with the slices of `axis` that `mask` keeps moved to the front, and the prefix that they then fill.
+fn kept_first<'t>(x: Expr<'t>, mask: Expr<'t>, axis: usize) -> (Expr<'t>, Expr<'t>) {
+    if let Primitive::Prefix(_) = mask.primitive() {
+        return (x, mask);
+    }
+    let (shape, places) = (x.shape(), selection::ranks(mask.flatten()).cast(DType::I64));
+    let position = flat_positions(places, || x.terms.number(shape[axis]), axis, &shape);
+    let kept = x.terms.scatter(Scatter::StoreOverZeros, x.len(), &shape, &[[position, x, mask]]);
+    let count = selection::compact(x, mask).1.reshape(&vec![1; x.rank()]);
+    (kept.reshape(&shape), masks::prefix(count, axis, shape[axis]))
+}
+
 /// The rows of a call's `x`, along the last axis.
 struct Rows<'t> {
     source: Tensor<'t>,
     axis: usize,
     descending: bool,
-    /// For a filtered value, the kept elements and then a padding that sorts after them.
+    /// Where a mask sets their length, the kept elements and then a padding that sorts after them.
     items: Expr<'t>,
-    /// The number of kept elements, if it is filtered.
+    /// The mask of the sorted rows.
+    mask: Option<Expr<'t>>,
+    /// Their length, if that mask sets it.
     count: Option<Expr<'t>>,
 }
 
@@ -43,19 +58,17 @@ impl<'t> Rows<'t> {
             return Err(source.shape_error("a value with no axes has no order".into()));
         };
         let axis = call.get("axis").given().map_or(Ok(last), |axis| axis.axis(x.rank()))?;
-        let Some(mask) = source.mask.filter(|_| last == 0) else {
-            let items = moved_last(source.unfiltered()?.x, &[axis]);
-            return Ok(Rows { source, axis, descending, items, count: None });
+        let Some(mask) = source.mask.filter(|_| source.masked_axis() == Some(axis)) else {
+            let mask = source.moved_to(x, |own| (own != axis).then_some(own))?.mask;
+            return Ok(Rows { source, axis, descending, items: moved_last(x, &[axis]), mask, count: None });
         };
         let padding = match (x.dtype().integer_range(), descending) {
             (Some((least, most)), _) => x.like(if descending { least } else { most }),
             (None, _) => x.like(if descending { f64::NEG_INFINITY } else { f64::NAN }),
         };
-        let write = [selection::ranks(mask).cast(DType::I64), x, mask];
-        let kept = call.terms.scatter(Scatter::StoreOverZeros, x.len(), &x.shape(), &[write]);
-        let count = selection::compact(x, mask).1;
-        let items = x.row_positions(DType::I64).lt(count).select(kept, padding);
-        Ok(Rows { source, axis, descending, items, count: Some(count) })
+        let (kept, mask) = kept_first(x, mask, axis);
+        let items = moved_last(mask.select(kept, padding), &[axis]);
+        Ok(Rows { source, axis, descending, items, mask: Some(mask), count: Some(mask.operands()[0]) })
     }
 
     /// The first `k` items of each row in order, and their positions.
@@ -76,8 +89,7 @@ impl<'t> Rows<'t> {
 
     fn sorted(call: &Call<'t>) -> Result<[Tensor<'t>; 2]> {
         let rows = Rows::of(call, call.get("descending").flag()?)?;
-        let mask = rows.count.map(|count| rows.items.row_positions(DType::I64).lt(count));
-        Ok(rows.leading(rows.items.row_len())?.map(|result| Tensor { mask, ..result }))
+        Ok(rows.leading(rows.items.row_len())?.map(|result| Tensor { mask: rows.mask, ..result }))
     }
 }
 
@@ -102,7 +114,7 @@ pub(crate) fn topk<'t>(call: &Call<'t>) -> Result<Value<'t>> {
         .with_help(format!("use a `k` from 0 to {len}")));
     };
     let guarded = |result: Tensor<'t>| {
-        let Some(count) = rows.count else { return result.into() };
+        let Some(count) = rows.count else { return Tensor { mask: rows.mask, ..result }.into() };
         let error = Error::new(ErrorKind::Data, "`k` is more than the length of the filtered value");
         result.with(result.x.guard(count.lt(call.terms.number(k)), error)).into()
     };

@@ -2,6 +2,7 @@
 
 use super::monoids;
 use super::order::{last_moved_to, moved_last, row_maxima};
+use super::parts::Parts;
 use super::{Call, Tensor, common_shape};
 use crate::limits::check_size;
 use crate::term::{Expr, Neighbour, Places, Primitive, RowFunction};
@@ -11,26 +12,29 @@ use crate::{DType, Error, ErrorKind, Op, Result};
 const TOTAL_BITS: i32 = 62;
 
 /// The elements that a call reduces together, as rows along the last axis.
-struct Groups<'t> {
+struct Rows<'t> {
     source: Tensor<'t>,
     axes: Vec<usize>,
-    /// An element that a filter leaves out is as great as any can be, short of NaN.
+    /// An element that `mask` leaves out is as great as any can be, short of NaN.
     items: Expr<'t>,
+    /// The source's mask, if that sets the length of a row.
     mask: Option<Expr<'t>>,
+    /// The parts of each row, if each has a result of its own.
+    parts: Option<Parts<'t>>,
 }
 
-impl<'t> Groups<'t> {
-    fn of(call: &Call<'t>) -> Result<Groups<'t>> {
+impl<'t> Rows<'t> {
+    fn of(call: &Call<'t>) -> Result<Rows<'t>> {
         let source = call.array("x")?;
-        let (x, axes) = (source.x, call.get("axis").axes(source.x.rank(), 0..source.x.rank())?);
-        if source.masked_axis().is_some_and(|axis| !axes.contains(&axis)) {
-            source.unfiltered()?;
-        }
-        let mut groups = Groups { source, axes, items: x, mask: None };
+        let (x, parts) = (source.x, Parts::of(call, source)?);
+        let axes = match parts {
+            Some(parts) => vec![parts.axis],
+            None => call.get("axis").axes(x.rank(), 0..x.rank())?,
+        };
+        let mask = source.mask.filter(|_| source.masked_axis().is_some_and(|axis| axes.contains(&axis)));
         let greatest = x.dtype().integer_range().map_or(x.like(f64::INFINITY), |(_, most)| x.like(most));
-        groups.mask = source.mask.map(|mask| groups.as_rows(mask.broadcast(&x.shape())));
-        groups.items = groups.as_rows(source.mask.map_or(x, |mask| mask.select(x, greatest)));
-        Ok(groups)
+        let rows = Rows { source, axes, items: x, mask, parts };
+        Ok(Rows { items: rows.as_rows(mask.map_or(x, |mask| mask.select(x, greatest))), ..rows })
     }
 
     fn as_rows(&self, x: Expr<'t>) -> Expr<'t> {
@@ -43,9 +47,7 @@ impl<'t> Groups<'t> {
     /// The items at `places`, which `others` name.
     fn at(&self, places: Places, others: &[Expr<'t>]) -> Expr<'t> {
         let (items, others) = (self.items.unguarded(), Vec::from_iter(others.iter().map(|x| x.unguarded())));
-        let found = items.pick(items.positions(places, &others, others[0].row_len()));
-        // Which of several equal zeros has the place is not worth finding out.
-        if found.dtype().is_float() { found + 0 } else { found }
+        unsigned_zeros(items.pick(items.positions(places, &others, others[0].row_len())))
     }
 
     /// The quantiles that lie between two items. `between` is given those, and how far it is from one to the other.
@@ -57,33 +59,46 @@ impl<'t> Groups<'t> {
     ) -> Expr<'t> {
         let (items, len) = (self.items, self.items.row_len());
         let dtype = if items.dtype().is_float() { items.dtype() } else { DType::F64 };
-        let (shape, nan) = (items.shape_with_rows_of(q.len()), items.terms.literal(f64::NAN).cast(dtype));
-        if len == 0 {
+        let mut shape = items.shape_with_rows_of(q.len());
+        if let Some(parts) = self.parts {
+            shape.insert(shape.len() - 1, parts.sizes.len());
+        }
+        let nan = items.terms.literal(f64::NAN).cast(dtype);
+        if len == 0 || shape.contains(&0) {
             return nan.broadcast(&shape);
         }
-        let count = self.mask.map_or(items.terms.number(len), |mask| {
-            let ones = mask.cast(DType::I64);
-            monoids::sum(ones).fold(&[ones], &[ones.rank() - 1])[0]
+        let varying_count = self.parts.map(|parts| parts.sizes).or_else(|| {
+            let ones = self.as_rows(self.mask?).cast(DType::I64);
+            Some(monoids::sum(ones).fold(&[ones], &[ones.rank() - 1])[0])
         });
-        let place = as_f64((count - 1).max(0)) * q;
+        let place = as_f64((varying_count.unwrap_or(items.terms.number(len)) - 1).max(0)) * q;
         let rank = place.floor().cast(DType::I64).broadcast(&shape);
-        let item = |neighbour| self.at(Places::Ranked(neighbour), &[rank]).cast(dtype);
-        if is_median && len % 2 == 1 && self.mask.is_none() {
+        let item = |neighbour| match self.parts {
+            Some(parts) => unsigned_zeros(parts.ranked(items.unguarded(), rank, neighbour)).cast(dtype),
+            None => self.at(Places::Ranked(neighbour), &[rank]).cast(dtype),
+        };
+        if is_median && len % 2 == 1 && varying_count.is_none() {
             return item(Neighbour::Alone);
         }
         let (pair, share) =
             ([Neighbour::Lower, Neighbour::Upper].map(item), (place - place.floor()).cast(dtype));
         let value = (share.eq(0) | pair[0].eq(pair[1])).select(pair[0], between(pair, share));
-        self.mask.map_or(value, |_| count.eq(0).select(nan, value))
+        varying_count.map_or(value, |count| count.eq(0).select(nan, value))
     }
 
     /// NumPy's `inverted_cdf`: the least item that, with those before it, has the share `q` of the weight.
     fn weighted(&self, q: Expr<'t>, given: Tensor<'t>) -> Result<Expr<'t>> {
+        if self.parts.is_some() {
+            let error =
+                Error::new(ErrorKind::Type, "a quantile of `segments` or `groups` takes no `weights`");
+            return Err(error.at(given.node));
+        }
         let (shape, mut weights) = (self.source.x.shape(), given.floating());
         if let ([axis], 1) = (&self.axes[..], weights.x.rank()) {
-            weights.x = weights.x.spread_along(*axis, shape.len());
+            weights = weights.moved_to(weights.x.spread_along(*axis, shape.len()), |_| Some(*axis))?;
         }
-        if common_shape(&[self.source, weights])?.0 != shape || weights.mask.is_some() && self.mask.is_none()
+        if common_shape(&[self.source, weights])?.0 != shape
+            || weights.mask.is_some() && self.source.mask.is_none()
         {
             return Err(given.shape_error(format!("the weights do not fit data of shape {shape:?}")));
         }
@@ -93,7 +108,7 @@ impl<'t> Groups<'t> {
             }
             _ => None,
         };
-        let weights = self.as_rows(self.source.mask.map_or(weights.x, |mask| mask.select(weights.x, 0)));
+        let weights = self.as_rows(self.mask.map_or(weights.x, |mask| mask.select(weights.x, 0)));
         let (q, len) =
             (q.cast(DType::F64).broadcast(&weights.shape_with_rows_of(q.len())), weights.row_len());
         let find = |weights| match len {
@@ -131,21 +146,31 @@ impl<'t> Groups<'t> {
         find: impl FnOnce() -> Result<Expr<'t>>,
     ) -> Result<Tensor<'t>> {
         // This fold is built first, so that the planner has it join a pass of the selection.
-        let (greatest, found) = (row_maxima(self.items), find()?);
+        let greatest = self.parts.map_or_else(|| row_maxima(self.items), |parts| parts.greatest);
+        let found = find()?;
         let found = match greatest.dtype().is_float() {
             true => greatest.is_nan().select(greatest, found),
             false => found.failing_with(greatest.broadcast(&found.shape())),
         };
-        let (keepdims, extents) =
-            (call.get("keepdims").flag()?, self.source.x.shape().into_iter().enumerate());
-        let kept =
-            |(axis, extent)| if self.axes.contains(&axis) { keepdims.then_some(1) } else { Some(extent) };
-        let shape: Vec<_> =
-            vector.then(|| found.row_len()).into_iter().chain(extents.filter_map(kept)).collect();
+        let keepdims = call.get("keepdims").flag()?;
+        let (found, reduced_extent) = match self.parts {
+            Some(parts) => (parts.put_back(found), Some(parts.sizes.len())),
+            None => (found, keepdims.then_some(1)),
+        };
+        let (extents, is_reduced) = (self.source.x.shape(), |axis| self.axes.contains(&axis));
+        let kept = |axis: usize| if is_reduced(axis) { reduced_extent } else { Some(extents[axis]) };
+        let before = |axis| vector.then(|| found.row_len()).into_iter().chain((0..axis).filter_map(kept));
+        let shape: Vec<_> = before(extents.len()).collect();
         check_size(&shape)?;
-        let found = if vector { last_moved_to(found, 0) } else { found };
-        Ok(Tensor { mask: None, ..self.source.with(found.reshape(&shape)).as_total() })
+        let result = if vector { last_moved_to(found, 0) } else { found }.reshape(&shape);
+        let source = Tensor { mask: self.source.mask.filter(|_| self.mask.is_none()), ..self.source };
+        Ok(source.moved_to(result, |axis| (!is_reduced(axis)).then(|| before(axis).count()))?.as_total())
     }
+}
+
+/// Which of several equal zeros has a place is not worth finding out.
+fn unsigned_zeros(x: Expr<'_>) -> Expr<'_> {
+    if x.dtype().is_float() { x + 0 } else { x }
 }
 
 /// `x` as `f64`. A scalar stays one.
@@ -174,10 +199,10 @@ fn rounded_up(weights: Expr<'_>) -> Expr<'_> {
 }
 
 pub(crate) fn median<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    let groups = Groups::of(call)?;
+    let rows = Rows::of(call)?;
     let mean =
         |[a, b]: [Expr<'t>; 2], _| (a + b).abs().lt(f64::INFINITY).select((a + b) * 0.5, a * 0.5 + b * 0.5);
-    groups.finish(call, false, || Ok(groups.interpolated(call.terms.literal(0.5), true, mean)))
+    rows.finish(call, false, || Ok(rows.interpolated(call.terms.literal(0.5), true, mean)))
 }
 
 /// NumPy's interpolation, from the nearer end. Where the gap overflows, each end has its share instead.
@@ -187,18 +212,19 @@ fn interpolate<'t>([a, b]: [Expr<'t>; 2], share: Expr<'t>) -> Expr<'t> {
 }
 
 pub(crate) fn quantile<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    let (groups, given) = (Groups::of(call)?, call.get("q").tensor()?.unfiltered()?.numeric()?);
+    let (rows, given) = (Rows::of(call)?, call.get("q").tensor()?.unfiltered()?.numeric()?);
     if given.x.rank() > 1 {
         return Err(given.shape_error("`q` is one value, or a one-dimensional array".into()));
     }
-    check_size(&groups.items.shape_with_rows_of(given.x.len()))?;
+    let parts = rows.parts.map_or(1, |parts| parts.sizes.len());
+    check_size(&[rows.items.shape_with_rows_of(parts), vec![given.x.len()]].concat())?;
     let q = as_f64(given.x);
     let is_bad = !(q.ge(0) & q.le(1));
     let q = is_bad.select(0.0, q);
-    groups.finish(call, given.x.rank() == 1, || {
+    rows.finish(call, given.x.rank() == 1, || {
         let found = match call.get("weights").given() {
-            Some(weights) => groups.weighted(q, weights.tensor()?.strong())?,
-            None => groups.interpolated(q, false, interpolate),
+            Some(weights) => rows.weighted(q, weights.tensor()?.strong())?,
+            None => rows.interpolated(q, false, interpolate),
         };
         Ok(found.guard(is_bad, Error::new(ErrorKind::Data, "a quantile's `q` must lie from 0 to 1")))
     })

@@ -10,6 +10,7 @@ use gpu_fuse_core::DType;
 use super::cell::Cell::{self, Between, Fault, Float, Int, Unknown};
 use super::cell::spoiled;
 use super::functions::on_floats;
+use super::reductions::{Rows, along};
 use super::{Answer, Call, Value, ensure, views};
 
 /// The order of two cells that are exactly known.
@@ -52,34 +53,23 @@ fn in_order(row: &[Cell], descending: bool) -> Vec<[Cell; 2]> {
     (0..row.len()).map(element).collect()
 }
 
-/// The flat positions of each group of elements that differ only along `axes`, which ascend.
-fn groups(shape: &[usize], axes: &[usize]) -> Vec<Vec<usize>> {
-    let offsets = |along: bool| {
-        let axes = (0..shape.len()).filter(|axis| axes.contains(axis) == along);
-        axes.fold(vec![0], |offsets: Vec<usize>, axis| {
-            let stride: usize = shape[axis + 1..].iter().product();
-            offsets.iter().flat_map(|offset| (0..shape[axis]).map(move |k| offset + k * stride)).collect()
-        })
-    };
-    let items = offsets(true);
-    offsets(false).into_iter().map(|start| items.iter().map(|item| start + item).collect()).collect()
-}
-
 /// The first `k` elements of each row in order, or all of them, and their positions.
 fn leading(call: &Call, k: Option<i128>, descending: bool) -> Answer<Vec<Value>> {
     let x = call.array("x")?;
     let axis = call.axis(x.shape.len())?.or(x.shape.len().checked_sub(1)).ok_or("no axis to sort")?;
-    ensure(x.filter.is_none() || x.shape.len() == 1, "only a filtered list is sorted")?;
     let (mut shape, len) = (x.shape.clone(), x.shape[axis]);
     shape[axis] = k.map_or(Ok(len), usize::try_from).map_err(|error| error.to_string())?;
     ensure(shape[axis] <= len, "`k` is out of range")?;
     let mut cells = vec![[Unknown; 2]; shape.iter().product()];
-    for (from, to) in groups(&x.shape, &[axis]).iter().zip(groups(&shape, &[axis])) {
+    for (from, to) in along(&x.shape, &[axis]).iter().zip(along(&shape, &[axis])) {
         let sorted = in_order(&Vec::from_iter(from.iter().map(|&k| x.cells[k])), descending);
         to.into_iter().zip(sorted).for_each(|(k, pair)| cells[k] = pair);
     }
     let [values, positions] = [0, 1].map(|part| cells.iter().map(|pair| pair[part]).collect());
-    let filter = x.filter.filter(|_| k.is_none()).map(|filter| filter | 1 << 63);
+    let filter = match x.filtered_axis() == Some(axis) {
+        true => x.filter.filter(|_| k.is_none()).map(|filter| filter | 1 << 63),
+        false => x.filter,
+    };
     let results = [x.like(shape.clone(), values), Value::new(DType::I64, shape, positions)];
     Ok(results.map(|result| Value { filter, ..result }).into())
 }
@@ -152,17 +142,21 @@ fn by_weight(row: &[Cell], weights: &[Cell], q: f64) -> Cell {
 
 pub fn quantile(call: &Call) -> Answer<Value> {
     let (x, is_median) = (call.array("x")?, call.name == "median");
-    let mut axes = call.axes("axis", x.shape.len())?.unwrap_or((0..x.shape.len()).collect());
-    axes.sort_unstable();
-    ensure(x.filtered_axis().is_none_or(|axis| axes.contains(&axis)), "a filtered axis is reduced")?;
+    let (rows, axes) = (Rows::of_reduction(call, &x)?, call.axes("axis", x.shape.len())?);
+    let (axes, is_cut) = (
+        axes.unwrap_or((0..x.shape.len()).collect()),
+        call.option("segments").or(call.option("groups")).is_some(),
+    );
     let q = call.option("q").cloned().unwrap_or(Value::scalar(0.5.into())).unfiltered()?;
     ensure(q.shape.len() < 2 && q.dtype != DType::Bool, "`q` is a number or a vector")?;
     let weights = call.option("weights").map(|weights| {
         let mut weights = weights.strong()?;
-        ensure(weights.filter == x.filter || weights.shape.is_empty(), "weights under another mask")?;
+        ensure(!is_cut, "segments and groups have no weights")?;
         if let ([axis], [len]) = (&axes[..], &weights.shape[..]) {
             weights.shape = (0..x.shape.len()).map(|own| if own == *axis { *len } else { 1 }).collect();
+            weights = weights.filter.map_or(weights.clone(), |mask| weights.filtered_along(*axis, mask));
         }
+        ensure(weights.filter == x.filter || weights.shape.is_empty(), "weights under another mask")?;
         views::broadcast(&weights.map(DType::F64, |cell| cell.cast(DType::F64)), &x.shape)
     });
     let weights = weights.transpose()?;
@@ -170,6 +164,7 @@ pub fn quantile(call: &Call) -> Answer<Value> {
     let of_group = |group: &[usize], q: Cell| {
         let cells = |of: &Value| Vec::from_iter(group.iter().map(|&k| of.cells[k]));
         let (row, q) = match q.cast(DType::F64) {
+            _ if rows.faulty => return Fault,
             Float(q) if (0.0..=1.0).contains(&q) => (cells(&x), q),
             Float(_) | Fault => return Fault,
             _ => return Unknown,
@@ -187,16 +182,10 @@ pub fn quantile(call: &Call) -> Answer<Value> {
             }
         }
     };
-    let (groups, keepdims) = (groups(&x.shape, &axes), call.flag("keepdims")?);
-    let cells: Vec<_> = q
-        .cells
-        .iter()
-        .flat_map(|&q| groups.iter().map(move |group| (group, q)))
-        .map(|(group, q)| of_group(group, q))
-        .collect();
-    let kept = |(axis, &extent)| if axes.contains(&axis) { keepdims.then_some(1) } else { Some(extent) };
-    let result =
-        x.like(q.shape.iter().copied().chain(x.shape.iter().enumerate().filter_map(kept)).collect(), cells);
+    let of_rows = |&q| rows.positions.iter().map(move |row| of_group(row, q));
+    let cells = q.cells.iter().flat_map(of_rows).collect();
+    let filter = Rows::under_mask(call, &x, x.like(rows.shape.clone(), Vec::new()))?.filter;
+    let result = Value { filter, ..x.like([&q.shape[..], &rows.shape].concat(), cells) };
     // What is not known may be a bad weight or a bad `q`.
     call.oracle.tolerate_unknowns(&result);
     call.oracle.tolerate_faults(&result);

@@ -20,7 +20,7 @@ pub struct Rows {
 }
 
 /// One row for each position of the axes that are not in `axes`.
-fn along(shape: &[usize], axes: &[usize]) -> Vec<Vec<usize>> {
+pub fn along(shape: &[usize], axes: &[usize]) -> Vec<Vec<usize>> {
     let strides = dense_strides(shape);
     let walk = |inside: bool| {
         let chosen = (0..shape.len()).filter(|axis| axes.contains(axis) == inside);

@@ -33,13 +33,27 @@ pub fn quantile(author: &mut Author, x: &Named) -> Option<String> {
     let axis = if axes.is_empty() { String::new() } else { format!(", axis = [{}]", list(axes, ", ")) };
     let options = axis.clone() + &author.maybe(2, ", keepdims = true");
     let q = author.pick(&["0", "1", "0.25", "0.9", "array([0.5, 0.125])", "arange(9) as f64 / 8.0"]);
-    Some(match author.rng.usize(..5) {
+    Some(match author.rng.usize(..6) {
         0 => format!("median({x}{options})"),
         1 => format!("{x} - median({x}{axis}, keepdims = true)"),
         2 => format!(
             "quantile({x}, {q}{options}, weights = {})",
             author.filled(DType::U8, &x.value.shape, "unit")
         ),
+        3 => {
+            let (len, count) = (*x.value.shape.first()?, author.extent(40));
+            let cuts = match author.one_in(2) {
+                true => format!(
+                    "segments = {}",
+                    author.filled(DType::I32, &[count + 1], &format!("offsets={len}"))
+                ),
+                false => format!(
+                    "groups = {}, length = {count}",
+                    author.filled(DType::I32, &[len], &format!("below={count}"))
+                ),
+            };
+            format!("quantile({x}, {q}, {cuts})")
+        }
         _ => format!("quantile({x}, {q}{options})"),
     })
 }
