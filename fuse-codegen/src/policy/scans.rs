@@ -26,7 +26,13 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let for_state = demand.state_bytes / scans.state_bytes_per_register * share;
     let vector_registers = (loaded * vector).div_ceil(REGISTER_BYTES).max(for_state).max(1);
     let wanted = (items / vector).min(scans.max_unroll).min(scans.item_registers * share / vector_registers);
-    let unroll = context.repeats_in_long_tile(vector, wanted);
+    // Whether a row's items are computed here or stored first follows the batch, so a medium tile has room for either.
+    let code = if items == scans.large_items {
+        tuning.long_tile_instructions
+    } else {
+        tuning.longest_tile_instructions
+    };
+    let unroll = context.repeats_within(code, vector, wanted);
     let mut schedule =
         Schedule { threads, team_size: threads, vector, unroll, span: threads * vector * unroll, ..base };
     if large && !demand.adds && demand.loop_bytes == 0 {

@@ -75,7 +75,7 @@ impl Policy<'_> {
             && schedule.row_order == RowOrder::Strided
             && !schedule.loops()
             && demand.work <= self.tuning.classes.masked_instructions
-            && demand.points() <= self.tuning.classes.masked_points
+            && demand.points() < self.tuning.large_points
             && demand.stage.steps.iter().all(is_plain)
     }
 }

@@ -12,9 +12,8 @@ figures! {
         idle_points: usize = 1 << 18,
         /// Up to this many threads in all, a stage's blocks are those of a small stage. Case: `cross_entropy m=64 n=10`.
         few_threads: usize = 1 << 13,
-        /// Up to this many points, and instructions for each, a fold works on the vectors that its threads lack, and leaves
-        /// their results out. Case: `softmax m=32 n=128`.
-        masked_points: usize = 1 << 19,
+        /// Up to this many instructions an item, a fold works on the vectors that its threads lack, and leaves their
+        /// results out. Case: `softmax m=32 n=128`.
         masked_instructions: usize = 64,
         /// The most unrolled instructions of such a tile, since compile time follows them. No case.
         tile_instructions: usize = 1600,
