@@ -39,6 +39,9 @@ pub fn flat(context: &Context<'_>, base: Schedule) -> Schedule {
                     && context.moves_whole(vector, stores)
             };
             (schedule.vector, schedule.unroll) = (halves(maps.segment_vector, 2).find(suits).unwrap_or(1), 1);
+            let wide = halves(maps.segment_unroll, 2)
+                .find(|unroll| items % (threads * schedule.vector * unroll) == 0);
+            schedule.unroll = wide.filter(|_| context.is_large()).unwrap_or(1);
         }
     }
     if !small && demand.rows > 1 {

@@ -15,6 +15,9 @@ const MOST_COMPARING_ELEMENTS: usize = 1 << 18;
 /// So many elements of a slice stay in the registers of a few warps.
 const LONGEST_COMPARING_SLICE: usize = 4096;
 
+/// The most elements that a thread takes together.
+const SHARING_ELEMENTS: usize = 8;
+
 pub(super) struct Duplicates<'t> {
     /// For each slice of `axis`, an `i64` below `count`.
     pub keys: Expr<'t>,
@@ -40,8 +43,11 @@ impl<'t> Duplicates<'t> {
             return self.last_equal().eq(self.positions()).spread(&[axis], shape);
         }
         // Each element of a slice looks at one other key, so the stage that writes the slice can find the answer.
-        let others =
-            terms.blaming(self.keys.origin(), || terms.iota(width, DType::I32).min(terms.number(len - 1)));
+        // Where there are elements to spare, neighbours look at the same one, which a thread then loads once.
+        let shift = (width / len).min(SHARING_ELEMENTS).ilog2();
+        let others = terms.blaming(self.keys.origin(), || {
+            (terms.iota(width, DType::I32) >> shift).min(terms.number(len - 1))
+        });
         let keys = self.narrow_keys();
         let is_equal =
             keys.take(0, others.cast(DType::I64)).spread(&within, shape).eq(keys.spread(&[axis], shape));

@@ -25,7 +25,7 @@ pub(super) struct Draft {
     pub one_tree: bool,
     /// Whether a fold runs over overlapping windows.
     pub windowed: bool,
-    /// In an unfused plan, the one operation whose results may join it.
+    /// In an unfused plan, the one operation whose results may join it. In a fused one, set if it only zeroes tables.
     owner: Option<NodeId>,
     pub closed: bool,
     /// The last dimensions of its space, along which products add.

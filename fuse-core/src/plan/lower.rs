@@ -602,7 +602,13 @@ impl<'a> Lowering<'a> {
             readers = BTreeSet::from([request.stage]);
         }
         if how != Scatter::Store {
-            let request = self.everywhere(&term.shape, None, &readers);
+            // A stage that only fills waits for nothing. One that also read another table would put off these
+            // additions until that table was done, though one pass might serve both.
+            let fills = self.owner().or(Some(typed.last_origin).filter(|_| how != Scatter::StoreOverZeros));
+            let space = typed.open_space(&term.shape);
+            let index = space.frame(Level::Item, &term.shape);
+            let request =
+                Request { stage: self.drafts.join(space, fills, &readers), index, level: Level::Item };
             let access =
                 self.drafts.access(request.stage, &Place::dense(buffer), &request.index, &term.shape);
             let value = self.drafts.step(Action::Constant(Scalar::Int(0).cast(term.dtype)), term.dtype);

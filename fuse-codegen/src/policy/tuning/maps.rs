@@ -10,6 +10,8 @@ figures! {
         /// The neighbouring columns of a segment that a thread folds, which share its offsets and indices.
         /// Case: `gather_segment_max_csr`.
         segment_vector: usize = 4,
+        /// The vectors of them that it takes, where a whole tile lies in one segment. Case: `embedding_update`.
+        segment_unroll: usize = 2,
         /// The threads that this must leave. With fewer, the stage takes as long as one thread's loops do.
         /// Case: `edge_softmax`.
         segment_vector_min_threads: usize = 1 << 16,
