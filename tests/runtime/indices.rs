@@ -117,3 +117,23 @@ fn a_variable_is_updated_in_a_loop_that_stops_before_a_bad_index() -> Result<()>
     assert_eq!(fibonacci.to_vec::<i32>()?, [1, 1, 2, 3, 5, 8]);
     Ok(())
 }
+
+#[test]
+fn attention_over_a_growing_cache_keeps_its_plan() -> Result<()> {
+    let device = device();
+    let attend = program("matmul(softmax(matmul(q, transpose(cache[..len]))), cache[..len])");
+    let (q, cache) =
+        (device.zeros(DType::F32, &[1])?, device.upload_shaped(&[2.0f32, 4.0, 9.0, f32::NAN], &[4, 1])?);
+    let run = |program: &Program, len: usize| {
+        program.run(&[("q", (&q).into()), ("cache", (&cache).into()), ("len", len.into())])
+    };
+    assert_eq!(run(&attend, 1)?[0].to_vec::<f32>()?, [2.0]);
+    let plans = device.stats().plans;
+    assert_eq!(run(&attend, 2)?[0].to_vec::<f32>()?, [3.0]);
+    assert_eq!(device.stats().plans, plans);
+    // Where the length shows, it is an extent like any other.
+    let scores = program("let s = matmul(cache[..len], q + 1); (reshape(s, [-1, 1]), size(s) * 0.5)");
+    let results = run(&scores, 3)?;
+    assert_eq!((results[0].shape(), results[1].item::<f32>()?), (&[3, 1][..], 1.5));
+    Ok(())
+}

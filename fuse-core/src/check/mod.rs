@@ -2,11 +2,12 @@
 //!
 //! It visits each node once, unless that is in a [loop](loops), and knows nothing of any back end.
 
+mod lengths;
 mod loops;
 mod spread;
 mod updates;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::rc::Rc;
 
@@ -62,10 +63,11 @@ fn check(graph: &Graph, inputs: &[InputSpec]) -> Result<Program> {
         ));
     }
     let first = graph.ids().next().ok_or_else(|| Error::syntax("the program is empty"))?;
-    let mut guesses = Guesses::default();
+    let (mut guesses, mut growing) = (Guesses::default(), lengths::multiplied_slices(graph));
     loop {
         let terms = Terms::new(first);
-        let checker = Checker {
+        let mut checker = Checker {
+            growing: &growing,
             graph,
             inputs,
             terms: &terms,
@@ -79,8 +81,13 @@ fn check(graph: &Graph, inputs: &[InputSpec]) -> Result<Program> {
             tape: Rc::default(),
         };
         let results = checker.run();
-        if !std::mem::take(&mut guesses.is_stale) {
-            return Ok(terms.finish(results?));
+        let shows_length = !growing.is_empty()
+            && !results.as_ref().is_ok_and(|results| lengths::are_hidden(graph, &checker.values, results));
+        drop(checker);
+        match std::mem::take(&mut guesses.is_stale) {
+            true => {}
+            false if shows_length => (guesses, growing) = Default::default(),
+            false => return Ok(terms.finish(results?)),
         }
     }
 }
@@ -121,12 +128,14 @@ struct Checker<'t> {
     frames: HashMap<NodeId, Frame<'t>>,
     /// How many more nodes have been visited because loops were written out.
     unrolled_nodes: usize,
+    /// The slices whose scalar ends are lengths on the device.
+    growing: &'t BTreeSet<NodeId>,
     activities: Vec<Activity>,
     tape: Rc<Tape<'t>>,
 }
 
 impl<'t> Checker<'t> {
-    fn run(mut self) -> Result<Results> {
+    fn run(&mut self) -> Result<Results> {
         let step = self.graph.sharding().map(|sharding| sharding.step);
         self.exchange =
             Rc::new(Exchange::new((step == Some(Step::Merge)).then(|| self.stacked_states()).transpose()?));
@@ -280,6 +289,10 @@ impl<'t> Checker<'t> {
             Node::Slice(subscripts) => {
                 if arguments[0].is_list() {
                     return Ok(blamed_on(id, lists::slice(lists::only_subscript(subscripts)?, &arguments)?));
+                }
+                let mut arguments = arguments;
+                if self.growing.contains(&id) {
+                    lengths::move_to_device(self.graph, id, subscripts, &mut arguments);
                 }
                 subscripts::slice(subscripts, &arguments)?
             }

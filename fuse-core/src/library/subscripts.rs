@@ -45,7 +45,8 @@ fn is_on_device(bound: &Argument<'_>) -> bool {
     matches!(bound.value, Value::Tensor(bound) if !matches!(bound.x.primitive(), Constant(_) | Host(_) | Uniform(_)))
 }
 
-fn is_scalar_input(index: Tensor<'_>) -> bool {
+/// Whether `index` is an integer scalar that may change from call to call.
+pub(crate) fn is_scalar_input(index: Tensor<'_>) -> bool {
     index.x.host().is_some() && index.dtype.is_integer() && fixed_integer(index.x).is_none()
 }
 

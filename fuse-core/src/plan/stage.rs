@@ -236,9 +236,13 @@ pub(super) fn order_by_sweep(
         steps.iter().filter(|step| step.per_item || !per_item).map(|step| step.sweep).max().unwrap_or(0)
     };
     let last_sweeps = [last_sweep(false), last_sweep(true)];
+    let overwrites = |step: &Step| matches!(&step.action, Action::Store { access, .. } if matches!(buffers[access.buffer].role, Role::Input(_)));
+    // The faults of its indices wait too, since the compiler merges no loads across their report.
+    let has_indices = steps
+        .iter()
+        .any(|step| overwrites(step) && step.action.position().is_some_and(|at| at.dynamic.is_some()));
     for step in &mut steps {
-        if matches!(&step.action, Action::Store { access, .. } if matches!(buffers[access.buffer].role, Role::Input(_)))
-        {
+        if overwrites(step) || has_indices && matches!(step.action, Action::Raise(_)) {
             step.sweep = last_sweeps[usize::from(step.per_item)];
         }
     }
