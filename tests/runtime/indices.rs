@@ -35,6 +35,9 @@ fn a_slice_on_the_device_must_fit_its_value() -> Result<()> {
     refused(write_at(3), ErrorKind::Data, "2 positions");
     y.forget_fault();
     assert_eq!(y.to_vec::<i32>()?, [0, 7, 8, 0]);
+    let end = device.upload_shaped(&[3], &[])?;
+    fuse! { y[..end;2] += v; }?;
+    assert_eq!(y.to_vec::<i32>()?, [7, 7, 16, 0]);
     Ok(())
 }
 

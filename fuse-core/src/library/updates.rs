@@ -7,7 +7,7 @@ use super::duplicates::Duplicates;
 use super::subscripts::{Positions, Selection};
 use super::views::Subscript;
 use super::{Argument, Call, Tensor, common_shape, masks, meet};
-use crate::term::{Combiner, Expr, Order, Primitive, Update, broadcast_shapes, element_count};
+use crate::term::{AxisMap, Combiner, Expr, Order, Primitive, Update, broadcast_shapes, element_count};
 use crate::{DType, Error, ErrorKind, Function, Op, Result};
 
 /// From one index for so many slices, a compound assignment goes through every slice, which spares it the search for equal indices.
@@ -90,19 +90,19 @@ fn fitted<'t>(mut selection: Selection<'t>, value: Tensor<'t>) -> Result<Selecti
             format!("a slice does not have the {len} positions of the value that is assigned to it"),
         );
         let differs = given.ne(given.terms.number(len));
-        selection.shape[axis] = len;
-        selection.mask = None;
-        let at = match selection.shifted {
-            Some((_, shifted)) => shifted.at.slice(axis, 0, len),
-            None => given.like(0),
-        };
-        let own = selection.shifted.map_or_else(
-            || selection.maps.iter().position(|map| map.steps.iter().any(|step| step.0 == axis)),
-            |shifted| Some(shifted.1.axis),
+        let follows = |map: &AxisMap| map.steps.iter().any(|step| step.0 == axis);
+        let Positions { axis: own, at, .. } = selection.shifted.map_or_else(
+            || {
+                let own = selection.maps.iter().position(follows).expect("a range has an axis");
+                let step = given.terms.number(selection.maps[own].steps[0].1);
+                let at = given.terms.iota(len, DType::I64).spread_along(axis, rank) * step;
+                Positions { axis: own, at, given: at }
+            },
+            |shifted| shifted.1,
         );
-        let at = at.broadcast(&selection.shape).guard(differs, error);
-        selection.shifted =
-            Some((axis, Positions { axis: own.expect("a range has an axis"), at, given: at }));
+        (selection.shape[axis], selection.mask, selection.maps[own]) = (len, None, AxisMap::at(0));
+        let at = at.slice(axis, 0, len).broadcast(&selection.shape).guard(differs, error);
+        selection.shifted = Some((axis, Positions { axis: own, at, given: at }));
     }
     Ok(selection)
 }
