@@ -71,7 +71,17 @@ impl Context<'_> {
     /// The most blocks for a stage whose blocks each take a ticket or flush a histogram.
     pub fn most_costly_blocks(&self) -> usize {
         let grid = &self.tuning.grid;
-        if self.demand.adds { grid.max_flushing_blocks } else { grid.max_ticket_blocks }
+        let Demand { stage, plan, adds, .. } = *self.demand;
+        match adds {
+            true => grid.max_flushing_blocks,
+            false
+                if self.demand.points() >= self.tuning.steps.guarded_min_points
+                    && stage.guard(&plan.monoids).is_some() =>
+            {
+                grid.max_guarded_blocks
+            }
+            false => grid.max_ticket_blocks,
+        }
     }
 
     /// The items in the widest access to the stage's widest stream.

@@ -53,7 +53,8 @@ pub fn flat(context: &Context<'_>, base: Schedule) -> Schedule {
     let items = schedule.unroll * schedule.vector;
     let full = (items >= tuning.items_per_thread || items * demand.element_size() >= maps.costly_bytes)
         && demand.streams.iter().all(|stream| stream.spans_stage || stream.item_stride == 0);
-    let most_costly = if full { context.most_costly_blocks() } else { tuning.grid.max_flushing_blocks };
+    let most_costly =
+        context.most_costly_blocks().min(if full { usize::MAX } else { tuning.grid.max_flushing_blocks });
     let most_blocks = if costly { most_costly.max(demand.len / MOST_COUNTED_ITEMS) } else { MOST_BLOCKS };
     schedule.span = span_for(demand.len, most_blocks, schedule.tile());
     schedule

@@ -92,8 +92,8 @@ impl<'t> Groups<'t> {
     }
 }
 
-/// The positions of `key` in stable order, and where each of `count` groups starts and ends in that order.
-pub(crate) fn sorted<'t>(key: Expr<'t>, count: usize) -> (Expr<'t>, [Expr<'t>; 2]) {
+/// `key` in stable order, the positions that it came from, and where each of `count` groups starts and ends in that order.
+pub(crate) fn sorted<'t>(key: Expr<'t>, count: usize) -> ([Expr<'t>; 2], [Expr<'t>; 2]) {
     let (terms, [keys, order]) = (key.terms, key.cast(position_dtype(count)).sorted_below(count));
     let len = key.len();
     let positions = terms.iota(len, position_dtype(len + 1));
@@ -105,7 +105,7 @@ pub(crate) fn sorted<'t>(key: Expr<'t>, count: usize) -> (Expr<'t>, [Expr<'t>; 2
             .scatter(Scatter::StoreOverZeros, count, &[len], &[[keys.cast(DType::I64), bound, is_last]])
             .cast(DType::I64)
     };
-    (order, [bound(positions, positions - 1), bound(positions + 1, positions + 1)])
+    ([keys, order], [bound(positions, positions - 1), bound(positions + 1, positions + 1)])
 }
 
 /// For each element of `shape`, its row-major position once its slice of `axis` has gone to its place among `count`.

@@ -5,10 +5,11 @@
 
 use super::fixed_point::FixedPoint;
 use super::rebuild::Site;
+use super::segments;
 use crate::action::{Action, Monoid};
 use crate::library::groups::{flat_positions, sorted};
-
-use crate::term::{Combiner, Expr, Lengths, Primitive, Scatter, element_count};
+use crate::target::PlanOptions;
+use crate::term::{Expr, Primitive, Scatter, element_count};
 use crate::{DType, Op};
 
 /// One sort serves all the columns of a slice, so from this many it is quicker than their atomics, unless the
@@ -21,7 +22,7 @@ const TABLE_WORDS_PER_ELEMENT: usize = 4;
 const SMALL_TABLE_WORDS: usize = 1 << 18;
 
 /// The rule for each part of such a fold. All its parts share the terms that the first one builds.
-pub(super) fn expand<'t>(site: &Site<'t>) -> Option<Expr<'t>> {
+pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'t>> {
     let (Primitive::Part(part), &[whole]) = (&site.primitive, &site.operands[..]) else { return None };
     let Primitive::Groups { monoid, axis } = whole.primitive() else { return None };
     // Any fault spoils all groups, so the forms need not track them.
@@ -31,11 +32,10 @@ pub(super) fn expand<'t>(site: &Site<'t>) -> Option<Expr<'t>> {
     let total = whole.terms.blaming(key.origin(), || {
         let op = accumulation(&whole.terms.monoid_at(monoid));
         op.and_then(|op| fold.by_atomics(op, parts[0])).unwrap_or_else(|| {
-            let (order, bounds) = sorted(key, fold.count);
+            let ([keys, order], bounds) = sorted(key, fold.count);
             let items: Vec<_> = parts.iter().map(|part| part.take(axis, order)).collect();
-            let lengths = Lengths { longest: key.len(), usual: key.len().div_ceil(fold.count) };
-            let identity = Combiner::of(whole.terms, monoid).identity;
-            Expr::segments(monoid, [&items, &identity], axis, bounds, lengths)[*part]
+            let runs = segments::Fold::new(whole.terms, monoid, axis, Some(keys));
+            runs.totals([&items, &runs.combiner.identity], bounds, options)[*part]
         })
     });
     Some(total.reshape(&site.shape).failing_with(whole))

@@ -42,11 +42,15 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
         let is_unheld = |id: TermId| has_stages || logarithms.contains(&program.terms[id].operands[0]);
         program = Cow::Owned(rebuild(&program, |site| expand_rows(site, options, is_unheld)));
     }
-    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Groups { .. })) {
-        program = Cow::Owned(rebuild(&program, groups::expand));
-    }
-    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Segments { .. })) {
-        program = Cow::Owned(rebuild(&program, |site| segments::expand(site, options)));
+    if program
+        .terms
+        .iter()
+        .any(|term| matches!(term.primitive, Primitive::Groups { .. } | Primitive::Segments { .. }))
+    {
+        // Both give loops over segments, which must not be expanded again.
+        program = Cow::Owned(rebuild(&program, |site| {
+            groups::expand(site, options).or_else(|| segments::expand(site, options))
+        }));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Positions(_))) {
         program = Cow::Owned(order::expand(&program, options));

@@ -10,7 +10,7 @@ use super::rebuild::Site;
 use crate::DType;
 use crate::action::MonoidId;
 use crate::target::PlanOptions;
-use crate::term::{Combiner, Expr, Lengths, Primitive, element_count};
+use crate::term::{AxisMap, Combiner, Expr, Lengths, Primitive, Terms, element_count};
 
 /// The items of a chunk. A level adds at most 18 to the depth of a sum (10 inside a chunk, and 8 for a tail), where the
 /// documented bound allows 20.
@@ -34,28 +34,42 @@ pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'
     let (states, &bounds) = operands.split_last_chunk().expect("the bounds come last");
     // Until now, only the identity precedes a segment.
     let (parts, identity) = states.split_at(states.len() / 2);
-    let fold = Fold { monoid, combiner: Combiner::of(whole.terms, monoid), axis };
-    // Leading axes do not count, so a row has the same order in any batch.
-    let shape = &parts[0].shape()[axis..];
-    let fewest = if element_count(&shape[1..]) == 1 { FEWEST_IN_ROW } else { FEWEST_IN_COLUMNS };
-    let usual = shape[0].div_ceil(bounds[0].len());
-    let totals = if options.loops && shape[0] <= LONGEST_SPARSE_LOOP && usual <= SHORT_SEGMENT {
-        fold.in_loop([parts, identity], bounds, Lengths { longest: shape[0], usual })
-    } else if options.loops && element_count(shape) >= fewest {
-        fold.by_loops(parts, identity, bounds, true)
-    } else {
-        fold.combiner.fold_segments_by_scan(parts, axis, bounds)
-    };
-    Some(totals[*part])
+    Some(Fold::new(whole.terms, monoid, axis, None).totals([parts, identity], bounds, options)[*part])
 }
 
-struct Fold<'t> {
+pub(super) struct Fold<'t> {
     monoid: MonoidId,
-    combiner: Combiner<'t>,
+    pub combiner: Combiner<'t>,
     axis: usize,
+    /// If the segments are the runs of sorted keys, those keys.
+    keys: Option<Expr<'t>>,
 }
 
 impl<'t> Fold<'t> {
+    pub fn new(terms: &'t Terms, monoid: MonoidId, axis: usize, keys: Option<Expr<'t>>) -> Fold<'t> {
+        Fold { monoid, combiner: Combiner::of(terms, monoid), axis, keys }
+    }
+
+    /// Each segment's total, in the form that suits the back end.
+    pub fn totals(
+        &self,
+        [parts, identity]: [&[Expr<'t>]; 2],
+        bounds: [Expr<'t>; 2],
+        options: PlanOptions,
+    ) -> Vec<Expr<'t>> {
+        // Leading axes do not count, so a row has the same order in any batch.
+        let shape = &parts[0].shape()[self.axis..];
+        let fewest = if element_count(&shape[1..]) == 1 { FEWEST_IN_ROW } else { FEWEST_IN_COLUMNS };
+        let usual = shape[0].div_ceil(bounds[0].len());
+        if options.loops && shape[0] <= LONGEST_SPARSE_LOOP && usual <= SHORT_SEGMENT {
+            self.in_loop([parts, identity], bounds, Lengths { longest: shape[0], usual })
+        } else if options.loops && element_count(shape) >= fewest {
+            self.by_loops(parts, identity, bounds, true)
+        } else {
+            self.combiner.fold_segments_by_scan(parts, self.axis, bounds)
+        }
+    }
+
     /// `is_data` says that `parts` are the program's own, and no totals of chunks.
     fn by_loops(
         &self,
@@ -94,10 +108,17 @@ impl<'t> Fold<'t> {
         let (shape, axis) = (parts[0].shape(), self.axis);
         let count = shape[axis] / CHUNK;
         if element_count(&shape[axis + 1..]) > 1 || count < ends.len() {
-            let chunk = ends >> CHUNK_BITS;
-            let cuts = (ends & (CHUNK - 1)).ne(0) & chunk.lt(ends.terms.number(count));
+            let marked = || {
+                let chunk = ends >> CHUNK_BITS;
+                chunk.marks((ends & (CHUNK - 1)).ne(0) & chunk.lt(ends.terms.number(count)), count)
+            };
+            // Keys show which chunks are cut without a wait for the bounds.
+            let key = |keys: Expr<'t>, item: usize| {
+                keys.view(vec![AxisMap::strided(0, item as i64, CHUNK as i64)], &[count])
+            };
+            let are_cut = self.keys.map_or_else(marked, |keys| key(keys, 0).ne(key(keys, CHUNK - 1)));
             let usual = CHUNK * count.saturating_sub(ends.len()) / count;
-            return self.chunks(parts, Some(chunk.marks(cuts, count)), usual);
+            return self.chunks(parts, Some(are_cut), usual);
         }
         // Neighbouring threads would be a chunk apart in memory, and the segments are long enough to need many of
         // the chunks. So an ordinary fold takes them all.

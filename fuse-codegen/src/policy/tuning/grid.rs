@@ -9,6 +9,9 @@ figures! {
         /// The most of one whose blocks each flush a histogram, or have too little work to repay a ticket.
         /// Case: `histogram n=134217728`.
         max_flushing_blocks: usize = 4096,
+        /// The most of one with a guard. A block may skip all its tiles, and its ticket and its wait are then all its time.
+        /// Case: `embedding_update`.
+        max_guarded_blocks: usize = 2048,
         /// The most persistent blocks that go on from one stage to the next. They should all run at once.
         /// Case: `bincount n=67108864 bins=4000000`.
         max_persistent_blocks: usize = 512,

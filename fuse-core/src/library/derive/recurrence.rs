@@ -44,7 +44,7 @@ pub(super) fn part<'a, 't>(d: &'a Linear<'t>, whole: Expr<'t>, part: usize) -> T
                 );
                 return d.of(items[0]).through(map, items[0], y);
             }
-            let (order, bounds) = groups::sorted(keys.unguarded(), count);
+            let ([_, order], bounds) = groups::sorted(keys.unguarded(), count);
             let items: Vec<_> = items.iter().map(|item| item.take(axis, order)).collect();
             d.of(Combiner::of(terms, monoid).fold_segments_by_scan(&items, axis, bounds)[part])
         }
