@@ -127,7 +127,12 @@ fn holding(context: &Context<'_>, base: Schedule) -> Schedule {
 /// Each block has one tile of a long row.
 fn partitioning(context: &Context<'_>, base: Schedule) -> Schedule {
     let (sortings, len) = (&context.tuning.sortings, context.demand.len);
-    let (threads, unroll) = (context.threads.unwrap_or(sortings.partition_threads), sortings.partition_items);
+    let unroll = if len <= sortings.short_partition_max_len {
+        sortings.short_partition_items
+    } else {
+        sortings.partition_items
+    };
+    let threads = context.threads.unwrap_or(sortings.partition_threads);
     let span = threads * unroll;
     Schedule {
         threads,

@@ -60,10 +60,9 @@ impl<'t> Duplicates<'t> {
         let (len, positions) = (self.keys.len(), self.positions());
         if len > MOST_COMPARED_KEYS {
             let last = self.last_equal();
-            return (
-                monoid.fold_groups(&[items], self.axis, last.cast(DType::I64), len)[0],
-                last.eq(positions),
-            );
+            // Flags spare each slice that is not written a second trip to memory.
+            let (last, always) = (last.cast(DType::I64), last.terms.literal(true).strong());
+            return (monoid.fold_groups(&[items], self.axis, last, len)[0], last.marks(always, len));
         }
         // Counting gives each key its place in a stable order, and the bounds of its equals there.
         let (keys, always) = (self.narrow_keys(), self.keys.terms.literal(true).strong());

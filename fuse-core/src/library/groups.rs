@@ -4,6 +4,7 @@ use super::monoids;
 use super::selection::{for_each_slice, position_dtype};
 use super::{Call, Tensor};
 use crate::limits::check_size;
+use crate::target::LONGEST_SORTED_ROW;
 use crate::term::{Combiner, Expr, Scatter, element_count};
 use crate::{DType, Error, ErrorKind, Result};
 
@@ -97,6 +98,8 @@ pub(crate) fn sorted<'t>(key: Expr<'t>, count: usize) -> ([Expr<'t>; 2], [Expr<'
     let (terms, [keys, order]) = (key.terms, key.cast(position_dtype(count)).sorted_below(count));
     let len = key.len();
     let positions = terms.iota(len, position_dtype(len + 1));
+    // One block sorts a short row, and would do so again for the stage that wanted its second result.
+    let keys = if len <= LONGEST_SORTED_ROW { key.pick(order).cast(keys.dtype()) } else { keys };
     // Each run of equal keys writes its own bounds, so a group that has none keeps 0 for both.
     let bound = |bound: Expr<'t>, neighbour: Expr<'t>| {
         let inside = neighbour.max(0).min(terms.number(len - 1));

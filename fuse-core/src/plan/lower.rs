@@ -603,8 +603,8 @@ impl<'a> Lowering<'a> {
         }
         if how != Scatter::Store {
             // A stage that only fills waits for nothing. One that also read another table would put off these
-            // additions until that table was done, though one pass might serve both.
-            let fills = self.owner().or(Some(typed.last_origin).filter(|_| how != Scatter::StoreOverZeros));
+            // writes until that table was done, though one pass might serve both.
+            let fills = self.owner().or(Some(typed.last_origin));
             let space = typed.open_space(&term.shape);
             let index = space.frame(Level::Item, &term.shape);
             let request =

@@ -11,7 +11,7 @@ figures! {
         max_flushing_blocks: usize = 4096,
         /// The most of one with a guard. A block may skip all its tiles, and its ticket and its wait are then all its time.
         /// Case: `embedding_update`.
-        max_guarded_blocks: usize = 2048,
+        max_guarded_blocks: usize = 1024,
         /// The most persistent blocks that go on from one stage to the next. They should all run at once.
         /// Case: `bincount n=67108864 bins=4000000`.
         max_persistent_blocks: usize = 512,

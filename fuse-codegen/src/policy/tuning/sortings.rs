@@ -33,6 +33,10 @@ figures! {
         /// stores, and the fewer its slots. Case: `sort m=1 n=67108864`.
         partition_threads: usize = 512,
         partition_items: usize = 16,
+        /// A row of up to this many items has too few such tiles to fill the GPU, so its threads take the fewest
+        /// items that the partition allows. Case: `embedding_update`.
+        short_partition_max_len: usize = 1 << 19,
+        short_partition_items: usize = 8,
         /// The registers that each thread of a large kernel with a sorting may have. Case: `sort m=1 n=67108864`.
         registers: usize = 64,
     }
