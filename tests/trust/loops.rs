@@ -34,6 +34,11 @@ fn bounded(lines: usize, columns: usize) -> [String; 3] {
     })
 }
 
+fn on_a_line(len: usize) -> [String; 2] {
+    [("u + 3 * roll(u, 1) - roll(u, -2)", len), ("pad(u, 1)[2..] - 3 * pad(u, 1)[..-2] + x", len + 1)]
+        .map(|(next, len)| format!("let mut u = x; for _ in 0..n {{ u = {next}; }} u @ x=i32[{len}] n=41"))
+}
+
 fn conjugate_gradient(side: usize) -> String {
     format!(
         "{NEIGHBOURS} let (mut x, mut r, mut p, mut old) = (0.0, b, b, sum(b * b)); for _ in 0..n {{ \
@@ -69,7 +74,7 @@ fn a_loop_lives_at_the_narrowest_scope_that_its_body_allows() {
         let home = generate(&line, Arch(90)).kernels[0].loops[0];
         assert_eq!((home.scope, home.global_bytes == 0), (scope, is_on_chip), "{line}");
     }
-    for line in bounded(4096, 4096).into_iter().chain([heat(8192)]) {
+    for line in bounded(4096, 4096).into_iter().chain(on_a_line(1 << 22)).chain([heat(8192)]) {
         assert!(generate(&line, Arch(90)).kernels[0].loops[0].passes_per_trip >= 4, "{line}");
     }
 }
@@ -95,6 +100,7 @@ fn tiles_of_a_stencil_give_the_bits_of_the_cpu() {
     let side = |large, small| if on_gpu() { large } else { small };
     let mut lines = vec![heat(side(3001, 129)), heat(side(1024, 128)), waves];
     lines.extend(bounded(side(1001, 131), side(1204, 140)));
+    lines.extend(on_a_line(side(3_000_004, 20_004)));
     check_each(&lines, |line| check_against_cpu(line, 0, |found, wanted| found == wanted));
 }
 

@@ -7,7 +7,7 @@ use gpu_fuse_core::{DType, InputSpec, Plan};
 
 use super::Policy;
 use super::gpu::WARP;
-use crate::schedule::{Layout, Resident, Spread};
+use crate::schedule::{Layout, Memory, Residence, Resident, Spread};
 use crate::{Home, Schedule, Split};
 
 /// The outermost loops that keep their state on chip.
@@ -80,19 +80,17 @@ impl<'a> Policy<'a> {
     ) -> Vec<Resident<'a>> {
         let multiprocessors = self.gpu.multiprocessors.unwrap_or(self.tuning.loops.multiprocessors);
         let schedule = |own| {
-            let (spread, layouts) = Chooser { policy: self, plan, own, threads, multiprocessors }.best().1;
-            let ends = super::homes::ends(plan, inputs);
-            let mut sizes = ends
-                .iter()
-                .map(|ends| ends.1 - ends.0)
-                .chain(layouts.keys().map(|&stage| points(&plan.stages[stage]) as i64));
-            // Positions may pass their buffers, by no more than they span.
-            let positions = if sizes.all(|size| size < 1 << 29) { DType::I32 } else { DType::I64 };
-            let (homes, hoisted) = Default::default();
-            let mut resident =
-                Resident { own, spread, threads, layouts, homes, hoisted, ends, shared_bytes: 0, positions };
-            self.find_homes(plan, &mut resident);
-            resident
+            let chooser = Chooser { policy: self, plan, own, threads, multiprocessors };
+            let best = chooser.resident(inputs, chooser.best().1);
+            // The lanes of a warp would be far apart in each of its loads.
+            let is_strided = |home: &Residence| {
+                home.memory == Memory::Global
+                    && home.owner.is_some_and(|owner| owner.items > self.tuning.loops.streamed_items)
+            };
+            if best.spread == Spread::Grid && best.homes.values().any(is_strided) {
+                return chooser.resident(inputs, chooser.in_pieces());
+            }
+            best
         };
         resident_loops(plan).into_iter().map(schedule).collect()
     }
@@ -107,9 +105,7 @@ impl<'a> Policy<'a> {
         let repeats =
             |schedule: &&Schedule| plan.loops.iter().any(|own| own.stages.contains(&schedule.stage));
         let pieces = |own: &Resident<'_>| match own.spread {
-            Spread::Tiles(blocking) => {
-                super::stencils::planes(plan, own) * blocking.tiles[0] * blocking.tiles[1]
-            }
+            Spread::Tiles(blocking) => super::stencils::planes(plan, own) * blocking.pieces(),
             _ => own.layouts.values().map(|&layout| own.pieces(layout)).max().unwrap_or(1),
         };
         let repeated = schedules.iter().filter(repeats).map(Schedule::blocks).chain(loops.iter().map(pieces));
@@ -121,7 +117,22 @@ impl<'a> Policy<'a> {
     }
 }
 
-impl Chooser<'_> {
+impl<'a> Chooser<'a> {
+    /// The loop's schedule, given this choice.
+    fn resident(self, inputs: &[InputSpec], (spread, layouts): Choice) -> Resident<'a> {
+        let Chooser { policy, plan, own, threads, .. } = self;
+        let ends = super::homes::ends(plan, inputs);
+        let stages = self.stages().map(|(_, stage)| points(stage) as i64);
+        let mut sizes = ends.iter().map(|ends| ends.1 - ends.0).chain(stages);
+        // Positions may pass their buffers, by no more than they span.
+        let positions = if sizes.all(|size| size < 1 << 29) { DType::I32 } else { DType::I64 };
+        let (homes, hoisted) = Default::default();
+        let mut resident =
+            Resident { own, spread, threads, layouts, homes, hoisted, ends, shared_bytes: 0, positions };
+        policy.find_homes(plan, &mut resident);
+        resident
+    }
+
     pub fn stages(&self) -> impl Iterator<Item = (usize, &Stage)> + Clone {
         self.own.stages.clone().map(|number| (number, &self.plan.stages[number]))
     }
@@ -182,25 +193,29 @@ impl Chooser<'_> {
         })
     }
 
+    /// The threads that a row takes in the grid, if it needs so many.
+    fn team(self, threads: usize) -> usize {
+        if threads > self.threads {
+            threads.next_multiple_of(self.threads)
+        } else {
+            threads.next_power_of_two()
+        }
+    }
+
+    fn in_pieces(self) -> Choice {
+        (Spread::GridInPieces, self.layouts(self.policy.tuning.loops.streamed_items, 1, |own| self.team(own)))
+    }
+
     fn over_grid(self) -> Choice {
         let tuning = &self.policy.tuning.loops;
-        let team = |threads: usize| {
-            if threads > self.threads {
-                threads.next_multiple_of(self.threads)
-            } else {
-                threads.next_power_of_two()
-            }
-        };
         let fits =
             |layout: &Layout| (layout.rows * layout.team).div_ceil(self.threads) <= self.multiprocessors;
         let mut candidates = self
             .item_counts(tuning.min_items)
             .take_while(|&items| items <= tuning.grid_items)
-            .map(|items| self.layouts(items, 1, team));
-        match candidates.find(|layouts| layouts.values().all(fits)) {
-            Some(layouts) => (Spread::Grid, layouts),
-            None => (Spread::GridInPieces, self.layouts(tuning.streamed_items, 1, team)),
-        }
+            .map(|items| self.layouts(items, 1, |own| self.team(own)));
+        let whole = candidates.find(|layouts| layouts.values().all(fits));
+        whole.map_or_else(|| self.in_pieces(), |layouts| (Spread::Grid, layouts))
     }
 
     /// The layouts in which a thread has up to `items` points of one of so many `entries`. `team` rounds a number of threads up.
@@ -242,8 +257,7 @@ impl Resident<'_> {
         self.layouts.iter().map(move |(&stage, &layout)| {
             let (layout, row_blocks) = match self.spread {
                 Spread::Tiles(blocking) if layout != Layout::SCALAR => {
-                    let (tiles, items) =
-                        (blocking.tiles[0] * blocking.tiles[1], blocking.patch[0] * blocking.patch[1]);
+                    let (tiles, items) = (blocking.pieces(), blocking.patch[0] * blocking.patch[1]);
                     (Layout { team: tiles * self.threads, items, ..layout }, 1)
                 }
                 _ => (layout, self.pieces(layout) / self.parts(layout)),

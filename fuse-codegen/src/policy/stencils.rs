@@ -3,7 +3,7 @@
 //! A block loads a tile with a halo, takes it through as many passes as leave its interior right, and stores that. The
 //! halo is computed twice, but there is one trip through memory and one barrier for all those passes.
 
-use gpu_fuse_core::plan::{Action, Form, Loop, Stage};
+use gpu_fuse_core::plan::{Action, Form, Loop, Plane, Stage};
 use gpu_fuse_core::{ArraySpec, Plan};
 
 use super::gpu::{REGISTER_BYTES, WARP};
@@ -14,15 +14,17 @@ use crate::schedule::{Blocking, Dimensions, Resident, shift_of};
 const LINES: [usize; 4] = [2, 4, 8, 16];
 const COLUMNS: [usize; 2] = [2, 4];
 const PASSES: [usize; 7] = [1, 2, 4, 8, 16, 24, 32];
+/// The columns that it may have where the array is a single line.
+const RUNS: [usize; 4] = [4, 8, 16, 32];
 
 fn main_stage<'a>(plan: &'a Plan, own: &Loop) -> Option<&'a Stage> {
     let mut large = plan.stages[own.stages.clone()].iter().filter(|stage| points(stage) > 1);
-    large.next().filter(|stage| large.next().is_none() && stage.axis.len() >= 2)
+    large.next().filter(|stage| large.next().is_none() && stage.rows.is_empty())
 }
 
 /// How many planes a tiled loop has, each with tiles of its own.
 pub(super) fn planes(plan: &Plan, resident: &Resident<'_>) -> usize {
-    main_stage(plan, resident.own).map_or(1, |stage| stage.axis[..stage.axis.len() - 2].iter().product())
+    main_stage(plan, resident.own).map_or(1, |stage| Plane::split(&stage.axis).0.iter().product())
 }
 
 /// The shared memory through which warps pass the top and bottom lines of their patches, in two halves.
@@ -45,10 +47,9 @@ impl Chooser<'_> {
     pub fn blocking(self) -> Option<(usize, Blocking)> {
         let (plan, own, tuning) = (self.plan, self.own, &self.policy.tuning.stencils);
         let stage = main_stage(plan, own).filter(|_| own.running.is_none())?;
-        let (&[.., lines, columns], Form::Resident { plane: Some(plane) }) = (&stage.axis[..], own.form)
-        else {
-            return None;
-        };
+        let Form::Resident { plane: Some(plane) } = own.form else { return None };
+        let ([lines, columns], warps) = (Plane::split(&stage.axis).1, self.threads / WARP);
+        let abreast = if lines == 1 { warps } else { 1 };
         let (mut radius, mut registers, mut bytes, mut arithmetic, mut shifted) = ([0, 0], 0, 0, 0, 0);
         let mut wraps = plane.wraps;
         for step in stage.steps.iter().filter(|step| step.per_item) {
@@ -85,26 +86,32 @@ impl Chooser<'_> {
         let is_cached = points(stage).saturating_mul(bytes) <= tuning.cached_bytes;
         let byte = if is_cached { tuning.cached_byte_instructions } else { tuning.byte_instructions };
         let timed = |patch: [usize; 2], passes: usize| {
-            let (threads, extents) = ([self.threads / WARP, WARP], [lines, columns]);
+            let (threads, extents) = ([warps / abreast, WARP], [lines, columns]);
             let halo = [0, 1].map(|axis| (passes * radius[axis]).next_multiple_of(patch[axis]));
             let tiles = |axis: usize| {
                 let size = threads[axis] * patch[axis];
                 let inside = size.checked_sub(2 * halo[axis]).filter(|&inside| inside > 0);
                 match extents[axis] {
-                    extent if wraps => Some(extent.div_ceil(inside?)),
+                    1 => Some(1),
+                    extent if wraps || lines == 1 => Some(extent.div_ceil(inside?).next_multiple_of(abreast)),
                     extent if extent <= size => Some(1),
                     extent => inside.map(|inside| (extent - 2 * halo[axis]).div_ceil(inside)),
                 }
             };
-            let blocking =
-                Blocking { patch, threads, radius, halo, wraps, tiles: [tiles(0)?, tiles(1)?], passes };
-            let (items, count) = (
-                patch[0] * patch[1],
-                points(stage) / (lines * columns) * blocking.tiles[0] * blocking.tiles[1],
-            );
+            let blocking = Blocking {
+                patch,
+                threads,
+                radius,
+                halo,
+                wraps,
+                tiles: [tiles(0)?, tiles(1)?],
+                abreast,
+                passes,
+            };
+            let (items, count) = (patch[0] * patch[1], points(stage) / (lines * columns) * blocking.pieces());
             let exchanged = (2 * (radius[0] * patch[1] + radius[1] * patch[0])).min(shifted * items);
             let pass = self.threads * (items * arithmetic + exchanged * tuning.exchange_instructions)
-                + tuning.pass_instructions;
+                + if radius[0] > 0 { tuning.pass_instructions } else { tuning.shuffled_pass_instructions };
             let trip =
                 count.div_ceil(self.multiprocessors) * (passes * pass + self.threads * items * bytes * byte);
             let fits = items * registers
@@ -114,8 +121,9 @@ impl Chooser<'_> {
                 && edge_bytes(plan, own, &blocking) <= self.policy.gpu.dynamic_shared_bytes;
             fits.then_some(((trip + tuning.trip_instructions) / passes, blocking))
         };
-        let patches = LINES.into_iter().flat_map(|lines| COLUMNS.map(|columns| [lines, columns]));
-        patches
+        let (down, across): (&[_], &[_]) = if lines == 1 { (&[1], &RUNS) } else { (&LINES, &COLUMNS) };
+        down.iter()
+            .flat_map(|&lines| across.iter().map(move |&columns| [lines, columns]))
             .flat_map(|patch| PASSES.into_iter().filter_map(move |passes| timed(patch, passes)))
             .min_by_key(|own| own.0)
     }

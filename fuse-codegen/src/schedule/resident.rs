@@ -62,6 +62,8 @@ pub struct Blocking {
     pub wraps: bool,
     /// How many tiles cover one plane.
     pub tiles: [usize; 2],
+    /// How many tiles a block has at once. Along a single line, each warp has its own.
+    pub abreast: usize,
     /// The most passes for each trip through memory.
     pub passes: usize,
 }
@@ -70,6 +72,11 @@ impl Blocking {
     /// The points of a tile.
     pub fn size(&self, axis: usize) -> usize {
         self.patch[axis] * self.threads[axis]
+    }
+
+    /// How many blocks' shares a plane has.
+    pub fn pieces(&self) -> usize {
+        self.tiles[0] * self.tiles[1] / self.abreast
     }
 
     /// The elements at the top and bottom edges of all the warps' patches, with room for a warp beyond each end.

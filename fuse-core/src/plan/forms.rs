@@ -43,6 +43,16 @@ pub struct Plane {
     pub wraps: bool,
 }
 
+impl Plane {
+    /// The extents before the last two, and those two. A single axis is one line.
+    pub fn split(extents: &[usize]) -> (&[usize], [usize; 2]) {
+        match *extents {
+            [ref planes @ .., lines, columns] => (planes, [lines, columns]),
+            _ => (&[], [1, element_count(extents)]),
+        }
+    }
+}
+
 /// The form of the loop with this `number`, and into how many entries its variables divide, of which none reads another.
 pub(super) fn choose(typed: &Typed<'_>, number: usize, options: PlanOptions) -> (Form, usize) {
     let is_inside = |id: TermId| {
@@ -72,9 +82,9 @@ pub(super) fn choose(typed: &Typed<'_>, number: usize, options: PlanOptions) -> 
     let array =
         body.iter().find(|term| matches!(term.primitive, Primitive::Carried { .. }) && term.len() > 1);
     let plane = array
-        .and_then(|term| term.shape.last_chunk().copied())
+        .map(|term| Plane::split(&term.shape).1)
         .zip(reach)
-        .map(|(extents, reach): ([usize; 2], _)| Plane { extents, wraps: 2 * reach + 2 >= extents[1] });
+        .map(|(extents, reach)| Plane { extents, wraps: 2 * reach + 2 >= extents[1] });
     let only_maps_and_folds = body.iter().all(|term| maps_or_folds(typed, term));
     let fits = (points <= MOST_RESIDENT_POINTS || plane.is_some())
         && (points <= 1 || body.len() <= MOST_RESIDENT_TERMS)

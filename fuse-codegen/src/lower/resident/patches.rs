@@ -1,6 +1,7 @@
 //! Where a thread's patch of a stencil's tile lies in the array.
 
 use gpu_fuse_core::DType::Bool;
+use gpu_fuse_core::plan::Plane;
 
 use super::Scope;
 use super::points::{Point, Points, distances};
@@ -32,7 +33,11 @@ impl<'a> Patch<'a> {
         thread: [Var; 2],
     ) -> Self {
         let axis = &scope.parameters.plan.stages[main].axis;
-        let (planes, plane) = axis.split_last_chunk::<2>().expect("a stencil has planes");
+        let (planes, plane) = Plane::split(axis);
+        let (piece, thread) = match (blocking.abreast, thread) {
+            (1, _) => (piece, thread),
+            (abreast, [warp, lane]) => (scope.bind("piece", piece * abreast + warp), [Var::ZERO, lane]),
+        };
         let tiles = blocking.tiles.map(|count| scope.parameter(count));
         let outer = scope.unravel(scope.bind("plane", piece / tiles[1] / tiles[0]), planes);
         let tile = [piece / tiles[1] % tiles[0], piece % tiles[1]].map(|own| scope.bind("tile", own));
@@ -53,11 +58,13 @@ impl<'a> Patch<'a> {
         });
         let (mut list, granules) =
             if blocking.wraps { on_ring(scope, blocking, &sides) } else { clamped(scope, blocking, &sides) };
+        // A stage of one dimension has no coordinate for its line.
+        let missing = planes.len() + plane.len() - axis.len();
         for point in &mut list {
-            point.coordinates.splice(..0, outer.iter().copied());
-            point.distance.splice(..0, planes.iter().map(|_| 0));
+            point.coordinates.splice(..missing, outer.iter().copied());
+            point.distance.splice(..missing, planes.iter().map(|_| 0));
         }
-        let granules = planes.iter().map(|_| 1).chain(granules).collect();
+        let granules = planes.iter().map(|_| 1).chain(granules).skip(missing).collect();
         Patch {
             at: Points::new(scope, main, list, granules),
             is_interior: sides.map(|own| own.is_interior).into(),

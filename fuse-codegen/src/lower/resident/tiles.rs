@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use gpu_fuse_core::ArraySpec;
 use gpu_fuse_core::DType::{I32, I64};
-use gpu_fuse_core::plan::{Access, Action, BufferId, Variable};
+use gpu_fuse_core::plan::{Access, Action, BufferId, Plane, Variable};
 
 use super::folds::Folds;
 use super::patches::Patch;
@@ -38,9 +38,7 @@ pub fn lower<'a>(scope: &'a Scope<'a>, folds: &'a BTreeMap<(usize, usize), Folds
         .iter()
         .find(|(_, layout)| **layout != Layout::SCALAR)
         .expect("a stencil has a stage");
-    let extents = &plan.stages[main].axis;
-    let count =
-        extents[..extents.len() - 2].iter().product::<usize>() * blocking.tiles[0] * blocking.tiles[1];
+    let count = Plane::split(&plan.stages[main].axis).0.iter().product::<usize>() * blocking.pieces();
     let (arrays, scalars): (Vec<Variable>, Vec<_>) =
         own.variables.iter().partition(|own| plan.buffers[own.current].len > 1);
     let left = b.mutable("passes_left", I64, scope.grid.passes(own, |buffer| scope.grid.scalar(buffer)));
@@ -161,7 +159,7 @@ impl<'r, 'a> Tile<'r, 'a> {
     fn update(&self, half: usize) {
         let (mut at, b, width) = (self.at.clone(), self.at.scope.b, self.blocking.patch[1] as i64);
         let (stage, mut neighbourhoods) = (at.stage, self.neighbourhoods(half));
-        let &plane = stage.axis.last_chunk().expect("a stencil has planes");
+        let plane = Plane::split(&stage.axis).1;
         let mut load = |at: &Points<'_>, access: &Access, item: usize, dynamic| {
             let Some(known) = neighbourhoods.get_mut(&access.buffer) else {
                 return self.runner.state.load(at, access, item, dynamic);

@@ -17,8 +17,8 @@ figures! {
         min_items: usize = 4,
         /// The most that it takes, so that an entry fits a block or a stage fits the grid. Case: `conjugate_gradient n=128`.
         max_items: usize = 32,
-        /// Where blocks take many pieces in each pass, the points of a thread in each. No case.
-        streamed_items: usize = 8,
+        /// Where blocks take many pieces in each pass, the points of a thread in each. Case: a stencil on `f32[100,100,100]`.
+        streamed_items: usize = 4,
         /// The instructions that a multiprocessor could issue in the time of a barrier over the grid and a load from the
         /// L2 cache. Case: `conjugate_gradient n=128`.
         barrier_instructions: usize = 350_000,
@@ -36,6 +36,8 @@ figures! {
     Stencils {
         /// A pass, beside its arithmetic: a barrier, and a trip through shared memory. Case: `heat n=128`.
         pass_instructions: usize = 12_000,
+        /// The same, where threads exchange only by shuffles. No case.
+        shuffled_pass_instructions: usize = 4_000,
         /// A trip through memory, however small the tile. Case: `heat n=1024`.
         trip_instructions: usize = 450_000,
         /// Each byte that a trip loads or stores, if the arrays fit the L2 cache and if they do not. Case: `heat n=8192`.
