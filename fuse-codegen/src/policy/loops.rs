@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_fuse_core::plan::{Action, Form, Loop, Region, Stage};
+use gpu_fuse_core::plan::{Action, BufferId, Form, Loop, Region, Stage};
 use gpu_fuse_core::{DType, InputSpec, Plan};
 
 use super::Policy;
@@ -82,12 +82,12 @@ impl<'a> Policy<'a> {
         let schedule = |own| {
             let chooser = Chooser { policy: self, plan, own, threads, multiprocessors };
             let best = chooser.resident(inputs, chooser.best().1);
-            // The lanes of a warp would be far apart in each of its loads.
-            let is_strided = |home: &Residence| {
-                home.memory == Memory::Global
-                    && home.owner.is_some_and(|owner| owner.items > self.tuning.loops.streamed_items)
+            // With many points each, the lanes of a warp would be far apart in each load from global memory.
+            let most = multiprocessors * threads * self.tuning.loops.streamed_items;
+            let is_strided = |(&buffer, home): (&BufferId, &Residence)| {
+                home.memory == Memory::Global && plan.buffers[buffer].len > most
             };
-            if best.spread == Spread::Grid && best.homes.values().any(is_strided) {
+            if best.spread == Spread::Grid && best.homes.iter().any(is_strided) {
                 return chooser.resident(inputs, chooser.in_pieces());
             }
             best
@@ -284,7 +284,7 @@ impl Resident<'_> {
     }
 
     /// The buffers that its stages write.
-    pub(super) fn written(&self, plan: &Plan) -> BTreeSet<gpu_fuse_core::plan::BufferId> {
+    pub(super) fn written(&self, plan: &Plan) -> BTreeSet<BufferId> {
         plan.stages[self.own.stages.clone()].iter().flat_map(crate::schedule::written).collect()
     }
 }
