@@ -174,7 +174,12 @@ impl Explanation {
             Action::Sorting(Sorting::Partition, _) => ("sort", format!("{}, by one digit", origin())),
             Action::Scan { .. } => ("scan", origin()),
             Action::Store { access, .. } => {
-                ("write", format!("{}: {}", self.buffer_name(access.buffer), origin()))
+                // A derivative's steps come from the expressions that it differentiates, whose values they are not.
+                let graph = self.program.graph();
+                let derivative = (self.compiled.plan.outputs.iter().zip(graph.outputs()))
+                    .find(|&(output, &node)| output.buffer == access.buffer && graph.is_derivative(node));
+                let value = derivative.map_or_else(origin, |(_, &node)| graph.describe(node));
+                ("write", format!("{}: {value}", self.buffer_name(access.buffer)))
             }
             Action::Add { op, access, .. } => (
                 if *op == gpu_fuse_core::Op::Add { "add to" } else { "max in" },

@@ -128,7 +128,7 @@ impl Policy<'_> {
         let waits = !alone && demands.iter().any(|demand| demand.scans || !demand.stage.needs.is_empty());
         let most_points = demands.iter().map(Demand::points).max().unwrap_or(0);
         let has_segments = demands.iter().any(|demand| items_in_step(demand.stage).is_some());
-        let is_brief = most_points < tuning.rows.brief_points && demands.iter().any(|demand| demand.across);
+        let is_brief = most_points < tuning.large_points && demands.iter().any(|demand| demand.across);
         let choose = |threads| {
             stages.iter().zip(&demands).map(move |(&stage, demand)| {
                 let mut alike = held.iter().filter(|stage| stage.row_len() == demand.len).peekable();

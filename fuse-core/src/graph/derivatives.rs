@@ -22,6 +22,15 @@ pub(crate) enum Activity {
 }
 
 impl Graph {
+    /// Whether a node is a `grad`, `vjp` or `jvp`, or one of its results.
+    pub fn is_derivative(&self, id: NodeId) -> bool {
+        match self.node(id) {
+            Node::Call(function) => function.result_like().is_some(),
+            Node::Item { .. } | Node::Part(_) => self.is_derivative(self.operands(id)[0]),
+            _ => false,
+        }
+    }
+
     /// The activity of each node. The nodes of a fold's closure count as constant, since it is differentiated whole.
     pub(crate) fn activities(&self) -> Vec<Activity> {
         let mut activities = vec![Activity::Constant; self.ids().len()];

@@ -99,9 +99,12 @@ pub(super) fn splits(program: &Program, options: PlanOptions) -> BTreeMap<Fold, 
             && !is_cheap
             && (folds.contains(&rows) || scans.contains(&rows))
             && !waits_for_all_rows(program, shape, axes, &rows.1);
-        let fewest = if options.many_threads { FEWEST_GPU_ROWS } else { FEWEST_CPU_ROWS };
-        // A small array's time is latency, which each further row of a group adds to.
-        let least = if options.many_threads && all < FEWEST_ELEMENTS { 1 } else { 2 };
+        let (fewest, least) = match options.many_threads {
+            // A small array's time is latency, which each further row of a group adds to.
+            true if all < FEWEST_ELEMENTS => (FEWEST_GPU_ROWS / 2, 1),
+            true => (FEWEST_GPU_ROWS, 2),
+            false => (FEWEST_CPU_ROWS, 2),
+        };
         is_shared.then(|| Split::Groups(group_size(len, row_len, fewest).max(least)))
     };
     folds.iter().filter_map(|fold| Some((fold.clone(), split(fold)?))).collect()

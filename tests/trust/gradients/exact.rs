@@ -1,6 +1,6 @@
 //! What differences cannot check: kinks, branches that are not taken, types and errors.
 
-use gpu_fuse::{DType, Device, ErrorKind, Program, bf16, fuse};
+use gpu_fuse::{Arch, ArraySpec, DType, Device, ErrorKind, InputSpec, Program, bf16, fuse};
 
 use crate::backend::{Backend, Failure};
 use crate::case::Case;
@@ -92,6 +92,14 @@ fn a_gradient_has_its_variables_dtype_and_shape() -> gpu_fuse::Result<()> {
         (DType::F32, &[2, 2][..], DType::BF16, &[2][..])
     );
     assert_eq!((dw.to_vec::<bf16>()?, dscale.item::<f32>()?), ([2.0, 3.0].map(bf16::from_f32).into(), 10.0));
+    Ok(())
+}
+
+#[test]
+fn explain_names_a_gradient_as_it_is_written() -> gpu_fuse::Result<()> {
+    let x = InputSpec::Array(ArraySpec::contiguous(DType::F32, &[2]));
+    let text = Program::parse("grad(sum(exp(x * x)), x)")?.explain(&[x], Arch(90))?.to_string();
+    assert!(text.contains("output 0: grad(sum(exp(x * x)), x)"), "{text}");
     Ok(())
 }
 

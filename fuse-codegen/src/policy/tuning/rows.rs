@@ -89,10 +89,8 @@ figures! {
         /// How many rows ahead a team that also folds down a group of rows asks the L2 cache for.
         /// Case: `rmsnorm_backward m=32768 n=4096`.
         group_prefetch_rows: usize = 1,
-        /// Under this many points, a kernel with such groups is *brief*. Its stages then take small blocks and a column to a
-        /// thread, which spreads them over more multiprocessors. Case: `rmsnorm_backward m=256 n=4096`.
-        brief_points: usize = 1 << 20,
-        /// The threads of those blocks. No case, but the small norms of the `gradients` workloads take 1.4 times as long with twice as many.
+        /// A kernel with such groups is *brief* unless it is large. Its stages then take a column to a thread and blocks of this
+        /// many threads, which spreads them over more multiprocessors. Case: `rmsnorm_backward m=256 n=4096`.
         brief_threads: usize = 128,
     }
 }
