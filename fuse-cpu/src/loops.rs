@@ -17,7 +17,7 @@ const PASSES_PER_POLL: i64 = 64;
 #[derive(Debug)]
 pub enum Task {
     Stage(usize),
-    Loop(Repeated),
+    Loop(Box<Repeated>),
 }
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ pub fn prepare(plan: &Plan, regions: &[Region<'_>], arch: Arch) -> Vec<Task> {
             let running = running.map(|buffer| (buffer, plan.buffers[buffer].len));
             let strips = Strips::new(plan, own, arch);
             let body = if strips.is_some() { Vec::new() } else { prepare(plan, body, arch) };
-            Task::Loop(Repeated { own: own.clone(), body, strips, running })
+            Task::Loop(Box::new(Repeated { own: own.clone(), body, strips, running }))
         }
     };
     regions.iter().map(task).collect()
@@ -71,7 +71,7 @@ impl Run<'_> {
         let Repeated { own, body, strips, running } = match task {
             // SAFETY: the caller vouches for the buffers.
             Task::Stage(number) => return unsafe { self.stage(*number) },
-            Task::Loop(repeated) => repeated,
+            Task::Loop(repeated) => &**repeated,
         };
         let passes = match own.passes {
             Action::Constant(constant) => constant.bits as i64,
