@@ -76,14 +76,9 @@ pub fn order(context: &Context<'_>, held: bool) -> Order {
     } else if held {
         // Each block of a cluster holds one part.
         let items = rows.cluster_items_per_thread;
-        // A row's own result mostly goes on to a later stage, whose teams these blocks must hold.
-        let has_result = context
-            .demand
-            .stage
-            .steps
-            .iter()
-            .any(|step| !step.per_item && step.action.access().is_some() && step.action.is_effect());
-        let fewest = if has_result { threads } else { rows.cluster_min_threads };
+        // Of several outputs, one is mostly a total over the rows, as a loss is, and these blocks must hold its stage's
+        // teams. The stages follow the batch, so they must not decide this.
+        let fewest = if context.demand.plan.outputs.len() > 1 { threads } else { rows.cluster_min_threads };
         let team_size = len.div_ceil(PORTABLE_CLUSTER * items).next_power_of_two().max(fewest);
         (team_size, span_for(len, len.div_ceil(team_size * items).next_power_of_two(), vector))
     } else {
