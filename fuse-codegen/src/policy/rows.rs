@@ -4,7 +4,7 @@
 //! row's length alone. The rest of the schedule follows the batch: how many vectors a thread loads at once, how
 //! many rows a thread takes, and the size of a block. A row is *held* if it stays in registers between sweeps.
 
-use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW};
+use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW, Plan, Role};
 
 use super::budget::{floor_power, halves, span_for};
 use super::demand::Demand;
@@ -76,9 +76,10 @@ pub fn order(context: &Context<'_>, held: bool) -> Order {
     } else if held {
         // Each block of a cluster holds one part.
         let items = rows.cluster_items_per_thread;
-        // Of several outputs, one is mostly a total over the rows, as a loss is, and these blocks must hold its stage's
+        // Of several results, one is mostly a total over the rows, as a loss is, and these blocks must hold its stage's
         // teams. The stages follow the batch, so they must not decide this.
-        let fewest = if context.demand.plan.outputs.len() > 1 { threads } else { rows.cluster_min_threads };
+        let fewest =
+            if has_several_results(context.demand.plan) { threads } else { rows.cluster_min_threads };
         let team_size = len.div_ceil(PORTABLE_CLUSTER * items).next_power_of_two().max(fewest);
         (team_size, span_for(len, len.div_ceil(team_size * items).next_power_of_two(), vector))
     } else {
@@ -91,6 +92,14 @@ pub fn order(context: &Context<'_>, held: bool) -> Order {
     let team_size =
         if vector == 1 { team_for_singles(context, held).unwrap_or(team_size) } else { team_size };
     Order { vector, team_size, span }
+}
+
+/// Whether the program has several outputs, or has one and assigns.
+fn has_several_results(plan: &Plan) -> bool {
+    let effects = plan.stages.iter().flat_map(|stage| &stage.steps).filter(|step| step.action.is_effect());
+    let mut written = effects.filter_map(|step| step.action.access());
+    let assigns = written.any(|access| matches!(plan.buffers[access.buffer].role, Role::Input(_)));
+    plan.outputs.len() + usize::from(assigns) > 1
 }
 
 /// The items of a vector. Rows that it does not divide start at every alignment. That costs a short

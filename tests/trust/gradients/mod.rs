@@ -143,7 +143,8 @@ fn back_ends_agree() {
 #[test]
 fn long_rows_are_read_once_for_a_loss_and_its_gradient() {
     let distillation = "let t = log_softmax(y); let loss = mean(sum(exp(t) * (t - log_softmax(x)), axis = -1)); (loss, grad(loss, x))";
-    for program in [STEPS[0].split_once('@').unwrap().0, distillation] {
+    let in_place = distillation.replace("(loss, grad(loss, x))", "x = grad(loss, x); loss");
+    for program in [STEPS[0].split_once('@').unwrap().0, distillation, &in_place] {
         for (rows, len) in [(4096, 128256), (50000, 32000), (1, 50257)] {
             let line = format!("{program} @ x=bf16[{rows},{len}] y=bf16[{rows},{len}] t=i64[{rows}]");
             let plan = generate(&line, Arch(90)).plan;
