@@ -54,7 +54,8 @@ def call_in_sight(program: Program, args: tuple[Any, ...], kwargs: dict[str, Any
         return call_operator(program, (), named)
     if program._assigned:
         raise refusal
-    return as_written(Differentiated.apply(program, " ".join(named), *named.values()))
+    function = Differentiated if torch._C._are_functorch_transforms_active() else Untransformed
+    return as_written(function.apply(program, " ".join(named), *named.values()))
 
 
 def has_derivative(value: Any) -> bool:
@@ -81,7 +82,8 @@ def call_derivative(
     derived, further = derivative(program, reverse, tuple(outputs), tuple(inputs))
     # The first array decides where a call runs, and these are sure to be tensors.
     arguments = dict(zip(further, given, strict=True)) | named
-    return as_tuple(derived(**{name: value for name, value in arguments.items() if name in derived.inputs}))
+    used = derived.inputs
+    return as_tuple(derived(**{name: value for name, value in arguments.items() if name in used}))
 
 
 def gradients(program: Program, named: dict[str, Any], wanted: list[str], cotangents: Sequence[Any]) -> dict[str, Any]:
@@ -136,6 +138,19 @@ class Differentiated(torch.autograd.Function):  # type: ignore[misc]
         named = Differentiated.arguments(context)
         found = iter(call_derivative(context.program, False, named, outputs, list(given), list(given.values())))
         return tuple(next(found) if is_float else None for is_float in context.are_floats)
+
+
+class Untransformed(torch.autograd.Function):  # type: ignore[misc]
+    """The same outside `torch.func`. With a `setup_context`, PyTorch inspects `forward`'s signature at every call."""
+
+    @staticmethod
+    def forward(context: Any, *inputs: Any) -> tuple[Any, ...]:
+        output = Differentiated.forward(*inputs)
+        Differentiated.setup_context(context, inputs, output)
+        return output
+
+    backward = staticmethod(Differentiated.backward)
+    jvp = staticmethod(Differentiated.jvp)
 
 
 def call_operator(program: Program, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
