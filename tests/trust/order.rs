@@ -128,7 +128,7 @@ fn values_of_k_and_q_share_kernels() {
         values.map(source).collect::<BTreeSet<_>>().len()
     };
     let kernels = count("topk(x, k) @ x=f32[4,128256] k", &mut (1..=100).map(|k| k.to_string()));
-    assert!(kernels <= 25, "{kernels}");
+    assert!(kernels <= 14, "{kernels}");
     assert_eq!(
         count("quantile(x, q) @ x=f32[5000] q", &mut ["0.0", "0.5", "0.77"].map(String::from).into_iter()),
         1

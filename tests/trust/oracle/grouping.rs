@@ -7,6 +7,7 @@ use gpu_fuse_core::DType;
 use super::cell::Cell::{self, Fault, Int, Unknown};
 use super::cell::{over_samples, spoiled};
 use super::elementwise::line_up;
+use super::order::PREFIX;
 use super::reductions::accumulated;
 use super::{Answer, Call, Value, ensure, folds};
 use crate::case::hash;
@@ -31,12 +32,13 @@ pub fn filter(call: &Call) -> Answer<Value> {
         let kept: Vec<usize> =
             (0..).zip(mask.integers()?).filter(|own| own.1 != 0).map(|own| own.0).collect();
         let slices = super::views::select(&values, axis, &[kept.len()], |position| Ok(kept[position]))?;
-        return Ok(slices.filtered_along(axis, hash(std::rc::Rc::as_ptr(&mask.cells))));
+        return Ok(slices.filtered_along(axis, hash(std::rc::Rc::as_ptr(&mask.cells)) & !PREFIX));
     }
     let lined = line_up(&[values, mask.cast(DType::Bool)])?;
     let kept = lined[0].cells.iter().zip(lined[1].integers()?).filter(|(_, keep)| *keep != 0);
     let cells: Vec<Cell> = kept.map(|(&cell, _)| cell).collect();
-    let filter = hash((call.name, std::rc::Rc::as_ptr(&mask.cells), &lined[0].shape, lined[0].filter));
+    let filter =
+        hash((call.name, std::rc::Rc::as_ptr(&mask.cells), &lined[0].shape, lined[0].filter)) & !PREFIX;
     Ok(lined[0].like(vec![cells.len()], cells).filtered_along(0, filter))
 }
 

@@ -13,6 +13,9 @@ use super::functions::on_floats;
 use super::reductions::{Rows, along};
 use super::{Answer, Call, Value, ensure, views};
 
+/// The bit of a mask's number which says that it keeps a prefix. A sort keeps such a mask, and makes one of any other.
+pub const PREFIX: u64 = 1 << 63;
+
 /// The order of two cells that are exactly known.
 fn compare(a: Cell, b: Cell) -> Ordering {
     match (a, b) {
@@ -67,7 +70,7 @@ fn leading(call: &Call, k: Option<i128>, descending: bool) -> Answer<Vec<Value>>
     }
     let [values, positions] = [0, 1].map(|part| cells.iter().map(|pair| pair[part]).collect());
     let filter = match x.filtered_axis() == Some(axis) {
-        true => x.filter.filter(|_| k.is_none()).map(|filter| filter | 1 << 63),
+        true => x.filter.filter(|_| k.is_none()).map(|filter| filter | PREFIX),
         false => x.filter,
     };
     let results = [x.like(shape.clone(), values), Value::new(DType::I64, shape, positions)];

@@ -8,6 +8,7 @@ use gpu_fuse_core::{DType, Op};
 
 use super::cell::Cell::{self, Fault, Int};
 use super::elementwise::{assign, line_up, meet};
+use super::order::PREFIX;
 use super::views::{broadcast, chosen, place};
 use super::{Answer, Item, Oracle, Value, check_size, ensure, folds};
 use crate::case::hash;
@@ -49,7 +50,7 @@ fn positions(x: &Value, subscripts: &[Subscript], mut bounds: &[&Item]) -> Answe
                 )?;
                 let cells: Vec<_> =
                     (0..3).map(|bound| given(bound).map(|bound| Rc::as_ptr(&bound.cells))).collect();
-                let mask = on_device.then(|| hash((cells, x.shape[axis]))).or(own_mask(axis));
+                let mask = on_device.then(|| hash((cells, x.shape[axis])) | PREFIX).or(own_mask(axis));
                 axes.push((along(axis, chosen(range, x.shape[axis])?), mask));
                 axis += 1;
             }
