@@ -26,7 +26,7 @@ template <int N, int WIDTH> FUSE_DEVICE Run<bf16, N> to_bf16(const Pack<f32, N, 
 template <class T, int LINES_, int TILES_, int RUN_, bool BFLOAT_> struct Layout {
   typedef T Element;
   static constexpr int LINES = LINES_, TILES = TILES_, RUN = RUN_;
-  static constexpr bool BFLOAT = BFLOAT_;
+  static constexpr bool BFLOAT = BFLOAT_, FOR_GROUP = false;
 
   static FUSE_DEVICE auto widen(T x) {
     if constexpr (sizeof(T) == 2) return BFLOAT ? from_bf16(x) : from_f16(x);
@@ -88,6 +88,28 @@ template <class T, int LINES, int TILES, int RUN, bool BFLOAT> struct SharedFrag
   }
 };
 
+// A right operand of 16-bit floats that the four warps of a warpgroup share, for `wgmma`. Each word of the lanes' runs
+// is one of its blocks of 8 x 8. Without that instruction the warps multiply one by one, with the same bits.
+template <class T, int LINES, int TILES, int RUN, bool BFLOAT> struct GroupFragment : Layout<T, LINES, TILES, RUN, BFLOAT> {
+  static constexpr bool FOR_GROUP = true;
+  alignas(16) u32 words[LINES][TILES][RUN / 2][32];
+
+  FUSE_DEVICE void put(int line, int tile, const Run<T, RUN>& run) {
+    FUSE_EACH(k, RUN / 2) words[line][tile][k][threadIdx.x % 32] = word(run, k);
+  }
+  // After the last `put`, and before the barrier.
+  FUSE_DEVICE void publish() const {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    ptx::fence_async();
+#endif
+  }
+  FUSE_DEVICE Run<T, RUN> own(int line, int tile) const {
+    Run<T, RUN> run;
+    FUSE_EACH(k, RUN / 2) run.accesses[k / 4].words[k % 4] = words[line][tile][k][threadIdx.x % 32];
+    return run;
+  }
+};
+
 FUSE_DEVICE f32 multiply_add(f32 a, f32 b, f32 c) { return fma(a, b, c); }
 FUSE_DEVICE f64 multiply_add(f64 a, f64 b, f64 c) { return fma(a, b, c); }
 template <class T> FUSE_DEVICE T multiply_add(T a, T b, T c) { return T(Wrapping<T>(a) * Wrapping<T>(b) + Wrapping<T>(c)); }
@@ -111,14 +133,21 @@ template <class S, int ROWS, int COLUMNS, bool SOFTMAX> struct Sums {
   // While every score is minus infinity, the weights are zeros.
   static FUSE_DEVICE S weight(S score, S peak) { return exp(score - (peak == least() ? S(0) : peak)); }
 
-  // Adding zero gives a sum of zeros one sign, however its parts were joined.
-  FUSE_DEVICE S get(int row, int column) const {
-    if constexpr (SOFTMAX) return fma(values[row][column], S(1) / totals[row], S(0));
-    else return values[row][column];
+  FUSE_DEVICE S get(int row, int column) const { return values[row][column]; }
+
+  // Ends a softmax. Adding zero gives a sum of zeros one sign, however its parts were joined.
+  FUSE_DEVICE void divide() {
+    FUSE_EACH(r, ROWS) {
+      const S reciprocal = S(1) / totals[r];
+      FUSE_EACH(c, COLUMNS) values[r][c] = fma(values[r][c], reciprocal, S(0));
+    }
   }
 
   // Adds the product of two fragments. Each `GROUP` lines of `right` make one run of twice as many columns.
   template <int GROUP, class L, class R> FUSE_DEVICE void multiply(const L& left, const R& right) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    if constexpr (R::FOR_GROUP) multiply_in_group<GROUP>(left, right); else
+#endif
     FUSE_EACH(tile, L::TILES) {
 #if __CUDA_ARCH__ >= 800
       if constexpr (sizeof(typename L::Element) == 2) multiply_halves<GROUP>(left, right, tile); else
@@ -126,6 +155,32 @@ template <class S, int ROWS, int COLUMNS, bool SOFTMAX> struct Sums {
       multiply_plainly<GROUP>(left, right, tile);
     }
   }
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  template <int GROUP, class L, class R> FUSE_DEVICE void multiply_in_group(const L& left, const R& right) {
+    constexpr int STEPS = L::TILES * L::RUN / 4, LINE_BYTES = sizeof right.words[0];
+    Quad a[STEPS][ROWS / 2];
+    FUSE_EACH(step, STEPS) FUSE_EACH(pair, ROWS / 2) {
+      a[step][pair] = left.quad(pair, step / (L::RUN / 4), step % (L::RUN / 4));
+      FUSE_EACH(k, 4) ptx::pin(a[step][pair].words[k]);
+    }
+    FUSE_EACH(r, ROWS) FUSE_EACH(c, COLUMNS) ptx::pin(values[r][c]);
+    const u32 address = ptx::shared_address(right.words);
+    ptx::begin_group_mma();
+    FUSE_EACH(step, STEPS) FUSE_EACH(pair, ROWS / 2) FUSE_EACH(chunk, R::LINES / 8) {
+      f32 sums[32];
+      FUSE_EACH(i, 32) sums[i] = at<GROUP>(pair, 8 * chunk + i / 4, i % 4);
+      ptx::group_mma<L::BFLOAT>(sums, a[step][pair].words, address + 8 * chunk * LINE_BYTES + step * 2 * sizeof right.words[0][0][0], LINE_BYTES);
+      FUSE_EACH(i, 32) at<GROUP>(pair, 8 * chunk + i / 4, i % 4) = sums[i];
+    }
+    // Nothing may come before the wait: the assembler would load into the registers of `a` while they are being read.
+    ptx::finish_group_mma();
+    FUSE_EACH(r, ROWS) FUSE_EACH(c, COLUMNS) ptx::pin(values[r][c]);
+  }
+
+  // The sum that a tensor instruction has as number `i` of four, for a pair of rows and a line of the right operand.
+  template <int GROUP> FUSE_DEVICE S& at(int pair, int line, int i) { return values[2 * pair + i / 2][(line / GROUP + i % 2) * GROUP + line]; }
+#endif
 
 #if __CUDA_ARCH__ >= 800
   template <int GROUP, class L, class R> FUSE_DEVICE void multiply_halves(const L& left, const R& right, int tile) {

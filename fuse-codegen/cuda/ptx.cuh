@@ -160,6 +160,30 @@ __device__ __forceinline__ float min_nan(float a, float b) {
 }
 #endif
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// For a warpgroup: starts adding each warp's 16 x 16 matrix times one of 16 x 64 to `c`. That lies in shared memory as
+// blocks of 8 x 8, which are 128 bytes apart along the inner axis and `stride` apart along the other.
+#define FUSE_FOUR(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
+#define FUSE_GROUP_MMA(type) \
+  asm volatile("{ .reg .pred add; setp.eq.u32 add, 0, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type \
+               " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22," \
+               " %23, %24, %25, %26, %27, %28, %29, %30, %31}, {%32, %33, %34, %35}, %36, add, 1, 1, 0; }" \
+               : FUSE_FOUR(0), FUSE_FOUR(4), FUSE_FOUR(8), FUSE_FOUR(12), FUSE_FOUR(16), FUSE_FOUR(20), FUSE_FOUR(24), FUSE_FOUR(28) \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor))
+template <bool BFLOAT> __device__ __forceinline__ void group_mma(float (&c)[32], const unsigned (&a)[4], unsigned address, unsigned stride) {
+  const unsigned long long descriptor = (unsigned long long)(stride >> 4) << 32 | ((address >> 4) + (128 >> 4 << 16));
+  if constexpr (BFLOAT) FUSE_GROUP_MMA("bf16"); else FUSE_GROUP_MMA("f16");
+}
+// These come before the first such product, and between the last and any use of a result.
+__device__ __forceinline__ void begin_group_mma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void finish_group_mma() { asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+// Between a thread's writes to shared memory and the barrier after which those products read it.
+__device__ __forceinline__ void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Keeps the compiler from moving what makes or uses a value past those instructions.
+__device__ __forceinline__ void pin(float& value) { asm volatile("" : "+f"(value)); }
+__device__ __forceinline__ void pin(unsigned& value) { asm volatile("" : "+r"(value)); }
+#endif
+
 #if __CUDA_ARCH__ >= 890
 // It saturates.
 __device__ __forceinline__ unsigned char f32_to_f8e4m3(float value) {

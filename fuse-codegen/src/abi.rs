@@ -84,6 +84,8 @@ pub struct Kernel {
     pub source: String,
     /// The NVRTC options that it needs, other than the architecture.
     pub options: Vec<&'static str>,
+    /// Whether it is faster compiled for `sm_90a`, which has the tensor instructions of warpgroups.
+    pub has_warpgroups: bool,
     /// The number of blocks, along x. Blocks need not be resident together, unless it is cooperative.
     pub grid: u32,
     /// Whether it needs a cooperative launch. It may then have fewer blocks than `grid`, as long as each multiprocessor

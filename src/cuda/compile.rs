@@ -50,7 +50,10 @@ impl Job<'_> {
     pub fn for_gpu(kernel: &Kernel, arch: Arch, actual: Arch) -> Job<'_> {
         let newer_gpu = (actual != arch).then_some(actual);
         let mut options = match newer_gpu {
-            None => vec![format!("--gpu-architecture={arch}"), "--ptxas-options=-v".into()],
+            None => vec![
+                format!("--gpu-architecture={arch}{}", if kernel.has_warpgroups { "a" } else { "" }),
+                "--ptxas-options=-v".into(),
+            ],
             Some(_) => vec![format!("--gpu-architecture=compute_{}", arch.0)],
         };
         options.extend(kernel.options.iter().map(|option| option.to_string()));

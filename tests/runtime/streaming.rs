@@ -36,6 +36,7 @@ fn merged_shards_agree_with_the_whole() -> Result<()> {
         "let (_, n) = shape(x); sum(x[..., -1]) / n + sum(x[.., 1.., ...]) * sum(full(shape(x)[1..], shape(x)[-1]))",
         "sum(max(windows(pad(x, 1, axis = 1, mode = \"wrap\"), 2), axis = -1) * array([1, 2, 3, 4]), axis = 0)",
         "(max(stack([x, -x], axis = -1), axis = 0), min(concatenate([x, x * x], axis = 1), axis = 0))",
+        "sum(matmul(x, array([[1, 2], [3, 4], [5, 6]])), axis = 0)",
         "sum(max(x, axis = 1)) / mean(softmax(x / 100)[.., 0])",
         "reduce((x as u64 | 1, x as u64), (1, 0), |(a, b), (c, d)| (a * c, b * c + d))",
     ] {

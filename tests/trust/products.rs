@@ -7,7 +7,7 @@ use crate::backend::Backend;
 use crate::case::{Case, lines};
 use crate::corpus::generate;
 use crate::oracle::check_line;
-use crate::tools::{check_each, on_gpu};
+use crate::tools::{check_each, on_gpu, skipped};
 
 #[test]
 fn results() {
@@ -21,7 +21,7 @@ fn a_gpu_without_tensor_cores_is_right() {
     check_line(line, &Vec::from_iter(Backend::emulated(Arch(75), 0))).unwrap();
 }
 
-/// Each program's result is a batch of `rows` rows, and the first one by itself. The two get different tilings.
+/// The first row by itself and in a batch, which get different tilings.
 #[test]
 fn a_row_gives_the_same_bits_in_any_batch() {
     let programs = [
@@ -41,6 +41,20 @@ fn a_row_gives_the_same_bits_in_any_batch() {
         }
         Ok(())
     });
+}
+
+/// Only a GPU runs `wgmma`. Forty rows are too few for it, and use `mma.sync`.
+#[test]
+fn warpgroups_give_the_bits_of_single_warps() {
+    if !on_gpu() {
+        return skipped("warpgroups, because there is no GPU");
+    }
+    let [few, all] = ["x[..40]", "x"].map(|x| {
+        let case =
+            Case::parse(&format!("matmul({x}, transpose(w)) as f32 @ x=bf16[2100,600] w=bf16[1544,600]"));
+        Backend::Fused.run(&case).unwrap().remove(0).bytes
+    });
+    assert!(all.starts_with(&few));
 }
 
 #[test]

@@ -123,6 +123,7 @@ table! {
     PutRun Product "$0.put($1, $2, $3)" [Fragment(to), a, b, Pack { dtype, len, .. }] if (dtype, len) == (to.dtype, to.run) && ints([a, b]) => Void;
     PutLines Product "$0.put_lines($1, $2, $3)" [Fragment(to), a, b, Fragment(own)] if (own.dtype, own.run) == (to.dtype, to.run) && ints([a, b]) => Void;
     SumAt Product "$0.get($1, $2)" [Sums(sums), a, b] if ints([a, b]) => Scalar(sums.dtype);
+    DivideSums Product "$0.divide()" [Sums(sums)] if sums.softmax => Void;
     AppendSums Product "$0.append($1)" [Sums(a), Sums(b)] if a == b => Void;
 
     AddToBin Histogram "$0.add($1, $2, $3)" [Histogram { .. } | Maxima(..), Pointer(to, true, _), int!(), Scalar(x)] if x == to => Void;
@@ -167,6 +168,7 @@ table! {
     Multiply Product "$1.multiply<$0>($2, $3)" [Scalar(I32), Sums(sums), Fragment(a), Fragment(b)]
         if (a.dtype, a.tiles, a.run) == (b.dtype, b.tiles, b.run) && (a.lines, 2 * b.lines) == (sums.rows, sums.columns) => Void;
     Weigh Product "$0.weigh($1, $2)" [Sums(sums), Fragment(scores), Fragment(_)] if sums.softmax && scores.dtype == sums.dtype => Void;
+    PublishFragment Product "$0.publish()" [Fragment(_)] => Void;
     ShareTotals Product "$0.share_totals()" [Sums(sums)] if sums.softmax => Void;
     JoinWarps Product "$0.join_warps($1)" [SumExchange(a, ..), Sums(b)] if a == b => Void;
     JoinBlocks Product "$1.join_blocks<$0>($2, $3, $4, $5, $6, $7)"

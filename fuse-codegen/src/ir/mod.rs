@@ -152,14 +152,22 @@ pub enum Type {
     },
 }
 
-/// A lane's share of an operand of a matrix product, or in `shared` memory its warp's.
+/// A lane's share of an operand of a matrix product, or in shared memory its warp's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fragment {
     pub dtype: DType,
     pub lines: usize,
     pub tiles: usize,
     pub run: usize,
-    pub shared: bool,
+    pub home: FragmentHome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FragmentHome {
+    Registers,
+    Shared,
+    /// In shared memory, where a warpgroup's tensor instructions read it.
+    Group,
 }
 
 /// A lane's share of the result.
@@ -227,7 +235,7 @@ pub enum Binary {
     Assign, AddAssign,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Stmt {
     Let(Var, Option<Expr>),
     /// An assignment, or a call for its effect.
@@ -263,7 +271,7 @@ pub enum Stmt {
     },
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Loop {
     pub start: Option<(Var, Expr)>,
     pub condition: Option<Expr>,

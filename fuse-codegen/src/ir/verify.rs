@@ -1,6 +1,6 @@
 //! Checks a kernel's IR. Every debug build runs it, and so every test does.
 //!
-//! - **Scope.** A variable is declared once, and used only after that, in that block. A monoid sees its operands and
+//! - **Scope.** A variable is used only after it is declared, in that block, and is not declared again there. A monoid sees its operands and
 //!   its captures alone. `break` is in a loop.
 //! - **Types.** Operands fit their row of [`super::functions`]. The program's values never convert implicitly,
 //!   though positions convert among integer types. An array has all its indices, each within bounds if that is known.
@@ -90,7 +90,7 @@ impl Verifier<'_> {
         let variable = self.kernel.variable(var);
         self.varies[var.index()] = value.map_or(Ok(false), |value| self.converts(value, variable.ty))?;
         self.scope.push(var);
-        require(self.visible[var.index()].replace(true).is_none(), "declared twice", variable)
+        require(self.visible[var.index()].replace(true) != Some(true), "declared twice", variable)
     }
 
     /// Checks that `value` is a `ty`, and gives whether it varies among threads.

@@ -82,7 +82,14 @@ impl Dispatcher<'_> {
         let private: BTreeSet<_> =
             needed.iter().flat_map(|&position| written(stages[position].stage)).collect();
         private.into_iter().for_each(|buffer| self.parameters.make_shared(buffer));
-        needed.iter().for_each(|&position| self.run_alone(position));
+        let prologue = self.b.nested(|| needed.iter().for_each(|&position| self.run_alone(position)));
+        let mut waiting =
+            stages.iter().enumerate().filter(|(own, stage)| !needed.contains(own) && stage.wait.is_some());
+        if waiting.all(|(_, stage)| stage.product.is_some() && matches!(stage.wait, Some(Wait::AfterLoads))) {
+            self.parameters.prologue.replace(prologue);
+        } else {
+            self.b.push(Stmt::Block(prologue));
+        }
         self.number_all(
             stages
                 .iter()

@@ -8,7 +8,7 @@ use gpu_fuse_core::{ArraySpec, DType, Error, ErrorKind, Plan, Result};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::Argument;
-use crate::ir::{self, Builder, Expr, Intrinsic, Name, Space, Type, Var, call};
+use crate::ir::{self, Builder, Expr, Intrinsic, Name, Space, Stmt, Type, Var, call};
 use crate::schedule::written;
 use crate::schedule::{Dispatch, KernelSchedule};
 
@@ -54,6 +54,8 @@ pub struct Parameters<'a> {
     status_bytes: Cell<usize>,
     cells: OnceCell<Cells>,
     written: IndexSet<BufferId>,
+    /// The earlier stages that a product's block runs for itself, once its first loads have started.
+    pub prologue: RefCell<Vec<Stmt>>,
     /// The pointers that are no parameters: to loops' variables, which change places, and to shared memory.
     movable: RefCell<IndexMap<BufferId, Var>>,
     /// In a cooperative kernel, the stamped words that have not been zeroed again, with their number.
@@ -64,12 +66,13 @@ impl<'a> Parameters<'a> {
     pub fn new(b: &'a Builder, plan: &'a Plan, schedule: &'a KernelSchedule<'a>, memory: &'a Memory) -> Self {
         let (list, uniforms, private_bytes, counter_bytes, status_bytes, cells) = Default::default();
         let written = schedule.stages.iter().flat_map(|stage| written(stage.stage)).collect();
-        let (movable, stamped) = Default::default();
+        let (prologue, movable, stamped) = Default::default();
         Parameters {
             b,
             plan,
             schedule,
             memory,
+            prologue,
             movable,
             stamped,
             list,

@@ -25,6 +25,12 @@ impl Policy<'_> {
                 let is_plain = matches!(op, Op::Exp | Op::Exp2 | Op::Rsqrt | Op::Custom(_));
                 if step.action.instructions() > 1 && step.dtype.is_float() && !is_approximated && !is_plain {
                     let copies = if step.per_item { schedule.items() } else { schedule.rows };
+                    // A product has too few threads to hide the wait for a call, so more of its code is inlined.
+                    let copies = if schedule.tiling.is_some() {
+                        copies.min(tuning.counted_product_items)
+                    } else {
+                        copies
+                    };
                     *inlined.entry((op, step.dtype)).or_default() += copies * step.action.instructions();
                 }
             }

@@ -78,6 +78,12 @@ pub(crate) fn kernel(
         name,
         source: pieces.concat(),
         options,
+        has_warpgroups: schedule
+            .stages
+            .iter()
+            .flat_map(|stage| &stage.product)
+            .flat_map(|product| &product.contractions)
+            .any(|own| own.by_warpgroups),
         grid: schedule.grid as u32,
         cooperative: matches!(schedule.dispatch, Dispatch::Cooperative),
         block: schedule.threads as u32,
@@ -246,8 +252,8 @@ impl Printer<'_> {
             Type::Workspace { tile: [threads, size, unroll, vector], words } => {
                 class!(Sort "fuse::Workspace<{threads}, {size}, {unroll}, {vector}, {words}>")
             }
-            Type::Fragment(Fragment { dtype, lines, tiles, run, shared }) => {
-                let (kind, is_bfloat) = (if shared { "Shared" } else { "" }, dtype == DType::BF16);
+            Type::Fragment(Fragment { dtype, lines, tiles, run, home }) => {
+                let (kind, is_bfloat) = (["", "Shared", "Group"][home as usize], dtype == DType::BF16);
                 class!(Product "fuse::{kind}Fragment<{dtype}, {lines}, {tiles}, {run}, {is_bfloat}>")
             }
             Type::Sums(Sums { dtype, rows, columns, softmax }) => {

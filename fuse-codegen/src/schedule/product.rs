@@ -1,6 +1,6 @@
 //! How a stage with matrix products is spread over threads. `cuda/product.cuh` has the layout within a warp.
 //!
-//! An inner axis is cut into equal stretches: `parts`, each of `segments`. A segment is added tile by tile, then a
+//! An inner axis is cut into stretches, as equal as can be: `parts`, each of `segments`. A segment is added tile by tile, then a
 //! part's segments in order, and then the parts in order. That fixes the bits. It changes none whether the segments
 //! go to a block's warps and the parts to several blocks, as suits few rows, or whether one warp takes them in turn.
 
@@ -126,6 +126,8 @@ pub(crate) struct Contraction {
     pub holds_left: bool,
     /// For each operand, how the warps that need it compute it between them, if they meet in shared memory.
     pub shares: [Option<Share>; 2],
+    /// Whether each four warps multiply together, by instructions that read the right operand there.
+    pub by_warpgroups: bool,
     /// The copies of that memory. With two, a pass needs one barrier.
     pub buffers: usize,
     /// The bytes of them all.
@@ -143,7 +145,7 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    /// The length of a segment, in an axis of `len`.
+    /// The length of the longest segment, in an axis of `len`.
     pub fn span(self, len: usize) -> usize {
         len.div_ceil(self.segments * self.parts).next_multiple_of(self.granule)
     }

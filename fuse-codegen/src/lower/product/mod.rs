@@ -46,8 +46,8 @@ pub struct Warp<'a> {
     exchange: OnceCell<Var>,
     /// The innermost left operand, if it is computed once.
     held: Option<Var>,
-    /// The waits for earlier stages, and whether they have been made.
-    waits: &'a [Expr],
+    /// What it owes to earlier stages, and whether that has been done.
+    handover: &'a Handover,
     has_waited: Cell<bool>,
 }
 
@@ -55,8 +55,7 @@ pub struct Warp<'a> {
 type Folding<'a> = (&'a Bundle<'a>, Operator, Var);
 
 pub fn lower(cx: &Context<'_>, chosen: &ProductSchedule, handover: &Handover, number: Var) {
-    let (b, (mut warp, columns)) = (cx.b, Warp::place(cx, chosen, number));
-    warp.waits = &handover.after_loads;
+    let (b, (mut warp, columns)) = (cx.b, Warp::place(cx, chosen, handover, number));
     let length = |id: StepId| {
         let patch = warp.results(Var::ZERO);
         let mut at = patch.origin();
@@ -67,7 +66,7 @@ pub fn lower(cx: &Context<'_>, chosen: &ProductSchedule, handover: &Handover, nu
     warp.stagings = (0..chosen.contractions.len()).map(|depth| warp.declare_staging(depth)).collect();
     if let Some(depth) = chosen.contractions.iter().position(|own| own.holds_left) {
         warp.wait();
-        warp.held = Some(warp.contractor(depth, warp.rows, Var::ZERO).held_left());
+        warp.held = Some(warp.contractor(depth, warp.rows, [Var::ZERO; 2]).held_left());
     }
     if chosen.folds {
         warp.fold_columns()
@@ -79,7 +78,12 @@ pub fn lower(cx: &Context<'_>, chosen: &ProductSchedule, handover: &Handover, nu
 
 impl<'a> Warp<'a> {
     /// The warp of the block that has piece `number`, and its first column.
-    fn place(cx: &'a Context<'a>, chosen: &'a ProductSchedule, number: Var) -> (Self, Var) {
+    fn place(
+        cx: &'a Context<'a>,
+        chosen: &'a ProductSchedule,
+        handover: &'a Handover,
+        number: Var,
+    ) -> (Self, Var) {
         let (b, tiling, thread) = (cx.b, chosen.tiling, || call!(ThreadIndex).cast(I32));
         let mut before = WARP;
         let [sharer, column_warp, row_warp] = [
@@ -132,7 +136,7 @@ impl<'a> Warp<'a> {
             stagings: Vec::new(),
             exchange: OnceCell::new(),
             held: None,
-            waits: &[],
+            handover,
             has_waited: Cell::new(false),
         };
         (warp, cx.bind("first_column", blocks[1] * width + column_warp * tiling.columns.reach()))
@@ -140,8 +144,12 @@ impl<'a> Warp<'a> {
 
     /// Waits for earlier stages, unless that has been done. It comes before any loop.
     fn wait(&self) {
-        let (b, waits) = (self.cx.b, self.waits);
-        if !self.has_waited.replace(true) && !waits.is_empty() {
+        let (b, waits) = (self.cx.b, &self.handover.after_loads);
+        if self.has_waited.replace(true) || self.cx.chosen.wait.is_none() {
+            return;
+        }
+        self.cx.parameters.prologue.borrow().iter().for_each(|statement| b.push(statement.clone()));
+        if !waits.is_empty() {
             b.when([first_thread()], || b.run_all(waits));
             b.push(Stmt::Barrier);
         }
@@ -156,7 +164,9 @@ impl<'a> Warp<'a> {
 
     /// The products of the warp's columns from `start`.
     fn outermost(&self, start: Var) -> Contractor<'_> {
-        self.contractor(0, Stretch { start, limit: Some(self.column_count()) }, self.column_count())
+        let (next, end) =
+            (self.cx.bind("next_tile", start + self.chosen.tiling.columns.reach()), self.column_count());
+        self.contractor(0, Stretch { start, limit: Some(end) }, [next, end])
     }
 
     fn column_count(&self) -> Var {
@@ -186,7 +196,8 @@ impl<'a> Warp<'a> {
         if self.chosen.loads_early {
             patch.load(&packs, |at| self.exists(at));
         }
-        let sums = self.outermost(start).sums();
+        let products = self.outermost(start);
+        let sums = products.sums();
         if tiling.inner_warps > 1 && tiling.inner_blocks == 1 {
             b.run(call!(JoinWarps, self.exchange(), sums));
         }
@@ -201,8 +212,7 @@ impl<'a> Warp<'a> {
             let slots = cx.parameters.scratch(cx.name("slots"), ty.dtype, tiles * words)
                 + self.tile * cx.number("slot_words", words);
             let arrivals = cx.parameters.counters(cx.name("arrivals"), U32, tiles) + self.tile;
-            let (parts, cell) =
-                (cx.number("inner_blocks", tiling.inner_blocks), cx.parameters.cells().arrival);
+            let (parts, cell) = (tiling.inner_blocks, cx.parameters.cells().arrival);
             call!(
                 JoinBlocks,
                 self.chosen.part_batch,
@@ -216,6 +226,7 @@ impl<'a> Warp<'a> {
             )
         });
         b.when(is_last, || {
+            products.finish(sums);
             if !self.chosen.loads_early {
                 patch.load(&packs, |at| self.exists(at));
             }

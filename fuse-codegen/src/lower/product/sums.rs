@@ -7,11 +7,11 @@ use gpu_fuse_core::scalar::Constant;
 
 use super::Warp;
 use super::patch::{Packs, Patch, Point, Stretch};
-use crate::ir::Collective::{Multiply, ShareTotals, Weigh};
+use crate::ir::Collective::{Multiply, PublishFragment, ShareTotals, Weigh};
 use crate::ir::Intrinsic::*;
-use crate::ir::{Expr, Fragment, Stmt, Sums, Type, Var, call, lesser, select};
+use crate::ir::{Expr, Fragment, FragmentHome, Stmt, Sums, Type, Var, call, lesser, select};
 use crate::lower::packs::aligned;
-use crate::schedule::{Contraction, Region, Sharing, cone};
+use crate::schedule::{Contraction, Order, Region, Sharing, cone};
 
 /// Where one depth's operands wait: the packs of their loads, their shared memory, and which of its copies a pass has.
 pub struct Staging {
@@ -26,13 +26,13 @@ pub struct Contractor<'a> {
     depth: usize,
     own: &'a Contraction,
     columns: Stretch,
-    /// Where the columns end that the warp takes one tile after another.
-    horizon: Var,
+    /// Where the warp's next columns start, and where those that it takes one tile after another end.
+    next: [Var; 2],
 }
 
 impl<'a> Warp<'a> {
-    pub fn contractor(&'a self, depth: usize, columns: Stretch, horizon: Var) -> Contractor<'a> {
-        Contractor { warp: self, depth, own: &self.chosen.contractions[depth], columns, horizon }
+    pub fn contractor(&'a self, depth: usize, columns: Stretch, next: [Var; 2]) -> Contractor<'a> {
+        Contractor { warp: self, depth, own: &self.chosen.contractions[depth], columns, next }
     }
 
     pub fn sums_type(&self, depth: usize) -> Sums {
@@ -50,13 +50,15 @@ impl<'a> Warp<'a> {
         let (own, sums) = (&self.chosen.contractions[depth], self.sums_type(depth));
         let (dtype, lines) =
             (self.cx.stage.steps[own.rights[0]].dtype, [sums.rows, sums.columns / 2][operand]);
-        Fragment { dtype, lines, tiles: own.cut.tiles, run: own.cut.run, shared: false }
+        Fragment { dtype, lines, tiles: own.cut.tiles, run: own.cut.run, home: FragmentHome::Registers }
     }
 
     pub fn declare_staging(&self, depth: usize) -> Staging {
         let (own, tiling) = (&self.chosen.contractions[depth], self.chosen.tiling);
         let fragments = [0, 1].map(|operand| {
-            let ty = Type::Fragment(Fragment { shared: true, ..self.fragment_type(depth, operand) });
+            let home =
+                if operand == 1 && own.by_warpgroups { FragmentHome::Group } else { FragmentHome::Shared };
+            let ty = Type::Fragment(Fragment { home, ..self.fragment_type(depth, operand) });
             let bounds = [own.buffers, [tiling.row_warps, tiling.column_warps][operand]];
             own.shares[operand].map(|_| self.cx.shared((["left", "right"][operand], depth), ty, &bounds))
         });
@@ -77,6 +79,14 @@ impl Contractor<'_> {
             Sharing::SegmentsInWarps => self.segments(warp.part * order.segments + warp.sharer, 1),
             Sharing::PartsInBlocks => of_part(warp.part),
         }
+    }
+
+    /// Makes the `sums` over the whole axis the products' values.
+    pub fn finish(&self, sums: Var) -> Var {
+        if self.own.is_softmax {
+            self.warp.cx.b.run(call!(DivideSums, sums));
+        }
+        sums
     }
 
     fn declare_sums(&self) -> Var {
@@ -103,29 +113,34 @@ impl Contractor<'_> {
             .unwrap_or_else(|| self.warp.cx.number(("terms", self.depth), self.own.len))
     }
 
-    /// The length of a segment.
-    fn span(&self) -> Var {
-        let (cx, order) = (self.warp.cx, self.own.order);
-        let Some(len) = self.warp.lengths[self.depth] else {
-            return cx.number(("span", self.depth), order.span(self.own.len));
-        };
-        let round = cx.number(("round", self.depth), order.granule * order.segments * order.parts);
-        cx.bind("span", (len + round - 1) / round * order.granule)
+    /// Declares where the segment `number` starts. The axis's granules are spread as evenly as they can be.
+    fn boundary(&self, name: &'static str, number: Expr) -> Var {
+        let (cx, Order { granule, segments, parts, .. }) = (self.warp.cx, self.own.order);
+        let (count, number) = (segments * parts, cx.bind("number", number));
+        if !self.own.masked {
+            return cx.bind(name, number * cx.number(("span", self.depth), self.own.len / count));
+        }
+        let granules = cx.bind("granules", (self.len() + (granule - 1)) / granule);
+        let start = (number * (granules / count) + number * (granules % count) / count) * granule;
+        cx.bind(name, lesser(start, self.len()))
     }
 
     /// The sums of `count` segments from number `first`.
     fn segments(&self, first: Expr, count: usize) -> Var {
-        let (cx, b, own, span) = (self.warp.cx, self.warp.cx.b, self.own, self.span());
-        let limit = |name, end: Expr| cx.bind(name, if own.masked { lesser(end, self.len()) } else { end });
-        let start = cx.bind("start", first * span);
-        let horizon = limit("horizon", start + span * count);
+        let (cx, b, own) = (self.warp.cx, self.warp.cx.b, self.own);
+        let (start, horizon) =
+            (self.boundary("start", first.clone()), self.boundary("horizon", first.clone() + count));
         if own.is_pipelined {
             // Only a length from the device can leave nothing that may be read.
             b.when(own.length.map(|_| start.below(horizon)), || self.load(start));
         }
         self.in_turn(["segment", "segments"], count, |segment| {
-            let begin = cx.bind("begin", start + segment * span);
-            let (end, sums) = (limit("end", begin + span), self.declare_sums());
+            let [begin, end] = match count {
+                1 => [start, horizon],
+                _ => [("begin", 0), ("end", 1)]
+                    .map(|(name, later)| self.boundary(name, first.clone() + segment + later)),
+            };
+            let sums = self.declare_sums();
             if own.loops {
                 self.warp.wait();
                 let bounds = [begin.into(), end.into(), own.cut.reach().into()];
@@ -178,14 +193,14 @@ impl Contractor<'_> {
     }
 
     /// The products within the left operand, for the pass from `start`.
-    fn nested(&self, start: Var, horizon: Var) -> Option<Contractor<'_>> {
+    fn nested(&self, start: Var, next: [Var; 2]) -> Option<Contractor<'_>> {
         let is_last = self.depth + 1 == self.warp.chosen.contractions.len();
-        (!is_last).then(|| self.warp.contractor(self.depth + 1, self.inner(start), horizon))
+        (!is_last).then(|| self.warp.contractor(self.depth + 1, self.inner(start), next))
     }
 
     /// Starts the loads of the pass from `start`, and those of products within it that are preloaded.
     pub fn load(&self, start: Var) {
-        if let Some(nested) = self.nested(start, Var::ZERO).filter(|nested| nested.own.is_preloaded) {
+        if let Some(nested) = self.nested(start, [Var::ZERO; 2]).filter(|nested| nested.own.is_preloaded) {
             nested.load(Var::ZERO);
         }
         self.load_own(start);
@@ -201,16 +216,14 @@ impl Contractor<'_> {
         }
     }
 
-    /// Starts the loads of the pass after that from `start`, if they start early and there is one.
-    fn load_next(&self, start: Var, horizon: Var) {
-        let (warp, cx) = (self.warp, self.warp.cx);
+    /// Starts the loads of the `next` pass, or of the next columns, if they start early and lie before the horizon.
+    fn load_next(&self, [next, horizon]: [Var; 2]) {
+        let (b, [start, end]) = (self.warp.cx.b, self.next);
         if self.own.is_pipelined {
-            let next = cx.bind("next", start + self.own.cut.reach());
-            cx.b.when([next.below(horizon)], || self.load_own(next));
+            b.when([next.below(horizon)], || self.load_own(next));
         } else if self.own.is_preloaded {
-            let next = cx.bind("next", self.columns.start + warp.chosen.columns(self.depth).reach());
-            let later = Contractor { columns: Stretch { start: next, ..self.columns }, ..*self };
-            cx.b.when([next.below(self.horizon)], || later.load_own(Var::ZERO));
+            let later = Contractor { columns: Stretch { start, ..self.columns }, ..*self };
+            b.when([start.below(end)], || later.load_own(Var::ZERO));
         }
     }
 
@@ -234,7 +247,9 @@ impl Contractor<'_> {
         if !own.is_pipelined && !own.is_preloaded {
             self.load_own(start);
         }
-        let nested = self.nested(start, horizon).map(|nested| nested.sums());
+        // After a segment's last pass comes the next segment's first.
+        let next = [warp.cx.bind("next", lesser(start + own.cut.reach(), end)), horizon];
+        let nested = self.nested(start, next).map(|nested| nested.finish(nested.sums()));
         let (packs, is_last) = (&staging.packs, nested.is_none());
         let is_staged = own.shares != [None; 2];
         match staging.turn {
@@ -267,14 +282,17 @@ impl Contractor<'_> {
             fragment
         });
         if own.loads_before_product {
-            self.load_next(start, horizon);
+            self.load_next(next);
+        }
+        if own.by_warpgroups {
+            b.run(call!(PublishFragment, right.clone()));
         }
         if is_staged {
             b.push(Stmt::Barrier);
         }
         b.run(call!(Multiply, warp.chosen.columns(self.depth).run / 2, sums, left, right));
         if !own.loads_before_product {
-            self.load_next(start, horizon);
+            self.load_next(next);
         }
     }
 

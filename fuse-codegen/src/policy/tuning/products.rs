@@ -29,17 +29,17 @@ figures! {
         sum_registers: usize = 64,
         /// The same where tensor cores set the time. Case: `square_product`.
         large_sum_registers: usize = 128,
-        /// The registers for the loads of one pass. Case: `gated_projection m=64`.
-        load_registers: usize = 48,
+        /// The registers for the loads of one pass, and where registers are short. Case: `gated_projection m=64`.
+        load_registers: [usize; 2] = [96, 48],
         /// The same where one pass is all, so that its loads wait only once. Case: `decode_step`.
-        single_pass_registers: usize = 96,
+        single_pass_registers: [usize; 2] = [128, 96],
         /// Up to this many results, a thread starts the loads that they need before the product. Case: `decode_step`.
         early_load_items: usize = 8,
         /// The most pieces of earlier stages that each block repeats rather than waits for. Case: `gated_projection m=1`.
         max_replicated_pieces: usize = 1,
-        /// The threads that a multiprocessor must hold, where each has at most `light_sum_registers` for its sums: of a
-        /// plain product, and of an attention. Cases: `gated_projection m=64`, `decode_attention batch=32`.
-        resident_threads: [usize; 2] = [512, 384],
+        /// The threads that a multiprocessor must hold, where they are many and each has at most `light_sum_registers`
+        /// for its sums. Case: `gated_projection m=1`.
+        resident_threads: usize = 512,
         light_sum_registers: usize = 32,
         /// The registers for the sums of parts that are being gathered. Case: `decode_attention batch=1 n=1024`.
         gather_registers: usize = 96,

@@ -35,6 +35,8 @@ figures! {
         /// The instructions of a kernel's long functions that are inlined: 60 sines, which NVRTC compiles in under
         /// a second. Past this, they become subroutines. No case.
         max_inlined_instructions: usize = 4800,
+        /// The most of a thread's results of a matrix product that count towards that. Case: `square_product`.
+        counted_product_items: usize = 48,
     }
 }
 

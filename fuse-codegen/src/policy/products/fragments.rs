@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpu_fuse_core::plan::{Access, Action, Stage, StepId};
 use gpu_fuse_core::{ArraySpec, DType, Plan};
 
-use super::transfers::zero_bits;
+use crate::policy::transfers::zero_bits;
 use crate::schedule::{Packed, ProductSchedule, Region, Side, cone};
 
 /// The longest run of columns that a thread should have. The result's stores want one access, and a right operand

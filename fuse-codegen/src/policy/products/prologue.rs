@@ -7,13 +7,17 @@ use std::collections::BTreeSet;
 use gpu_fuse_core::plan::{Action, BufferId, Role};
 use gpu_fuse_core::{ArraySpec, Plan};
 
-use super::Policy;
+use crate::policy::Policy;
 use crate::schedule::{Dispatch, blocks, needed_stages, written};
 use crate::{Loads, Schedule, Scope};
 
 impl Policy<'_> {
     /// [`Dispatch::Replicated`] and its number of blocks, if it suits the kernel.
-    pub(super) fn replicated(self, plan: &Plan, schedules: &[Schedule]) -> Option<(Dispatch, usize)> {
+    pub(in crate::policy) fn replicated(
+        self,
+        plan: &Plan,
+        schedules: &[Schedule],
+    ) -> Option<(Dispatch, usize)> {
         let needed = needed_stages(plan);
         let (first, later): (Vec<Schedule>, Vec<_>) =
             schedules.iter().partition(|own| needed.contains(&own.stage));

@@ -1,0 +1,167 @@
+//! Schedules a stage that has matrix products.
+//!
+//! With few rows, the right operand's bytes set the time. Each warp then streams a few of its columns straight into
+//! registers, and the inner axis is shared out until there are warps enough. With many, warps take large tiles, and
+//! those that need the same operand compute it between them in shared memory.
+
+mod fragments;
+mod passes;
+mod prologue;
+mod tiles;
+
+use gpu_fuse_core::plan::{Action, Inner, Stage, StepId, Weights};
+use gpu_fuse_core::{ArraySpec, DType, Plan};
+
+pub(super) use self::tiles::schedule;
+use super::budget::floor_power;
+use super::gpu::REGISTER_BYTES;
+use super::{Gpu, Policy, Tuning};
+use crate::schedule::{Order, ProductSchedule, RUN_LANES, cone};
+use crate::{Arch, Schedule, Sharing};
+
+/// The inner axis of one tensor instruction, as a run.
+const SHORTEST_RUN: usize = 4;
+/// The products at one depth.
+struct Level<'a> {
+    inner: &'a Inner,
+    products: Vec<StepId>,
+    /// The dtype of the factors.
+    dtype: DType,
+    order: Order,
+}
+
+impl Level<'_> {
+    /// The registers of a thread's sums, for each row and column that it has.
+    fn sum_registers(&self) -> usize {
+        self.products.len() * self.dtype.wide().size() / REGISTER_BYTES
+    }
+}
+
+fn levels<'a>(tuning: &Tuning, stage: &'a Stage) -> Vec<Level<'a>> {
+    let level = |(own, inner): (usize, &'a Inner)| {
+        let is_own =
+            |id: &StepId| matches!(stage.steps[*id].action, Action::Product { depth, .. } if depth == own);
+        let products: Vec<_> = stage.steps.keys().filter(is_own).collect();
+        let dtype = stage.steps[factors(stage, products[0]).1].dtype;
+        Level { inner, products, dtype, order: order(tuning, inner, dtype) }
+    };
+    stage.products.iter().flat_map(|products| products.inner.iter().enumerate()).map(level).collect()
+}
+
+fn factors(stage: &Stage, product: StepId) -> (StepId, StepId, Option<StepId>) {
+    let Action::Product { left, right, length, .. } = stage.steps[product].action else {
+        unreachable!("it is a product")
+    };
+    (left, right, length)
+}
+
+/// The steps that a block may evaluate before it waits for earlier stages: the lengths, and the outermost right operands.
+pub(super) fn before_waiting(stage: &Stage) -> Vec<StepId> {
+    let roots = stage.steps.iter().flat_map(|step| match step.action {
+        Action::Product { depth, right, length, .. } => [length, (depth == 0).then_some(right)],
+        _ => [None; 2],
+    });
+    cone(stage, &Vec::from_iter(roots.flatten()), |_| false)
+}
+
+/// It knows nothing of the rows or the batch.
+fn order(tuning: &Tuning, inner: &Inner, dtype: DType) -> Order {
+    let (tuning, len) = (&tuning.products, inner.len());
+    if inner.weights == Weights::Softmax {
+        // A pass has about as many bytes of keys and values however wide they are.
+        let granule = RUN_LANES * SHORTEST_RUN * if inner.columns * dtype.size() <= 128 { 2 } else { 1 };
+        let granule = granule;
+        let (passes, most) = (len.div_ceil(granule), tuning.max_segments);
+        let segments = floor_power(passes).min(if len <= tuning.few_keys { most / 2 } else { most });
+        let parts = floor_power(len / tuning.keys_per_part).clamp(most, tuning.max_key_parts);
+        return Order {
+            run: SHORTEST_RUN,
+            granule,
+            segments,
+            parts: parts.min(floor_power(passes / segments)),
+        };
+    }
+    let bytes = if inner.is_packed && dtype.size() == 2 { 1 } else { dtype.size() };
+    let run =
+        (ArraySpec::ALIGNMENT / bytes).min(len.div_ceil(RUN_LANES).next_power_of_two().max(SHORTEST_RUN));
+    let wanted = tuning.segmented_warps.div_ceil(inner.columns.div_ceil(16));
+    let segments =
+        floor_power(len / tuning.min_segment_len).min(wanted.next_power_of_two()).min(tuning.max_segments);
+    let segments = segments;
+    let parts = floor_power((len / (segments * tuning.long_segment_len)).min(wanted / segments));
+    Order { run, granule: RUN_LANES * run, segments, parts }
+}
+
+/// At most, the shared memory through which a block's warps join their sums.
+fn exchanged_bytes(top: &Level<'_>, threads: usize, rows: usize, columns: usize) -> usize {
+    threads * rows * (columns * top.products.len() + 2) * top.dtype.wide().size()
+}
+
+/// Whether factors of `dtype` can go to `wgmma`.
+fn has_warpgroups(gpu: &Gpu, dtype: DType) -> bool {
+    gpu.arch == Arch(90) && dtype.size() == 2
+}
+
+/// The number of matrices, of their rows and of their columns.
+fn shape(stage: &Stage) -> [usize; 3] {
+    let (batch, rows) = stage.rows.split_at(stage.products.as_ref().map_or(0, |products| products.batch));
+    [batch.iter().product(), rows.iter().product(), stage.row_len()]
+}
+
+impl Policy<'_> {
+    /// For a kernel with products, the blocks that a multiprocessor must hold.
+    pub(super) fn resident_product_blocks(self, plan: &Plan, schedules: &[Schedule]) -> Option<usize> {
+        let is_crowded = |schedule: &Schedule| {
+            let levels = levels(self.tuning, &plan.stages[schedule.stage]);
+            (!levels.is_empty()).then(|| self.is_crowded(schedule, &levels))
+        };
+        let all = schedules.iter().filter_map(is_crowded).reduce(|a, b| a && b)?;
+        Some(if all { self.tuning.products.resident_threads / schedules[0].threads } else { 1 }.max(1))
+    }
+
+    /// Whether a thread must do with half the most registers, so that all the warps of a thin product run at once.
+    fn is_crowded(self, schedule: &Schedule, levels: &[Level<'_>]) -> bool {
+        let tuning = &self.tuning.products;
+        let is_light =
+            levels.len() == 1 && schedule.items() * levels[0].sum_registers() <= tuning.light_sum_registers;
+        let threads = schedule.blocks() * schedule.threads;
+        schedule.threads >= tuning.resident_threads
+            || is_light && threads > self.tuning.wave_blocks * tuning.resident_threads / 2
+    }
+
+    /// Every remaining choice for a stage that has a [`Tiling`](crate::Tiling).
+    pub(super) fn schedule_products(self, plan: &Plan, schedule: &Schedule) -> Option<ProductSchedule> {
+        let (tiling, stage, tuning) = (schedule.tiling?, &plan.stages[schedule.stage], &self.tuning.products);
+        let (levels, [_, m, n]) = (levels(self.tuning, stage), shape(stage));
+        let (rows, outer) = (stage.rows.len(), stage.rows.len() + stage.axis.len());
+        let folds = stage.steps.iter().any(|step| matches!(step.action, Action::Fold(..)));
+        let sums =
+            tiling.rows * (tiling.columns.items() * levels[0].sum_registers() / tiling.inner_warps + 2);
+        let mut chosen = ProductSchedule {
+            tiling,
+            dimensions: [stage.products.as_ref()?.batch..rows, rows..outer],
+            rows_first: m <= n,
+            folds,
+            contractions: Vec::new(),
+            packed: Default::default(),
+            shared_bytes: 0,
+            loads_early: stage.needs.is_empty() && !folds && schedule.items() <= tuning.early_load_items,
+            part_batch: floor_power(tuning.gather_registers / sums).min(tiling.inner_blocks),
+        };
+        for depth in 0..levels.len() {
+            chosen.contractions.push(self.contraction(
+                stage,
+                &chosen,
+                &levels,
+                depth,
+                self.is_crowded(schedule, &levels),
+            ));
+        }
+        let exchanges = tiling.sharing != Sharing::None;
+        let staged: usize = chosen.contractions.iter().map(|own| own.shared_bytes).sum();
+        let exchanged = exchanged_bytes(&levels[0], schedule.threads, tiling.rows, tiling.columns.items());
+        chosen.shared_bytes = staged + if exchanges { exchanged } else { 0 };
+        chosen.packed = fragments::packed(plan, stage, &chosen);
+        Some(chosen)
+    }
+}
