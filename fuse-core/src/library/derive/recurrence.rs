@@ -150,10 +150,9 @@ fn slopes<'t>(
 /// The parts of a state, in groups that do not depend on each other.
 fn coupled(slopes: &[Vec<Option<Expr<'_>>>]) -> Vec<Vec<usize>> {
     let mut groups: Vec<Vec<usize>> = Vec::new();
-    for part in 0..slopes.len() {
-        let touches = |group: &mut Vec<usize>| {
-            group.iter().any(|&other| slopes[part][other].or(slopes[other][part]).is_some())
-        };
+    for (part, own) in slopes.iter().enumerate() {
+        let touches =
+            |group: &mut Vec<usize>| group.iter().any(|&other| own[other].or(slopes[other][part]).is_some());
         let joined = groups.extract_if(.., touches).flatten().chain([part]).collect();
         groups.push(joined);
     }
