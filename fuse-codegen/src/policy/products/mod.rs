@@ -70,7 +70,6 @@ fn order(tuning: &Tuning, inner: &Inner, dtype: DType) -> Order {
     if inner.weights == Weights::Softmax {
         // A pass has about as many bytes of keys and values however wide they are.
         let granule = RUN_LANES * SHORTEST_RUN * if inner.columns * dtype.size() <= 128 { 2 } else { 1 };
-        let granule = granule;
         let (passes, most) = (len.div_ceil(granule), tuning.max_segments);
         let segments = floor_power(passes).min(if len <= tuning.few_keys { most / 2 } else { most });
         let parts = floor_power(len / tuning.keys_per_part).clamp(most, tuning.max_key_parts);
@@ -87,7 +86,6 @@ fn order(tuning: &Tuning, inner: &Inner, dtype: DType) -> Order {
     let wanted = tuning.segmented_warps.div_ceil(inner.columns.div_ceil(16));
     let segments =
         floor_power(len / tuning.min_segment_len).min(wanted.next_power_of_two()).min(tuning.max_segments);
-    let segments = segments;
     let parts = floor_power((len / (segments * tuning.long_segment_len)).min(wanted / segments));
     Order { run, granule: RUN_LANES * run, segments, parts }
 }
@@ -119,11 +117,14 @@ impl Policy<'_> {
         Some(if all { self.tuning.products.resident_threads / schedules[0].threads } else { 1 }.max(1))
     }
 
-    /// Whether a thread must do with half the most registers, so that all the warps of a thin product run at once.
+    /// Whether a thread must do with half the most registers, so that enough warps run at once.
     fn is_crowded(self, schedule: &Schedule, levels: &[Level<'_>]) -> bool {
         let tuning = &self.tuning.products;
-        let is_light =
-            levels.len() == 1 && schedule.items() * levels[0].sum_registers() <= tuning.light_sum_registers;
+        // The warpgroups of one block multiply while those of another load.
+        let has_groups =
+            schedule.rows == 2 && schedule.tiling.is_some_and(|own| own.row_warps > tuning.block_warps);
+        let is_light = levels.len() == 1
+            && (has_groups || schedule.items() * levels[0].sum_registers() <= tuning.light_sum_registers);
         let threads = schedule.blocks() * schedule.threads;
         schedule.threads >= tuning.resident_threads
             || is_light && threads > self.tuning.wave_blocks * tuning.resident_threads / 2

@@ -69,12 +69,13 @@ impl Policy<'_> {
                 .min(tuning.sum_registers / nested_sums)
                 .min(room / (buffers * shared(sharers)).max(1))
         };
-        let is_heavy = tiling.rows * columns.items() * level.sum_registers() > tuning.sum_registers;
+        let sums = tiling.rows * columns.items() * level.sum_registers();
+        let is_full = sums >= if is_crowded { tuning.sum_registers } else { tuning.large_sum_registers };
         let tiles = match span / tile {
-            _ if is_softmax => fewest,
+            _ if is_softmax || is_full => fewest,
             all if all <= most(tuning.single_pass_registers[usize::from(is_crowded)], 1) => all,
             all => {
-                let most = most(tuning.load_registers[usize::from(is_crowded || is_heavy)], 2).max(1);
+                let most = most(tuning.load_registers[usize::from(is_crowded)], 2).max(1);
                 let even = (most.div_ceil(2)..=most)
                     .rev()
                     .find(|&tiles| all.is_multiple_of(tiles) && tiles.is_power_of_two());
@@ -113,7 +114,7 @@ impl Policy<'_> {
             masked: length.is_some() || span * stretches != len || !span.is_multiple_of(cut.reach()),
             is_pipelined,
             is_preloaded,
-            loads_before_product: usize::from(nested.is_none() && (is_pipelined || sharers[1] > 1)) == 1,
+            loads_before_product: nested.is_none() && (is_pipelined || sharers[1] > 1),
             holds_left: holds_left && !loops,
             shares: [0, 1].map(|side| share(sharers[side], tiles, pieces[side])),
             by_warpgroups,

@@ -139,7 +139,6 @@ impl Problem<'_> {
         let matrix_warps = (warps / self.shape[0]).next_power_of_two();
         // The more warps share an operand, the less of it each loads.
         match tuning.block_warps {
-            usual if self.is_wide && warps >= tuning.full_warps => (4 * usual).min(matrix_warps),
             usual if self.is_wide || is_tall || self.folds_by_groups() => 2 * usual,
             usual => sharers * (usual / sharers).clamp(1, matrix_warps),
         }
