@@ -2,6 +2,12 @@
 // crowded element costs one global atomic a block.
 namespace fuse {
 
+// A bin's earlier owner, or 0 if it was free. A warp's lanes take turns to swap one word but can all read it at once.
+FUSE_DEVICE u32 claim_bin(u32* owner, u32 claim) {
+  const u32 seen = ptx::load_shared_relaxed(owner);
+  return seen != 0 ? seen : atomicCAS(owner, 0u, claim);
+}
+
 // Element `i` uses bin `i % BINS`. If the array is longer than that (`HASHED`), the first
 // element to arrive owns the bin and the others go straight to global memory. Without `WIDE`
 // only ones are added, and a block has fewer than 2^32 of them.
@@ -22,7 +28,7 @@ template <int BINS, bool WIDE, bool HASHED, int COPIES> struct Histogram {
   template <class I> FUSE_DEVICE void add(i64* array, I index, u64 value) {
     const u32 round = HASHED ? index / BINS : 0;
     const u32 bin = u32(index) - round * BINS, claim = round + 1;
-    const u32 owner = HASHED ? atomicCAS(owners + bin, 0u, claim) : 0;
+    const u32 owner = HASHED ? claim_bin(owners + bin, claim) : 0;
     if (owner != 0 && owner != claim) {
       atomicAdd(reinterpret_cast<u64*>(array) + index, value);
     } else if (WIDE) {
@@ -63,7 +69,7 @@ template <class T, int BINS, bool HASHED> struct Maxima {
   template <class I> FUSE_DEVICE void add(T* array, I index, T value) {
     const u32 round = HASHED ? index / BINS : 0;
     const u32 bin = u32(index) - round * BINS, claim = round + 1;
-    const u32 owner = HASHED ? atomicCAS(owners + bin, 0u, claim) : 0;
+    const u32 owner = HASHED ? claim_bin(owners + bin, claim) : 0;
     if (owner != 0 && owner != claim) atomicMax(array + index, value);
     else atomicMax(greatest + bin, value);
   }

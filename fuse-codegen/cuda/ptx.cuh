@@ -35,6 +35,8 @@ __device__ __forceinline__ unsigned long long load_relaxed(const unsigned long l
   asm volatile("ld.relaxed.gpu.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
   return value;
 }
+// PTX treats a volatile load as a relaxed one.
+__device__ __forceinline__ unsigned load_shared_relaxed(const unsigned* from) { return *static_cast<const volatile unsigned*>(from); }
 __device__ __forceinline__ void store_relaxed(unsigned long long* to, unsigned long long value) {
   asm volatile("st.relaxed.gpu.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }

@@ -96,6 +96,10 @@ unsigned count_in_order(unsigned* counter, unsigned last) {
   return atomicInc(counter, last);
 }
 unsigned long long load_relaxed(const unsigned long long* from) { return poll(from); }
+unsigned load_shared_relaxed(const unsigned* from) {
+  races::access(from, sizeof *from, false, true);
+  return *from;
+}
 void store_relaxed(unsigned long long* to, unsigned long long value) { update(to, value); }
 
 // An mbarrier that awaits one arrival, and the bytes that it announces.

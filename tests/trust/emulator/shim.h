@@ -106,6 +106,7 @@ inline unsigned share_of_2_31(float share) { return __float2uint_rz(rint(share *
 inline void start_loads() { __syncwarp(); }
 unsigned load_acquire(const unsigned* from);
 unsigned long long load_relaxed(const unsigned long long* from);
+unsigned load_shared_relaxed(const unsigned* from);
 void store_relaxed(unsigned long long* to, unsigned long long value);
 void count_release(unsigned* counter);
 unsigned count_in_order(unsigned* counter, unsigned last);
