@@ -94,6 +94,13 @@ def test_a_tracer_records_a_program(torch, device, tracer):
     assert torch.autograd.grad(y.sum(), x)[0].tolist() == [2, 2, 2]
 
 
+def test_a_programs_text_stays_within_one_line_of_a_graph(torch):
+    program, x = compile('// "%0A" \\\nlet y = x %10;\r\ny'), torch.tensor([13.0])
+    graph = make_fx(torch, lambda x: program(x), x)
+    assert all(len(node.format_node().splitlines()) == 1 for node in graph.graph.nodes)
+    assert graph(x).tolist() == [3]
+
+
 def test_meta_tensors_give_dtypes_and_shapes(torch):
     x = torch.empty(5, 4, device="meta", dtype=torch.bfloat16)
     results = [(y.shape, y.dtype, y.is_meta) for y in LAYER(x=x, r=x, w=x[0], eps=0.5)]

@@ -6,6 +6,7 @@ A call imports this when it first needs it. Import it yourself before you load a
 import functools
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import unquote
 
 import torch
 
@@ -163,7 +164,7 @@ def call_operator(program: Program, args: tuple[Any, ...], kwargs: dict[str, Any
             cause = f"`{name}` is a {type(value).__name__}, which PyTorch cannot pass to an operator"
             raise mistake(cause, "pass a tensor or a number")
         lists[0 if name in program._assigned and kinds[0] == 0 else 1 + kinds[0]][name] = value
-    head = program._text, program._options, " ".join([name for own in lists for name in own])
+    head = quoted(program._text), program._options, " ".join([name for own in lists for name in own])
     targets, *others = [list(own.values()) for own in lists]
     if not program._assigned:
         return as_written(torch.ops.gpu_fuse.run(*head, *others))
@@ -173,7 +174,16 @@ def call_operator(program: Program, args: tuple[Any, ...], kwargs: dict[str, Any
     return getattr(torch.ops.gpu_fuse, f"assign{len(program._outputs)}")(*head, targets, *others)
 
 
-program_of = functools.lru_cache(maxsize=1024)(Program._restore)
+def quoted(text: str) -> str:
+    """Inductor copies an operator's arguments, as they are, into comments of the code that it writes."""
+    for character in "%\n\r\0\"'\\":
+        text = text.replace(character, f"%{ord(character):02X}")
+    return text
+
+
+@functools.lru_cache(maxsize=1024)
+def program_of(text: str, options: str) -> Program:
+    return Program._restore(unquote(text), options)
 
 
 def arguments_of(names: str, lists: Sequence[Sequence[Any]]) -> dict[str, Any]:
