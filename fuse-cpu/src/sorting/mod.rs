@@ -31,9 +31,8 @@ pub struct Sorter {
 /// A routine for each stage of `plan`, the sorters that precede each, and the number of buffers with theirs.
 pub fn lower(plan: &Plan, arch: Arch) -> (Vec<Prepared>, Vec<Vec<Sorter>>, usize) {
     let mut extended = Cow::Borrowed(plan);
-    let stages = plan.stages.iter().map(|stage| match stage.sortings().next() {
-        Some(_) => Some(stage.separate_sortings(&mut extended.to_mut().buffers)),
-        None => None,
+    let stages = plan.stages.iter().map(|stage| {
+        stage.sortings().next().map(|_| stage.separate_sortings(&mut extended.to_mut().buffers))
     });
     let separated: Vec<_> = stages.collect();
     let lower = |(stage, separated): (_, &Option<(Vec<Separated>, _)>)| {
