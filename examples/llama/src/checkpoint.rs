@@ -16,7 +16,7 @@ use crate::config::Config;
 
 pub enum Checkpoint {
     Folder(PathBuf),
-    Hub(ApiRepo),
+    Hub(Box<ApiRepo>),
 }
 
 /// The list of a large model's files.
@@ -30,7 +30,7 @@ impl Checkpoint {
     pub fn open(model: &str) -> Result<Checkpoint> {
         Ok(match Path::new(model).is_dir() {
             true => Checkpoint::Folder(model.into()),
-            false => Checkpoint::Hub(ApiBuilder::from_env().build()?.model(model.into())),
+            false => Checkpoint::Hub(Box::new(ApiBuilder::from_env().build()?.model(model.into()))),
         })
     }
 
