@@ -23,6 +23,8 @@ const ORDER_SENSITIVE: &[&str] = &[
     "let r = x * mean(x, axis = 1, keepdims = true); (r, sum(r, axis = 0)) @ x=f32[200,256]",
     "sum(x, segments = offsets) @ x=f32[60000] offsets=i32[8]:offsets=60000",
     "bincount(i, length = 7, weights = w) @ i=i32[60000]:below=7 w=f32[60000]",
+    "sum(x, groups = k, length = 300) @ x=f32[3000,16] k=i64[3000]:below=300",
+    "y[i] += v; @ y=f32[200,64] i=i64[1500]:below=20 v=f32[1500,64]",
 ];
 
 fn all_equal(line: &str, mut runs: impl Iterator<Item = Result<Vec<Tensor>, String>>) -> Result<(), String> {
