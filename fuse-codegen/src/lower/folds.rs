@@ -180,7 +180,7 @@ impl Accumulator<'_> {
         let part_step: Expr = if cx.stage.rows.is_empty() {
             (rows * words).into()
         } else {
-            cx.count("part_words", rows * words).into()
+            cx.count(("part_words", self.bundle.id()), rows * words).into()
         };
         let own = call!(SlotOf, slots + held_row(at) * words, block.part, part_step.clone(), word_step);
         cx.b.when([block.rank.equals(0)], || cx.b.run(call!(Publish, own, self.states.at(at), word_step)));

@@ -28,7 +28,9 @@ fn vector_address(at: Point<'_>, access: &Access, values: &Values) -> Expr {
 /// The current element of a load. The first one loads the whole `pack`.
 pub fn load(at: Point<'_>, access: &Access, pack: Var, values: &Values) -> Expr {
     let (b, element) = (at.cx.b, at.counter(Axis::Element));
-    b.when([element.equals(0)], || b.run(call!(Load, pack, vector_address(at, access, values))));
+    b.when([element.equals(0)].into_iter().chain(at.vector_guard()), || {
+        b.run(call!(Load, pack, vector_address(at, access, values)))
+    });
     call!(Get, pack, element)
 }
 
@@ -42,6 +44,7 @@ pub fn store(at: Point<'_>, id: StepId, pack: Var, values: &Values) {
     let guards = [
         Some(element.equals(at.schedule().vector - 1)),
         at.row_guard(),
+        at.vector_guard(),
         mask.map(|mask| values.get(at, mask)),
     ];
     b.when(guards.into_iter().flatten(), || b.run(call!(Store, pack, vector_address(at, access, values))));

@@ -92,7 +92,10 @@ impl<'a> Parameters<'a> {
     }
 
     pub fn number(&self, name: impl Into<Name>, dtype: DType, value: i64) -> Var {
-        self.get(name, dtype.into(), || Argument::Value(value as u64))
+        let (name, argument) = (name.into(), Argument::Value(value as u64));
+        let earlier = self.list.borrow().get(&name).map(|parameter| parameter.1);
+        debug_assert!(earlier.is_none_or(|earlier| earlier == argument), "{name:?} has two values");
+        self.get(name, dtype.into(), || argument)
     }
 
     /// No pointer is `__restrict__`: the compiler would then move loads above the wait for the previous kernel.

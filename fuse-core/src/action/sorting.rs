@@ -15,7 +15,7 @@ pub enum Sorting {
     /// The operands are a key, and perhaps a tie-break that ascends along the row. Item `j` gets the `j`th least of the row's.
     Sort,
     /// The operands are a key, a `u32` tie-break that ascends along the row, and a `u32` count that is the same
-    /// everywhere and at most [`MOST_LEAST`]. It is a `Sort` for that many of the first items. The others get any values.
+    /// everywhere and at most `MOST_LEAST`. It is a `Sort` for that many of the first items. The others get any values.
     Least,
     /// The operands are a key, and a `u32` rank that is the same along the row. The row gets the key of that rank,
     /// counted from 0, and how many equal keys precede it. As with a fold, the next sweep has them.

@@ -2,7 +2,7 @@
 
 use super::{AxisMap, Expr, Primitive};
 
-/// How a [`Primitive::Product`] reads its left operand.
+/// How a product reads its left operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Weights {
     /// As it is.

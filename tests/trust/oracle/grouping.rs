@@ -76,6 +76,7 @@ pub fn binned(call: &Call) -> Answer<Value> {
     let bins = if histogram { histogram_bins(call, count as usize)? } else { call.array("index")? };
     ensure(bins.dtype.is_integer(), "an index is an integer")?;
     let weights = accumulated(&call.option("weights").unwrap_or(&Value::scalar(1.into())).strong()?);
+    ensure(weights.filter.is_none() || bins.filter.is_some(), "filtered weights are for filtered data")?;
     let lined = line_up(&[bins.clone(), weights])?;
     ensure(lined[0].shape == bins.shape, "the weights fit the data")?;
 

@@ -131,7 +131,10 @@ impl Contractor<'_> {
         let (start, horizon) =
             (self.boundary("start", first.clone()), self.boundary("horizon", first.clone() + count));
         if own.is_pipelined {
-            // Only a length from the device can leave nothing that may be read.
+            // Only a length from the device can leave nothing that may be read. Every warp must wait, even so.
+            if own.length.is_some() {
+                self.warp.wait();
+            }
             b.when(own.length.map(|_| start.below(horizon)), || self.load(start));
         }
         self.in_turn(["segment", "segments"], count, |segment| {
