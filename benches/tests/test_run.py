@@ -7,9 +7,10 @@ pytest.importorskip("torch")
 from harness import run
 from harness.case import NO_CONTENDER, OUT_OF_TIME, UNWRITABLE, Case
 from harness.results import DEVICE, Results
+from workloads import WORKLOADS
 
 NORM = Case("kernels", "rmsnorm_fwd", {"T": 9, "H": 96})
-NO_PROGRAM = Case("kernels", "topk_logits", {"B": 3, "V": 500, "k": 20})
+NO_PROGRAM = Case("decode", "decode_step", WORKLOADS["decode", "decode_step"].tiny)
 
 
 @pytest.fixture

@@ -85,7 +85,7 @@ let s = (cr, ci, 0 as i32);
     size=dict(S=4096),
     tiny=dict(S=24),
     tolerance=Tolerance(0, 0, outliers=1e-2),
-    lacks="no loop or early exit: 100 iterations written out, and every pixel runs them all",
+    lacks="100 iterations written out, and every pixel runs them all",
 )
 def mandelbrot100(cr: Array, ci: Array) -> Any:
     x, y = torch.broadcast_tensors(cr, ci)

@@ -228,7 +228,7 @@ let tau = max(x, axis = -1, keepdims = true) - 1;
     size=dict(T=8192, V=4096),
     tiny=dict(T=6, V=200),
     tolerance=Tolerance(1e-4, 1e-5),
-    lacks="no sort or loop: 10 Newton steps written out, with no test of convergence",
+    lacks="10 Newton steps written out, with no test of convergence",
 )
 def sparsemax(x: Array) -> Any:
     z = x.sort(-1, descending=True).values
