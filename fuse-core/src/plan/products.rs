@@ -69,8 +69,10 @@ impl Lowering<'_> {
                 let kept = sinks.iter().position(|sink| matches!(sink, Sink::Keep(_)));
                 self.sinks[id].extend(kept.map(|position| sinks.remove(position)));
                 let readers = self.readers[id].clone();
+                // The stage that stores it may have asked for it already.
+                self.requests[id] = requests;
                 self.deliver(id, take(&mut sinks), &readers);
-                requests.append(&mut self.requests[id]);
+                requests = take(&mut self.requests[id]);
             }
             self.sinks[id].append(&mut sinks);
             if !requests.is_empty() {
