@@ -1,9 +1,9 @@
 //! Programs as parts of a library: `define!`, fields, dtypes and shapes from Rust, and tuples in an `if`.
 
-use gpu_fuse::{Array, DType, Device, Element, ErrorKind, Program, Result, bf16, define, fuse, program};
+use gpu_fuse::{Array, DType, Element, ErrorKind, Program, Result, bf16, define, fuse, program};
 
 use self::layers::{ends, rope, unit as normalised};
-use crate::{graph, refusal, underlined};
+use crate::{array, graph, refusal, underlined, values};
 
 mod layers {
     /// The line of `rope`'s result.
@@ -38,15 +38,6 @@ define! {
     fn flat(x) { [size(x)] }
     fn forever(x) { forever(x) }
     fn ends_again(x) { ends(x) }
-}
-
-fn array(values: &[f32]) -> Array {
-    Device::auto().unwrap().upload(values).unwrap()
-}
-
-#[track_caller]
-fn values(result: Result<Array>) -> Vec<f32> {
-    result.unwrap().to_vec().unwrap()
 }
 
 #[test]

@@ -2,16 +2,7 @@
 
 use gpu_fuse::{Array, DType, Device, Result, fuse, program};
 
-use crate::{graph, underlined};
-
-fn array(values: &[f32]) -> Array {
-    Device::auto().unwrap().upload(values).unwrap()
-}
-
-#[track_caller]
-fn values(result: Result<Array>) -> Vec<f32> {
-    result.unwrap().to_vec().unwrap()
-}
+use crate::{array, graph, underlined, values};
 
 #[test]
 fn any_bracket_will_do() {

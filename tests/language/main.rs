@@ -14,6 +14,7 @@ mod printing;
 mod syntax;
 mod windows;
 
+use gpu_fuse::{Array, Device, Result};
 use gpu_fuse_core::{Error, Graph};
 
 #[track_caller]
@@ -35,4 +36,13 @@ fn underlined(error: &Error) -> String {
     let excerpt: Vec<_> = printed.lines().filter(|line| line.starts_with("  | ")).collect();
     assert_eq!(excerpt.len(), 2, "no excerpt in: {printed}");
     excerpt[0].chars().zip(excerpt[1].chars()).filter(|&(_, mark)| mark == '^').map(|(c, _)| c).collect()
+}
+
+fn array(values: &[f32]) -> Array {
+    Device::auto().unwrap().upload(values).unwrap()
+}
+
+#[track_caller]
+fn values(result: Result<Array>) -> Vec<f32> {
+    result.unwrap().to_vec().unwrap()
 }
