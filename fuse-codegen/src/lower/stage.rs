@@ -20,7 +20,7 @@ use super::shared::Shared;
 use super::tile::{Outer, Tile};
 use super::values::{Place, Values, window_start};
 use crate::bundle::Bundle;
-use crate::ir::{Collective, Expr, Intrinsic, Loop, Stmt, Type, Var, call, lesser, select};
+use crate::ir::{Builder, Collective, Expr, Intrinsic, Loop, Stmt, Type, Var, call, lesser, select};
 use crate::phases::is_preloaded;
 use crate::schedule::{Histogram, StageSchedule};
 use crate::{Stores, Walk};
@@ -154,7 +154,7 @@ impl Piece<'_> {
         let (mut held, mut gathers) = (None, Vec::new());
         if !handover.after_loads.is_empty() {
             held = Some(Tile::load(at, outer, values));
-            in_first_thread(at, &handover.after_loads);
+            in_first_thread(b, &handover.after_loads);
             b.push(Stmt::Barrier);
         }
         row_values(at, values, |action, _| is_preloaded(action));
@@ -186,7 +186,7 @@ impl Piece<'_> {
     }
 
     fn end_sweeps(&self, at: Point<'_>) {
-        in_first_thread(at, &self.handover.after_sweeps);
+        in_first_thread(at.cx.b, &self.handover.after_sweeps);
         for &(histogram, var) in &self.histograms {
             at.cx.b.run(call!(
                 Collective::FlushBins,
@@ -198,8 +198,8 @@ impl Piece<'_> {
     }
 }
 
-fn in_first_thread(at: Point<'_>, calls: &[Expr]) {
-    calls.iter().for_each(|call| at.cx.b.when([first_thread()], || at.cx.b.run(call.clone())));
+pub fn in_first_thread(b: &Builder, calls: &[Expr]) {
+    calls.iter().for_each(|call| b.when([first_thread()], || b.run(call.clone())));
 }
 
 /// Loads a tile and works through its only sweep, unless the stage's guard shows that this would do nothing.

@@ -17,7 +17,7 @@ use self::sums::{Contractor, Staging};
 use super::address::Context;
 use super::dispatch::first_thread;
 use super::monoid::Operator;
-use super::stage::Handover;
+use super::stage::{Handover, in_first_thread};
 use crate::bundle::Bundle;
 use crate::ir::Collective::{JoinBlocks, JoinWarps, TeamFold};
 use crate::ir::Intrinsic::*;
@@ -73,6 +73,7 @@ pub fn lower(cx: &Context<'_>, chosen: &ProductSchedule, handover: &Handover, nu
     } else {
         warp.take_columns(columns, &[])
     }
+    in_first_thread(b, &handover.after_sweeps);
     b.run_all(handover.signal.as_slice());
 }
 
