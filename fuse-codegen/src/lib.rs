@@ -28,6 +28,11 @@ pub fn generate(graph: &Graph, inputs: &[InputSpec], gpu: impl Into<Gpu>, fuse: 
     generate_with(graph, inputs, Policy { gpu: &gpu.into(), tuning: &Tuning::H100 }, fuse)
 }
 
+/// The same with the schedules of far larger arrays, for tests. Its sums have another order.
+pub fn generate_miniature(graph: &Graph, inputs: &[InputSpec], gpu: Gpu, fuse: bool) -> Result<Compiled> {
+    generate_with(graph, inputs, Policy { gpu: &gpu, tuning: &Tuning::MINIATURE }, fuse)
+}
+
 fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: bool) -> Result<Compiled> {
     let mut held = Vec::new();
     let (checked, row_vector) = (Checked::new(graph, inputs)?, policy.row_vector(inputs));

@@ -10,7 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use gpu_fuse_codegen::{Arch, Argument, Compiled, Gpu, generate};
+use gpu_fuse_codegen::{Arch, Argument, Compiled, Gpu, generate, generate_miniature};
 use gpu_fuse_core::plan::{BufferId, Role};
 use gpu_fuse_core::{Graph, Scalar, TiVec};
 
@@ -44,6 +44,8 @@ pub struct Machine {
     /// The most blocks, or clusters, that run at once.
     pub resident: u64,
     pub fuse: bool,
+    /// Whether small arrays get the schedules of large ones.
+    pub miniature: bool,
 }
 
 struct Region {
@@ -72,7 +74,7 @@ struct Launch {
 
 impl Machine {
     pub fn new(arch: Arch, seed: u64) -> Machine {
-        Machine { arch, seed, resident: [3, 1, 2, 5][seed as usize % 4], fuse: true }
+        Machine { arch, seed, resident: [3, 1, 2, 5][seed as usize % 4], fuse: true, miniature: false }
     }
 
     /// Status memory that is new, or else full of what the previous kernel wrote.
@@ -89,6 +91,7 @@ impl Machine {
     /// A cooperative kernel is made for this machine, each of whose multiprocessors holds one block.
     fn generate(self, graph: &Graph, case: &Case) -> gpu_fuse_core::Result<Compiled> {
         let (specs, mut gpu) = (case.specs(graph.inputs()), Gpu::from(self.arch));
+        let generate = if self.miniature { generate_miniature } else { generate };
         let mut compiled = generate(graph, &specs, gpu, self.fuse)?;
         if compiled.kernels.iter().any(|kernel| kernel.cooperative) {
             gpu.multiprocessors = Some(self.resident as usize);

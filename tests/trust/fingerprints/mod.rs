@@ -15,7 +15,7 @@ use gpu_fuse::Program;
 use gpu_fuse_codegen::{Arch, KERNEL_MARKER, Kernel};
 
 use self::tokens::{Names, Token, normalise};
-use crate::case::{hash, specs_of};
+use crate::case::{hash, parse_type, specs_of};
 use crate::tools::{check_each, setting};
 use crate::{corpus, programs, schedules};
 
@@ -41,6 +41,12 @@ fn benchmark_lines() -> Vec<String> {
                         format!("{name}={dtype}[{}]", extents.map(extent).collect::<Vec<_>>().join(","))
                     }
                     Some(dimension) => format!("{name}={}", extent(dimension)),
+                    None if let Some(arrays) = input.as_array() => {
+                        let types = arrays.iter().filter_map(|array| parse_type(array.as_str()?));
+                        let (dtypes, lens): (Vec<_>, Vec<usize>) =
+                            types.map(|(dtype, shape)| (dtype, shape.iter().product::<usize>())).unzip();
+                        format!("{name}={}[{}]:list={}", dtypes[0], lens.iter().sum::<usize>(), lens.len())
+                    }
                     None => format!("{name}={input}"),
                 };
                 let inputs = workload.get("inputs").and_then(toml::Value::as_table).into_iter().flatten();

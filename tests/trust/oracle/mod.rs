@@ -371,7 +371,9 @@ fn library(call: &Call) -> Answer<Value> {
         "uniform" | "normal" => random::draw(call),
         "full" => views::broadcast(&call.array("value")?.unfiltered()?, &call.shape()?),
         "arange" => {
-            let len = call.item("n").one()?.integer()?.max(0);
+            let len = call.item("n").one()?;
+            ensure(len.weak, "a length is a scalar")?;
+            let len = len.integer()?.max(0);
             check_size(&[len as usize])?;
             Ok(Value::new(DType::I64, vec![len as usize], (0..len).map(Cell::Int).collect()))
         }

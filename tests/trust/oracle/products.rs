@@ -59,11 +59,20 @@ pub fn matmul(call: &Call, of_softmax: bool) -> Answer<Value> {
     let (a, b) = (a?, b?);
 
     let (times, mut sum) = (factor(a.working()), folds::of_products(a.working()));
+    let greatest = 0.99 * if a.working() == DType::F64 { f64::MAX } else { f32::MAX.into() };
     let element = |at: usize| {
         let (row, first) = (at / n, at / (m * n) * k * n + at % n);
         sum.clear();
         (0..k).for_each(|i| sum.push(times(&[a.cells[row * k + i], b.cells[first + i * n]])));
-        sum.total()
+        let total = sum.total();
+        // A GPU divides by the weights' total last, so until then each may be as great as 1.
+        let unweighted =
+            || (0..k).filter_map(|i| b.cells[first + i * n].ball()).map(|own| own.0.abs() + own.1);
+        if of_softmax && !matches!(total, Cell::Fault) && unweighted().sum::<f64>() > greatest {
+            Unknown
+        } else {
+            total
+        }
     };
     let cells = (0..count * m * n).map(element).collect();
     let shape = batch.into_iter().chain(has_rows.then_some(m)).chain(has_columns.then_some(n)).collect();

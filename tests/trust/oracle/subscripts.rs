@@ -18,7 +18,7 @@ use crate::tensor::dense_strides;
 type Axis = (Vec<usize>, Option<u64>);
 
 /// The flat positions in `x` that the subscripts choose, with the cell of a bad index in the place of its positions.
-fn positions(x: &Value, subscripts: &[Subscript], mut bounds: &[&Item]) -> Answer<Value> {
+fn positions(oracle: &Oracle, x: &Value, subscripts: &[Subscript], mut bounds: &[&Item]) -> Answer<Value> {
     let named = subscripts.iter().filter(|own| matches!(own, Subscript::At | Subscript::Range)).count();
     let spare = x.shape.len().checked_sub(named).ok_or("too many subscripts")?;
     let strides: Vec<usize> = dense_strides(&x.shape).into_iter().map(|stride| stride as usize).collect();
@@ -64,7 +64,8 @@ fn positions(x: &Value, subscripts: &[Subscript], mut bounds: &[&Item]) -> Answe
                 let offset = |cell| {
                     place(cell, extent).map_or_else(|cell| cell, |at| Int((at * strides[axis]) as i128))
                 };
-                indices.push(index.map(DType::I64, offset));
+                // As in NumPy, a bad index may be an error although the other subscripts choose nothing.
+                oracle.tolerate_faults(indices.push_mut(index.map(DType::I64, offset)));
                 ensure(!index.weak || !indices[indices.len() - 1].has_faults(), "out of range")?;
                 (first, axis) = (axes.len(), axis + 1);
             }
@@ -116,7 +117,7 @@ impl Oracle {
     }
 
     fn positions(&self, x: &Value, subscripts: &[Subscript], bounds: &[&Item]) -> Answer<Value> {
-        let positions = positions(x, subscripts, bounds)?;
+        let positions = positions(self, x, subscripts, bounds)?;
         self.tolerate_faults(&positions);
         self.tolerate_unknowns(&positions);
         Ok(positions)

@@ -74,12 +74,14 @@ impl ValueTree for Shrinker {
     }
 }
 
-/// The back ends for a program's seed. A quarter of the emulated kernels are for older GPUs, and some are unfused.
+/// The back ends for a program's seed. A quarter of the emulated kernels are for older GPUs, some are unfused,
+/// and over a third have the schedules of large arrays.
 fn backends(seed: u64) -> Vec<Backend> {
     let vary = |backend| match (backend, seed / 4 % 16) {
         (Backend::Emulated(machine), 0 | 1) => Backend::Emulated(Machine { arch: Arch(75), ..machine }),
         (Backend::Emulated(machine), 2 | 3) => Backend::Emulated(Machine { arch: Arch(80), ..machine }),
         (Backend::Emulated(machine), 4) => Backend::Emulated(Machine { fuse: false, ..machine }),
+        (Backend::Emulated(machine), 5..11) => Backend::Emulated(Machine { miniature: true, ..machine }),
         _ => backend,
     };
     // On a GPU, an unfused run compiles a kernel for each operation.

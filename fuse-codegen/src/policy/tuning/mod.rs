@@ -24,6 +24,7 @@ mod columns;
 mod grid;
 mod loops;
 mod maps;
+mod miniature;
 mod pairs;
 mod products;
 mod rows;
