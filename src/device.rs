@@ -9,9 +9,9 @@ use cudarc::driver::CudaStream;
 use gpu_fuse_codegen::{Arch, Kernel};
 use gpu_fuse_core::{Error, ErrorKind, Result};
 
+use crate::Stats;
 use crate::cuda::{self, Gpu, GpuInfo, Stream};
 use crate::stats::Counts;
-use crate::{Stats, host_memory};
 
 /// Where arrays live and programs run: the CPU, or one stream of one GPU. Clones are the same stream.
 ///
@@ -151,7 +151,7 @@ impl Device {
     /// Counts of the work on this stream, and of the memory held.
     pub fn stats(&self) -> Stats {
         let on_cpu =
-            || Stats { pooled_bytes: host_memory::pooled_bytes() as u64, ..self.counts().snapshot() };
+            || Stats { pooled_bytes: gpu_fuse_cpu::block::pooled_bytes() as u64, ..self.counts().snapshot() };
         self.stream().map_or_else(on_cpu, |stream| stream.stats())
     }
 
@@ -164,7 +164,7 @@ impl Device {
 
     /// Gives pooled memory back to the system. On a GPU it waits for the streams that had some.
     pub fn release_memory(&self) {
-        self.stream().map_or_else(host_memory::release, |stream| stream.gpu().release_memory());
+        self.stream().map_or_else(gpu_fuse_cpu::block::release, |stream| stream.gpu().release_memory());
     }
 
     /// Unloads this GPU's kernels, other than those that graphs use. Later calls load them again.

@@ -5,10 +5,10 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use gpu_fuse_core::Result;
+use gpu_fuse_cpu::block::HostBlock;
 
 use crate::array::layout::Layout;
 use crate::cuda::PinnedBytes;
-use crate::host_memory::HostBlock;
 use crate::{Device, Element};
 
 /// A slice of page-locked host memory, from [`Device::pinned`]. Uploads, downloads and
@@ -31,7 +31,7 @@ impl Device {
             }
             None => {
                 let mut block = HostBlock::new(bytes, true)?;
-                (block.address(), (None, Some(block)))
+                (block.address() as usize, (None, Some(block)))
             }
         };
         Ok(Pinned { address, len, _memory: memory, _elements: PhantomData })

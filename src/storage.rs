@@ -15,13 +15,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use gpu_fuse_core::{Error, Result};
+use gpu_fuse_cpu::block::HostBlock;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
 use crate::Device;
 use crate::cuda::{Block, History, Span, Stream};
 use crate::device::Backend;
-use crate::host_memory::{self, HostBlock};
+use crate::host_memory;
 
 pub(crate) struct Storage {
     /// The device that made it. On a GPU, its memory is released in that stream's order.
@@ -107,7 +108,7 @@ impl Storage {
         match &device.0 {
             Backend::Cpu(_) => {
                 let mut block = HostBlock::new(bytes, zeroed)?;
-                Ok(Storage::new(device.clone(), block.address(), bytes, Owner::Host(block)))
+                Ok(Storage::new(device.clone(), block.address() as usize, bytes, Owner::Host(block)))
             }
             Backend::Cuda(stream) => {
                 stream.gpu().sweep();

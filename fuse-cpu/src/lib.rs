@@ -5,6 +5,7 @@
 //! so the cost of interpreting it (`machine`) is shared by about a thousand elements. Folds and
 //! scans run their monoid's instructions on tiles of states. Threads share the tiles (`team`).
 
+pub mod block;
 mod interrupt;
 mod kernel;
 mod lists;
@@ -18,7 +19,6 @@ mod routine;
 mod sorting;
 mod strips;
 mod team;
-mod temporary;
 mod tiling;
 mod walk;
 
@@ -30,6 +30,7 @@ use gpu_fuse_core::plan::{Buffer, BufferId, LONGEST_HELD_ROW, PlanOptions, Role}
 use gpu_fuse_core::{Error, Plan, Result, ti_vec};
 use pulp::Arch;
 
+use crate::block::HostBlock;
 pub use crate::interrupt::interruptible;
 pub use crate::kernel::custom::CustomLoop;
 use crate::loops::Task;
@@ -39,7 +40,6 @@ pub use crate::process::{PerProcess, generation};
 use crate::product::Product;
 use crate::routine::Routine;
 use crate::sorting::Sorter;
-use crate::temporary::Temporary;
 
 /// How this back end wants a fused plan.
 pub const PLAN_OPTIONS: PlanOptions = PlanOptions {
@@ -149,7 +149,8 @@ impl Executable {
         let (mut run, mut live) = (Run { executable: self, buffers, uniforms, stop: None }, Vec::new());
         for task in &self.tasks {
             for lifetime in self.temporaries[task.stages()].iter().flatten() {
-                let (_, memory) = live.push_mut((lifetime.last_stage, Temporary::new(&lifetime.buffer)?));
+                let (_, memory) =
+                    live.push_mut((lifetime.last_stage, HostBlock::for_buffer(&lifetime.buffer)?));
                 run.buffers.to_mut()[lifetime.id.index()] = memory.address();
             }
             // SAFETY: the caller vouches for its buffers, and the task's temporaries are live.

@@ -88,12 +88,16 @@ pub fn together(threads: usize, job: Job, while_waiting: &dyn Fn()) {
     offer.withdraw(while_waiting);
 }
 
-/// Calls `body` with each number below `count`, on the threads that run plans.
-pub fn parallel_for(count: usize, body: &(dyn Fn(usize) + Sync)) {
-    let next = AtomicUsize::new(0);
-    let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&number| number < count);
-    let threads = if count > 1 { count.min(threads()) } else { 1 };
-    together(threads, &|| std::iter::from_fn(take).for_each(body), &|| ());
+/// Runs `work` on each of `tasks`, in up to `threads` threads.
+pub fn share<T>(threads: usize, tasks: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T) + Sync) {
+    let (threads, tasks) = (threads.min(tasks.len()), Mutex::new(tasks));
+    let next = || tasks.lock().expect("taking a task does not panic").next();
+    together(threads, &|| std::iter::from_fn(next).for_each(&work), &|| ());
+}
+
+/// Runs `work` on each of `tasks`, on the threads that run plans.
+pub fn parallel_for<T>(tasks: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T) + Sync) {
+    share(if tasks.len() > 1 { threads() } else { 1 }, tasks, work);
 }
 
 #[cfg(test)]
@@ -107,7 +111,7 @@ mod tests {
         let total = Mutex::new(0);
         (0..200).into_par_iter().for_each(|_| {
             let (mut total, numbers) = (total.lock().unwrap(), Mutex::new(Vec::new()));
-            super::parallel_for(100, &|number| numbers.lock().unwrap().push(number));
+            super::parallel_for(0..100, |number| numbers.lock().unwrap().push(number));
             *total += numbers.into_inner().unwrap().iter().sum::<usize>();
         });
         assert_eq!(total.into_inner().unwrap(), 200 * 4950);

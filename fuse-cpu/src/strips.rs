@@ -13,8 +13,8 @@ use gpu_fuse_core::{Plan, Result};
 use num_integer::gcd;
 use pulp::Arch;
 
+use crate::block::HostBlock;
 use crate::team::{Interrupted, WORK_PER_THREAD};
-use crate::temporary::Temporary;
 use crate::{Executable, Run, interrupt, pool};
 
 /// The points of a strip's largest stage, unless one entry has more. A few such arrays fit the first-level cache.
@@ -105,7 +105,7 @@ impl Strips {
                 let mut memory = self.kinds[0]
                     .private
                     .iter()
-                    .map(|(_, buffer)| Temporary::new(buffer))
+                    .map(|(_, buffer)| HostBlock::for_buffer(buffer))
                     .collect::<Result<Vec<_>>>()?;
                 while let number = next.fetch_add(1, Relaxed)
                     && number < count

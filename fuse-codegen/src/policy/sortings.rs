@@ -154,7 +154,7 @@ pub fn workspace_words(stage: &Stage, schedule: &Schedule) -> usize {
     let words = |sorting| match sorting {
         Sorting::Sort if schedule.team_size <= WARP && (schedule.unroll == 1 || schedule.team_size == 1) => 1,
         Sorting::Least => 1,
-        Sorting::Sort => items + items / WARP,
+        Sorting::Sort | Sorting::First { .. } => items + items / WARP,
         Sorting::Select if schedule.parts > 1 => 2 * CLUSTER_BINS,
         Sorting::Select => schedule.threads * 8 + schedule.threads / WARP * 8,
         Sorting::Partition => items + items / 4 + 2 * digits + digits / WARP,

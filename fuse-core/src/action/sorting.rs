@@ -14,6 +14,13 @@ pub const MOST_LEAST: usize = 32;
 pub enum Sorting {
     /// The operands are a key, and perhaps a tie-break that ascends along the row. Item `j` gets the `j`th least of the row's.
     Sort,
+    /// A `Sort` for some of the first items. The others get any values. Only the CPU has it.
+    First {
+        /// How many, which is at least one.
+        count: usize,
+        /// Where there is no tie-break: this key and the next count as equal, and keep their order. They are a float's zeros.
+        tied: Option<u64>,
+    },
     /// The operands are a key, a `u32` tie-break that ascends along the row, and a `u32` count that is the same
     /// everywhere and at most `MOST_LEAST`. It is a `Sort` for that many of the first items. The others get any values.
     Least,
@@ -33,7 +40,7 @@ impl Sorting {
     pub(crate) fn takes(self, dtypes: &[DType]) -> bool {
         matches!(
             (self, dtypes),
-            (Sorting::Sort, [U32 | U64] | [U32 | U64, U32 | U64])
+            (Sorting::Sort | Sorting::First { .. }, [U32 | U64] | [U32 | U64, U32 | U64])
                 | (Sorting::Least, [U32 | U64, U32, U32])
                 | (Sorting::Select, [U32 | U64, U32] | [U32 | U64, U32, DType::F32])
                 | (Sorting::Partition, [U32, U32, _, ..])
@@ -50,7 +57,7 @@ impl Sorting {
         let levels = len.next_power_of_two().ilog2() as usize;
         match self {
             // A bitonic network has half this many steps.
-            Sorting::Sort => levels * (levels + 1) * operands * operands,
+            Sorting::Sort | Sorting::First { .. } => levels * (levels + 1) * operands * operands,
             Sorting::Least | Sorting::Select => 40,
             Sorting::Partition => 50 + 5 * operands,
         }

@@ -56,12 +56,16 @@ impl Stage {
             for (part, &value) in operands.iter().enumerate() {
                 let per_item = sorting.varies(part);
                 let (dtype, len) = (steps[value].dtype, if per_item { self.row_len() } else { 1 });
-                let buffer = buffers.push_and_get_key(Buffer {
-                    role: Role::Temporary,
-                    dtype,
-                    len: len * self.row_count(),
-                    misalignment: 0,
-                });
+                let fresh =
+                    Buffer { role: Role::Temporary, dtype, len: len * self.row_count(), misalignment: 0 };
+                let buffer = match self.copy_of(id, part, buffers).filter(|_| sorting != Sorting::Select) {
+                    Some((store, buffer)) => {
+                        // Sorted in that buffer, the part is there already.
+                        steps[store].action = Action::Part(id, part);
+                        buffer
+                    }
+                    None => buffers.push_and_get_key(fresh),
+                };
                 let action = Action::Store { access: self.dense(buffer, len, per_item), value, mask: None };
                 storing.push(Step { action, dtype: DType::Bool, per_item, ..step.clone() });
                 for user in steps.iter_mut().filter(|user| user.action == Action::Part(id, part)) {
@@ -74,6 +78,24 @@ impl Stage {
         }
         let rest = if separated.is_empty() { self.clone() } else { self.with_effects(steps, 0, buffers) };
         (separated, rest)
+    }
+
+    /// A step that stores a part of the sorting `id`, and the temporary that it fills with that, row after row.
+    fn copy_of(
+        &self,
+        id: StepId,
+        part: usize,
+        buffers: &TiVec<BufferId, Buffer>,
+    ) -> Option<(StepId, BufferId)> {
+        self.steps.iter_enumerated().find_map(|(store, step)| {
+            let Action::Store { access, value, mask: None } = &step.action else { return None };
+            let (buffer, own) = (access.buffer, &buffers[access.buffer]);
+            let users = self.steps.iter().filter(|user| user.action.buffers().contains(&buffer));
+            let is_copy = self.steps[*value].action == Action::Part(id, part)
+                && *access == self.dense(buffer, self.row_len(), true)
+                && (own.role, own.len) == (Role::Temporary, self.row_len() * self.row_count());
+            (is_copy && users.count() == 1).then_some((store, buffer))
+        })
     }
 
     /// In a buffer that has `len` elements for each row: the element of each item, or the first of each row.

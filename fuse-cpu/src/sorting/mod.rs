@@ -1,29 +1,59 @@
 //! Runs the sortings of a plan, each on temporaries that a routine of its own has filled.
 
-mod network;
-mod radix;
+#[cfg(target_arch = "x86_64")]
+mod quick;
 mod rows;
+mod stretch;
+#[cfg(target_arch = "x86_64")]
+mod vectors;
 
 use std::borrow::Cow;
 
 use gpu_fuse_core::plan::{Buffer, BufferId, Separated, Sorting};
 use gpu_fuse_core::{DType, Plan, Result};
+use num_traits::PrimInt;
 use pulp::Arch;
 
 use self::rows::Rows;
+use self::stretch::Stretch;
 use crate::Prepared;
+use crate::block::HostBlock;
 use crate::machine::Arguments;
 use crate::product::Product;
 use crate::routine::Routine;
-use crate::temporary::Temporary;
 use crate::{lower, pool, team};
+
+/// An unsigned integer of 32 or 64 bits.
+trait Key: PrimInt + Into<u64> + Send + Sync {
+    /// The low bits of `wide`.
+    fn narrow(wide: u64) -> Self;
+
+    #[inline(always)]
+    fn widen(self) -> u64 {
+        self.into()
+    }
+}
+
+impl Key for u32 {
+    fn narrow(wide: u64) -> u32 {
+        wide as u32
+    }
+}
+
+impl Key for u64 {
+    fn narrow(wide: u64) -> u64 {
+        wide
+    }
+}
 
 /// A sorting, with the routine that stores its operands.
 #[derive(Debug)]
 pub struct Sorter {
     routine: Routine,
     sorting: Sorting,
+    /// A buffer for each operand. Those from `first_own` on are not the plan's, so it makes them itself.
     buffers: Vec<(BufferId, Buffer)>,
+    first_own: BufferId,
     row_len: usize,
     arch: Arch,
 }
@@ -37,7 +67,10 @@ pub fn lower(plan: &Plan, arch: Arch) -> (Vec<Prepared>, Vec<Vec<Sorter>>, usize
     let separated: Vec<_> = stages.collect();
     let lower = |(stage, separated): (_, &Option<(Vec<Separated>, _)>)| {
         let (sortings, stage) = separated.as_ref().map_or((&[][..], stage), |(own, rest)| (own, rest));
-        let sorters = sortings.iter().map(|sorting| Sorter::new(&extended, sorting, arch)).collect();
+        let sorters = sortings
+            .iter()
+            .map(|sorting| Sorter::new(&extended, sorting, plan.buffers.next_key(), arch))
+            .collect();
         let tiles = || Prepared::Tiles(lower::lower(&extended, stage, arch).into());
         (Product::of(stage).map_or_else(tiles, |product| Prepared::Product(product.into())), sorters)
     };
@@ -46,11 +79,12 @@ pub fn lower(plan: &Plan, arch: Arch) -> (Vec<Prepared>, Vec<Vec<Sorter>>, usize
 }
 
 impl Sorter {
-    fn new(plan: &Plan, separated: &Separated, arch: Arch) -> Sorter {
+    fn new(plan: &Plan, separated: &Separated, first_own: BufferId, arch: Arch) -> Sorter {
         Sorter {
             routine: lower::lower(plan, &separated.stage, arch),
             sorting: separated.sorting,
             buffers: separated.buffers.iter().map(|&id| (id, plan.buffers[id].clone())).collect(),
+            first_own,
             row_len: separated.stage.row_len(),
             arch,
         }
@@ -65,10 +99,10 @@ impl Sorter {
         buffers: &mut [*mut u8],
         uniforms: &[u64],
         threads: Option<usize>,
-    ) -> Result<Vec<Temporary>> {
-        let mut memory = self.buffers.iter().map(|own| Temporary::new(&own.1)).collect::<Result<Vec<_>>>()?;
-        for ((id, _), memory) in self.buffers.iter().zip(&mut memory) {
-            buffers[id.index()] = memory.address();
+    ) -> Result<Vec<HostBlock>> {
+        let mut memory = Vec::new();
+        for (id, buffer) in self.buffers.iter().filter(|own| own.0 >= self.first_own) {
+            buffers[id.index()] = memory.push_mut(HostBlock::for_buffer(buffer)?).address();
         }
         // SAFETY: the caller vouches for its buffers, and the routine's own are live.
         unsafe { team::run(&self.routine, Arguments { buffers, uniforms }, threads) }?;
@@ -78,17 +112,16 @@ impl Sorter {
         let operands =
             self.buffers.iter().map(|(id, buffer)| unsafe { Keys::of(buffers[id.index()], buffer) });
         use Keys::{Long, Short};
+        use Sorting::{First, Select};
         match (self.sorting, &mut Vec::from_iter(operands)[..]) {
-            (Sorting::Sort, [Short(keys)]) => rows.sort(keys, 0)?,
-            (Sorting::Sort, [Long(keys)]) => rows.sort(keys, 0)?,
-            (Sorting::Sort, [Short(keys), Short(ties)]) => rows.sort_pairs::<_, _, u64>(keys, ties)?,
-            (Sorting::Sort, [Short(keys), Long(ties)]) => rows.sort_pairs::<_, _, u128>(keys, ties)?,
-            (Sorting::Sort, [Long(keys), Short(ties)]) => rows.sort_pairs::<_, _, u128>(keys, ties)?,
-            (Sorting::Sort, [Long(keys), Long(ties)]) => rows.sort_pairs::<_, _, u128>(keys, ties)?,
-            (Sorting::Least, [Short(keys), Short(ties), Short(counts)]) => rows.least(keys, ties, counts[0]),
-            (Sorting::Least, [Long(keys), Short(ties), Short(counts)]) => rows.least(keys, ties, counts[0]),
-            (Sorting::Select, [Short(keys), Short(ranks)]) => rows.select(keys, ranks),
-            (Sorting::Select, [Long(keys), Short(ranks)]) => rows.select(keys, ranks),
+            (Select, [Short(keys), Short(ranks)]) => rows.select(keys, ranks),
+            (Select, [Long(keys), Short(ranks)]) => rows.select(keys, ranks),
+            (First { count, tied }, [Short(keys)]) => rows.sort(keys, count, tied),
+            (First { count, tied }, [Long(keys)]) => rows.sort(keys, count, tied),
+            (First { count, .. }, [Short(keys), Short(ties)]) => rows.sort_pairs(keys, ties, count)?,
+            (First { count, .. }, [Short(keys), Long(ties)]) => rows.sort_pairs(keys, ties, count)?,
+            (First { count, .. }, [Long(keys), Short(ties)]) => rows.sort_pairs(keys, ties, count)?,
+            (First { count, .. }, [Long(keys), Long(ties)]) => rows.sort_pairs(keys, ties, count)?,
             _ => unreachable!("a plan for the CPU has no other sorting"),
         }
         Ok(memory)

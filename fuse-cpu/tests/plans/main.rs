@@ -6,6 +6,7 @@ mod choices;
 mod interrupts;
 mod order;
 mod scatters;
+mod sorts;
 mod views;
 
 use bytemuck::Pod;

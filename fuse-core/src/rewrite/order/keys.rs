@@ -70,6 +70,23 @@ impl Keys {
         key.ge(self.zero()).select(key ^ self.zero(), -key).bits(self.values)
     }
 
+    /// The floats `x` as `sort` moves them. It is given keys that lose no bit and are quick to make, and the lesser of the
+    /// two that zeros have.
+    pub fn with_all_bits<'t>(self, x: Expr<'t>, sort: impl Fn(Expr<'t>, u64) -> Expr<'t>) -> Expr<'t> {
+        let (signed, sign) = if self.dtype == DType::U32 { (DType::I32, 31) } else { (DType::I64, 63) };
+        // With their magnitudes inverted, negative floats are in order as signed integers.
+        let mirrored = |bits: Expr<'t>| bits ^ ((bits.cast(signed) >> sign).cast(self.dtype) >> 1);
+        // Counting from minus infinity takes the NaNs of either sign to the top.
+        let nans = (1u64 << self.values.format().fraction_bits) - 1;
+        let (least, ones) = (self.zero() + nans, u64::MAX >> (63 - sign));
+        let own = mirrored(x.bits(self.dtype));
+        let bits = match self.descending {
+            false => sort(own - least, self.zero() - nans - 1) + least,
+            true => own.like(least - 1) - sort(own.like(least - 1) - own, ones - (self.zero() - nans)),
+        };
+        mirrored(bits).bits(self.values)
+    }
+
     /// `position` doubled, with the sign of the float `x` as its last bit.
     pub fn with_sign<'t>(self, position: Expr<'t>, x: Expr<'t>) -> Expr<'t> {
         position << 1 | (x.bits(self.dtype) >> (self.high - 1)).cast(position.dtype())

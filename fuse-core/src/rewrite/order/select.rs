@@ -15,6 +15,8 @@ const LONGEST_SORTED_INSTEAD: usize = 64;
 /// With more ranks than these, sorting a row is quicker than selecting each: one that fits on chip, and a longer one.
 const MOST_RANKS_ON_CHIP: usize = 3;
 const MOST_RANKS: usize = 8;
+/// The CPU's selection ends by sorting a few hundred items, so it gains only on longer rows, and only for one rank.
+const LONGEST_SORTED_ON_CPU: usize = 256;
 /// The first digit's bins fit a block's shared memory with this many bits, or with one fewer if they hold weights.
 const FIRST_DIGIT_BITS: u32 = 13;
 /// Few keys reach a later digit's bins, so those may lie in global memory. They stay in its cache up to this many bits.
@@ -45,7 +47,12 @@ impl Order {
     pub(super) fn ranked<'t>(self, x: Expr<'t>, ranks: Expr<'t>, neighbour: Neighbour) -> Items<'t> {
         let (len, count, key) = (x.row_len(), ranks.row_len(), self.keys.encode(x));
         let next = (ranks + 1).min(x.terms.number(len - 1));
-        if count > if len <= LONGEST_SORTED_ROW { MOST_RANKS_ON_CHIP } else { MOST_RANKS } {
+        let most = match len {
+            _ if len > LONGEST_SORTED_ROW => MOST_RANKS,
+            _ if self.options.many_threads => MOST_RANKS_ON_CHIP,
+            _ => usize::from(len > LONGEST_SORTED_ON_CPU),
+        };
+        if count > most {
             let ranks = if neighbour == Neighbour::Upper { next } else { ranks };
             return self.sorted(x, positions_in(x)).map(|all| all.pick(ranks));
         }

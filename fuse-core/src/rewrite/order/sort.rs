@@ -22,14 +22,24 @@ impl Order {
     pub(super) fn sorted<'t>(self, x: Expr<'t>, positions: Expr<'t>) -> Items<'t> {
         let (Order { keys, uses, .. }, len) = (self, x.row_len());
         let values = match (uses.positions, keys.are_floats()) {
-            _ if len == 1 => return Items { values: Some(x), positions: Some(positions) },
-            _ if self.options.many_threads && len > LONGEST_SORTED_ROW => {
-                return self.by_digits(x, positions);
-            }
+            _ if len == 1 || !self.options.many_threads => return self.in_memory(x, positions, len),
+            _ if len > LONGEST_SORTED_ROW => return self.by_digits(x, positions),
             _ if self.gains_by_counting(x) => return self.by_counting(x, positions, len),
             (false, false) => keys.decode(keys.encode(x).sorting(Sorting::Sort, &[])[0]),
-            (false, true) if 2 * len <= ZERO_KEYS => self.floats_alone(x),
+            (false, true) => self.floats_alone(x),
             _ => return self.with_ties(x, positions, |key, tie| key.sorting(Sorting::Sort, &[tie])),
+        };
+        Items { values: Some(values), positions: None }
+    }
+
+    /// The same for the first `count` items, on the CPU, which orders a row of any length in one step.
+    pub(super) fn in_memory<'t>(self, x: Expr<'t>, positions: Expr<'t>, count: usize) -> Items<'t> {
+        let (keys, sort) = (self.keys, |tied| Sorting::First { count, tied });
+        let values = match (self.uses.positions, keys.are_floats()) {
+            _ if x.row_len() == 1 => return Items { values: Some(x), positions: Some(positions) },
+            (false, false) => keys.decode(keys.encode(x).sorting(sort(None), &[])[0]),
+            (false, true) => keys.with_all_bits(x, |key, zeros| key.sorting(sort(Some(zeros)), &[])[0]),
+            _ => return self.with_ties(x, positions, |key, tie| key.sorting(sort(None), &[tie])),
         };
         Items { values: Some(values), positions: None }
     }
@@ -56,10 +66,7 @@ impl Order {
 
     /// Whether there are so few rows that a block for each would leave most of a GPU idle.
     pub(super) fn gains_by_counting(self, x: Expr<'_>) -> bool {
-        self.options.many_threads
-            && self.is_exact
-            && x.row_len() > SHORTEST_COUNTED_ROW
-            && x.len() <= MOST_COUNTED_ITEMS
+        self.is_exact && x.row_len() > SHORTEST_COUNTED_ROW && x.len() <= MOST_COUNTED_ITEMS
     }
 
     /// The first `k` items of each row. An item's place is the number of those that precede it, which is a fold over pairs.

@@ -36,17 +36,21 @@ fn in_pieces(x: Expr<'_>, count: usize, len: usize) -> Expr<'_> {
 impl Order {
     pub(super) fn leading<'t>(self, x: Expr<'t>, k: usize) -> Items<'t> {
         let (len, positions) = (x.row_len(), positions_in(x));
+        let sliced = |all: Items<'t>| all.map(|all| all.slice(x.rank() - 1, 0, k));
+        if !self.options.many_threads {
+            let [values, positions] = self.narrowed(x, positions, k, false);
+            return sliced(self.in_memory(values, positions, k));
+        }
         // A GPU stores only the first `k`. The constant `most` tells its compiler which of a thread's items never are.
         let first_of = |all: Items<'t>, most: usize| {
-            if !self.options.many_threads || len > LONGEST_SORTED_ROW {
-                return all.map(|all| all.slice(x.rank() - 1, 0, k));
+            if len > LONGEST_SORTED_ROW {
+                return sliced(all);
             }
             let is_kept = positions.lt(most) & positions.lt(x.terms.number(k));
             let all = Items { positions: all.positions.map(|own| own.cast(DType::I64)), ..all };
             all.map(|all| placed(all, positions, is_kept, k))
         };
-        let longest = if self.options.many_threads { *WARP_ROW_LENGTHS.end() } else { LONGEST_UNCHUNKED };
-        if (*WARP_ROW_LENGTHS.start()..=longest).contains(&len) && k <= MOST_LEAST {
+        if WARP_ROW_LENGTHS.contains(&len) && k <= MOST_LEAST {
             let count = x.terms.number(k).cast(DType::U32);
             let least = self.with_ties(x, positions, |key, tie| key.sorting(Sorting::Least, &[tie, count]));
             return first_of(least, MOST_LEAST);
@@ -72,7 +76,10 @@ impl Order {
         let len = x.row_len();
         if len > LONGEST_UNCHUNKED && !is_few && len / k >= LEAST_REDUCTION * SHORTEST_CHUNK {
             self.by_chunks(x, positions, k)
-        } else if len > LONGEST_SORTED_ROW && k <= LONGEST_SORTED_ROW / (2 * LEAST_REDUCTION) {
+        } else if self.options.many_threads
+            && len > LONGEST_SORTED_ROW
+            && k <= LONGEST_SORTED_ROW / (2 * LEAST_REDUCTION)
+        {
             self.by_groups(x, positions, k)
         } else {
             [x, positions]
