@@ -1,14 +1,19 @@
 """What counts, and what the tables say of the rest."""
 
 import json
+import re
+from pathlib import Path
+from statistics import geometric_mean
 
 import pytest
 
 import report
 from harness import chart, lists, table
 from harness.case import NO_CONTENDER, OUT_OF_TIME, UNWRITABLE, Case
+from harness.page import Family, families
 from harness.results import DEVICE, PER_CALL, Results
 
+ROOT = Path(__file__).parents[2]
 CASE = Case("kernels", "norm", {"n": 8})
 MACHINE = {"peer": "copy", "device": "NVIDIA X", "copy_gb_per_s": 2000.0, "pytorch": "2"}
 
@@ -80,6 +85,29 @@ def test_only_the_measured_families_sections_are_filled(tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     assert text.startswith(f"{other}prose\n") and text.endswith("<!-- end -->\nafter\n")
     assert "stale" not in text and "| norm n=8 |" in text and drawn == [tmp_path / "b.svg"]
+
+
+def test_the_overview_reads_what_the_report_writes():
+    results = results_of(("fuse", {"call_us": 10, "graph_us": 2}), ("eager", {"call_us": 20, "graph_us": 1}))
+    failed = Case("kernels", "failed", {})
+    results.add_run([failed.row("fuse", {"error": "a | b"}), failed.row("eager", {"error": "no answer"})])
+    section = table.section(results.families()["kernels"], results)
+    text = f"<!-- suite: a.svg -->\n<!-- end -->\n<!-- kernels: b.svg -->\n\n{section}\n\n<!-- end -->\n"
+    assert families(text) == [Family("kernels", {PER_CALL: [2], DEVICE: [0.5]}, None)]
+    assert families(f"| `kernels` | 1 | 0.25× | 1 |\n{text}")[0].untuned == 0.25
+
+
+def test_the_readme_sums_up_every_family_of_the_page():
+    stated = families((ROOT / "docs/benchmarks.md").read_text(encoding="utf-8"))
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    rows = dict(re.findall(r"^\| \[`(\w+)`\]\(docs/benchmarks.md#\S+ \| [^|]+ \| (.*) \|$", readme, re.MULTILINE))
+    assert list(rows) == [family.name for family in stated]
+    for family in stated:
+        mean, untuned, worst, _ = (cell.strip(" ×") for cell in rows[family.name].split("|"))
+        # The page's ratios are rounded, so their mean may differ in its last digit.
+        assert float(mean) == pytest.approx(geometric_mean(family.ratios[DEVICE]), abs=0.01)
+        assert float(worst) == min(family.ratios[DEVICE])
+        assert (float(untuned) if untuned else None) == family.untuned
 
 
 def test_every_case_of_the_lists_has_a_size():
