@@ -60,7 +60,11 @@ impl Strips {
             Action::Index(position) => position.strides.first().is_some_and(|&stride| stride != 0),
             _ => action.buffers().iter().any(|buffer| plan.lists.contains(buffer)),
         });
-        if own.form != Form::Batched || entries == 1 || entry_points > MOST_ENTRY_POINTS || is_fixed {
+        if own.form != Form::Batched
+            || entries == 1
+            || !(1..=MOST_ENTRY_POINTS).contains(&entry_points)
+            || is_fixed
+        {
             return None;
         }
         let most = (STRIP_POINTS / entry_points).clamp(1, entries);

@@ -1,5 +1,7 @@
 //! Joins an op to its only user, where one kernel can do both.
 
+use gpu_fuse_core::DType;
+
 use super::{List, Lowering};
 use crate::kernel::twin::{self, Place};
 use crate::routine::{Instruction, Value, Work};
@@ -60,7 +62,11 @@ impl Lowering<'_> {
         let places = if left == right { [Place::Alone; 2] } else { [Place::Left, Place::Right] };
         [(left, right), (right, left)].into_iter().zip(places).find_map(|((operand, other), place)| {
             let position = maker(operand)?;
-            let ((first_op, dtype), (second_op, _)) = (self.ops[&operand], self.ops[&second.outputs[0]]);
+            let ((first_op, dtype), (second_op, taken)) = (self.ops[&operand], self.ops[&second.outputs[0]]);
+            // The second may take the bits of the first's result as another dtype.
+            if taken != if first_op.row().compares { DType::Bool } else { dtype } {
+                return None;
+            }
             let kernel = twin::kernel(self.arch, dtype, first_op, second_op, place)?;
             let first = earlier[position].take()?;
             let third = if place == Place::Alone { first.inputs[1] } else { other };
