@@ -4,11 +4,12 @@
 //! the totals of aligned chunks. Those totals are a shorter array, whose segments are folded in the same way. So no
 //! loop is long, each level stores a [`CHUNK`]th of the one below, and the order of a sum follows from the offsets alone.
 //!
-//! Without loops, or for little data, it is a scan that restarts at each segment.
+//! The CPU has no loops. For long segments it folds the whole chunk at either end, with the items outside masked.
+//! Otherwise, and for little data, it is a scan that restarts at each segment.
 
 use super::rebuild::Site;
 use crate::DType;
-use crate::action::MonoidId;
+use crate::action::{Monoid, MonoidId};
 use crate::target::PlanOptions;
 use crate::term::{AxisMap, Combiner, Expr, Lengths, Primitive, Terms, element_count};
 
@@ -25,6 +26,12 @@ const SHORT_SEGMENT: usize = 2;
 /// axis is much quicker than one down columns. On an H100, the two forms tie for a sum of 2^19 elements in 8 columns.
 const FEWEST_IN_ROW: usize = 1 << 23;
 const FEWEST_IN_COLUMNS: usize = 1 << 20;
+
+/// The items of a chunk whose ends are masked. Each segment costs two of them, so they are shorter.
+const MASKED_CHUNK: usize = 16;
+/// From this usual length, those cost less than a scan does, if there are enough elements to repay the further stages.
+const SHORTEST_MASKED_SEGMENT: usize = 3 * MASKED_CHUNK;
+const FEWEST_MASKED: usize = 1 << 12;
 
 /// The rule for each part of such a fold. All its parts share the terms that the first one builds.
 pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'t>> {
@@ -65,9 +72,67 @@ impl<'t> Fold<'t> {
             self.in_loop([parts, identity], bounds, Lengths { longest: shape[0], usual })
         } else if options.loops && element_count(shape) >= fewest {
             self.by_loops(parts, identity, bounds, true)
+        } else if !options.loops && usual >= SHORTEST_MASKED_SEGMENT && element_count(shape) >= FEWEST_MASKED
+        {
+            self.by_masks([parts, identity], bounds, options)
         } else {
             self.combiner.fold_segments_by_scan(parts, self.axis, bounds)
         }
+    }
+
+    fn by_masks(
+        &self,
+        [parts, identity]: [&[Expr<'t>]; 2],
+        [starts, ends]: [Expr<'t>; 2],
+        options: PlanOptions,
+    ) -> Vec<Expr<'t>> {
+        let (terms, axis, shape) = (starts.terms, self.axis, parts[0].shape());
+        // The items `from..to` of each segment, which are at most a chunk.
+        let end = |from: Expr<'t>, to: Expr<'t>| {
+            let first = from.min(terms.number(shape[axis] - MASKED_CHUNK));
+            let column = |bound: Expr<'t>| bound.reshape(&[starts.len(), 1]);
+            let [from, to] = [from, to].map(|bound| column((bound - first).cast(DType::I32)));
+            let (item, positions) =
+                (terms.iota(MASKED_CHUNK, DType::I32), terms.iota(MASKED_CHUNK, DType::I64));
+            let exists = (item.ge(from) & item.lt(to))
+                .reshape(&[&[starts.len(), MASKED_CHUNK], &vec![1; shape.len() - axis - 1][..]].concat());
+            let masked = |(part, &identity): (&Expr<'t>, _)| {
+                exists.select(part.take(axis, column(first) + positions), identity)
+            };
+            self.fold_chunks(&Vec::from_iter(parts.iter().zip(&self.combiner.identity).map(masked)))
+        };
+        // The segment has the whole chunks `first..last`, and the items from `head_end` to `tail_start` in them.
+        let bits = MASKED_CHUNK.ilog2();
+        let (first, last) = ((starts + (MASKED_CHUNK - 1)) >> bits, ends >> bits);
+        let head_end = (first << bits).min(ends);
+        let tail_start = (last << bits).max(head_end);
+        // Unrolled in the stage that uses it, the fold of the chunks would read each of their items by itself.
+        let alone = terms.monoid(Monoid { stands_alone: true, ..terms.monoid_at(self.monoid) });
+        let chunks = Fold::new(terms, alone, axis, None).whole_chunks(parts, MASKED_CHUNK);
+        let middle = self.totals([&chunks, identity], [first.min(last), last], options);
+        self.combiner.apply(&self.combiner.apply(&end(starts, head_end), &middle), &end(tail_start, ends))
+    }
+
+    /// The total of each whole chunk of `len` items, by an ordinary fold.
+    fn whole_chunks(&self, parts: &[Expr<'t>], len: usize) -> Vec<Expr<'t>> {
+        let (mut shape, axis) = (parts[0].shape(), self.axis);
+        let count = shape[axis] / len;
+        shape.splice(axis..=axis, [count, len]);
+        self.fold_chunks(&Vec::from_iter(parts.iter().map(|x| x.slice(axis, 0, count * len).reshape(&shape))))
+    }
+
+    /// Folds `chunks` along the axis after the segments', and drops that.
+    fn fold_chunks(&self, chunks: &[Expr<'t>]) -> Vec<Expr<'t>> {
+        let (mut shape, axis) = (chunks[0].shape(), self.axis + 1);
+        shape[axis] = 1;
+        let totals = chunks[0].terms.push(
+            Primitive::Fold { monoid: self.monoid, axes: vec![axis] },
+            chunks,
+            DType::Bool,
+            &shape,
+        );
+        shape.remove(axis);
+        totals.parts().into_iter().map(|x| x.reshape(&shape)).collect()
     }
 
     /// `is_data` says that `parts` are the program's own, and no totals of chunks.
@@ -122,15 +187,7 @@ impl<'t> Fold<'t> {
         }
         // Neighbouring threads would be a chunk apart in memory, and the segments are long enough to need many of
         // the chunks. So an ordinary fold takes them all.
-        let shaped = |chunk: usize| [&shape[..axis], &[count, chunk]].concat();
-        let rows: Vec<_> =
-            parts.iter().map(|x| x.slice(axis, 0, count * CHUNK).reshape(&shaped(CHUNK))).collect();
-        let fold = Primitive::Fold { monoid: self.monoid, axes: vec![axis + 1] };
-        let totals = ends.terms.push(fold, &rows, DType::Bool, &shaped(1)).parts();
-        totals
-            .into_iter()
-            .map(|x| x.reshape(&[&shape[..axis], &[count], &shape[axis + 1..]].concat()))
-            .collect()
+        self.whole_chunks(parts, CHUNK)
     }
 
     /// The total of each whole chunk, or the identity for one that is `skipped`.
