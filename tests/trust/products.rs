@@ -26,6 +26,8 @@ fn a_gpu_without_tensor_cores_is_right() {
 fn a_row_gives_the_same_bits_in_any_batch() {
     let programs = [
         ("matmul(x, w)", "x=bf16[96,520] w=bf16[520,24]"),
+        ("matmul(x, w)", "x=f32[20,700] w=f32[700,41]"),
+        ("matmul(x, transpose(w))", "x=f32[20,700] w=f32[41,700]"),
         ("matmul(softmax(matmul(x, transpose(k))), v)", "x=f16[96,16] k=f16[300,16] v=f16[300,16]"),
     ];
     check_each(&programs, |(program, inputs)| {

@@ -49,6 +49,14 @@ pub fn select(arch: Arch, size: usize) -> Kernel {
     ))
 }
 
+/// The kernel that gives the high half of the product of two `u32`s.
+pub fn high_product(arch: Arch) -> Kernel {
+    arch.lanewise(
+        #[inline(always)]
+        |a: u32, b: u32, ()| ((u64::from(a) * u64::from(b)) >> u32::BITS) as u32,
+    )
+}
+
 /// The kernel that copies its operand.
 pub fn copy(arch: Arch, size: usize) -> Kernel {
     by_size!(size, Bits => arch.lanewise(|bits: Bits, (), ()| bits))

@@ -4,6 +4,7 @@
 //! several tiles, a later sweep computes again what it needs of an earlier one, unless that is costly.
 
 mod alike;
+mod halves;
 mod homes;
 mod monoids;
 mod steps;
@@ -111,6 +112,7 @@ pub fn lower(plan: &Plan, stage: &Stage, arch: Arch) -> Routine {
     };
     lowering.place();
     lowering.emit_all();
+    lowering.drop_unused();
     lowering.join_twins();
     lowering.note_alike();
     let mut routine = lowering.routine;

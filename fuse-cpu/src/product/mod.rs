@@ -3,6 +3,9 @@
 //! Threads take blocks of the result. Every element is added in one order, whichever block it lies in, so neither
 //! the batch nor the number of threads changes a bit.
 
+#[cfg(target_arch = "x86_64")]
+mod thin;
+
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use gpu_fuse_core::DType;
@@ -14,8 +17,9 @@ use crate::{interrupt, pool};
 
 /// The rows and columns of a block, which pay for packing its operands.
 const BLOCK_SIDE: usize = 256;
-/// The terms that are added between two looks for an interrupt. Narrow operands are widened this many at a time.
-const CHUNK: usize = 512;
+/// The terms that are added between two looks for an interrupt. Narrow operands are widened this many at a time. The
+/// crate adds so many in one chain, as thin products do.
+const CHUNK: usize = 256;
 /// The multiplications that are worth waking a thread for: some tens of microseconds.
 const WORK_PER_THREAD: usize = 1 << 20;
 
@@ -28,6 +32,11 @@ pub struct Product {
     sides: [(Option<usize>, usize); 3],
     /// The stage's other dimensions, with their extents.
     batch: Vec<(usize, usize)>,
+    /// The columns of a block.
+    width: usize,
+    /// If it is a [thin](crate::kernel::thin) product, the instructions for that.
+    #[cfg(target_arch = "x86_64")]
+    thin: Option<pulp::x86::V3>,
 }
 
 /// An address, and the strides along a matrix's two axes.
@@ -55,12 +64,18 @@ impl Product {
         let (rows, columns) = (stage.rows.len(), stage.rows.len() + stage.axis.len());
         let fastest = [products.batch..rows, rows..columns, columns..extents.len()].map(Iterator::last);
         let batch = extents.iter().copied().enumerate().filter(|own| !fastest.contains(&Some(own.0)));
-        Some(Product {
+        let product = Product {
             dtype: stage.steps[right].dtype,
             accesses: [left, right, store].map(access),
             sides: fastest.map(|dimension| (dimension, dimension.map_or(1, |own| extents[own]))),
             batch: batch.collect(),
-        })
+            width: BLOCK_SIDE,
+            #[cfg(target_arch = "x86_64")]
+            thin: None,
+        };
+        #[cfg(target_arch = "x86_64")]
+        let product = product.as_thin();
+        Some(product)
     }
 
     pub fn reads(&self, buffer: BufferId) -> bool {
@@ -72,7 +87,7 @@ impl Product {
     pub unsafe fn run(&self, buffers: &[*mut u8], threads: Option<usize>) -> Result<(), Interrupted> {
         let [m, n, k] = self.sides.map(|side| side.1);
         let matrices: usize = self.batch.iter().map(|own| own.1).product();
-        let [down, across] = [m, n].map(|extent| extent.div_ceil(BLOCK_SIDE));
+        let (down, across) = (m.div_ceil(BLOCK_SIDE), n.div_ceil(self.width));
         let tasks = matrices * down * across;
         let threads = match tasks.min(matrices * m * n * k / WORK_PER_THREAD) {
             0 | 1 => 1,
@@ -90,7 +105,7 @@ impl Product {
                     if stopped.load(Ordering::Relaxed) {
                         return;
                     }
-                    let first = [row * BLOCK_SIDE, column * BLOCK_SIDE, term];
+                    let first = [row * BLOCK_SIDE, column * self.width, term];
                     // SAFETY: the caller vouches for the buffers, and each task is taken once.
                     unsafe { self.add_block(buffers, matrix, first, &mut widened) };
                 }
@@ -109,7 +124,7 @@ impl Product {
         widened: &mut [Vec<f32>; 2],
     ) {
         let [m, n, k] = [0, 1, 2]
-            .map(|side| (self.sides[side].1 - first[side]).min([BLOCK_SIDE, BLOCK_SIDE, CHUNK][side]));
+            .map(|side| (self.sides[side].1 - first[side]).min([BLOCK_SIDE, self.width, CHUNK][side]));
         let place = |Access { buffer, position }: &Access, dtype: DType, axes: [usize; 2]| {
             let stride = |side: usize| self.sides[side].0.map_or(0, |own| position.strides[own] as isize);
             let (mut offset, mut rest) = (position.offset as isize, matrix);
@@ -126,6 +141,13 @@ impl Product {
         let [left, right, result] = &self.accesses;
         let (a, b) = (place(left, self.dtype, [0, 2]), place(right, self.dtype, [2, 1]));
         let Matrix(c, [c_row, c_column]) = place(result, self.dtype.wide(), [0, 1]);
+        #[cfg(target_arch = "x86_64")]
+        if let Some(set) = self.thin {
+            // SAFETY: as below.
+            return unsafe {
+                self.add_thin(set, [a, b, Matrix(c, [c_row, c_column])], [m, n, k], first[2] > 0)
+            };
+        }
         // With a factor of 0 the library does not read the result, which may be uninitialised.
         let kept = u8::from(first[2] > 0);
         let [wide_a, wide_b] = widened;
