@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use gpu_fuse_core::{Error, ErrorKind};
 
+use crate::kernel::accumulate::Accumulation;
 use crate::machine::{Arguments, Machine};
 use crate::routine::{AccumulatorId, Instruction, Routine, Work};
 use crate::walk::{Span, Tile};
@@ -58,6 +59,7 @@ pub unsafe fn run(
 ) -> Result<u32, Interrupted> {
     let threads = match work(routine) / WORK_PER_THREAD {
         0 | 1 => 1,
+        _ if routine.sums.iter().any(|sum| matches!(sum.2, Accumulation::FloatSum { .. })) => 1,
         wanted => wanted.min(threads.unwrap_or_else(pool::threads)),
     };
     let row_len = routine.row_len;

@@ -50,6 +50,10 @@ fn is_across(action: &Action) -> bool {
     matches!(action, Action::Across { .. })
 }
 
+fn adds_in_order(stage: &Stage) -> bool {
+    has(stage, |action| action.adds_in_order(|id| stage.steps[id].dtype))
+}
+
 fn accesses(stage: &Stage) -> impl Iterator<Item = &Position> {
     stage.steps.iter().filter_map(|step| step.action.access()).map(|access| &access.position)
 }
@@ -60,6 +64,7 @@ pub fn arrange(stage: &Stage) -> Stage {
     let mut stage = stage.clone();
     let per_row_effect = stage.steps.iter().any(|step| step.action.is_effect() && !step.per_item);
     if has(&stage, |action| follows_rows(action) || is_across(action))
+        || adds_in_order(&stage)
         || per_row_effect && !stage.axis.is_empty()
     {
         return stage;
@@ -143,7 +148,8 @@ impl Tiling {
             power_of_two_within(ROW_VALUES_BYTES / per_row.max(1)).clamp(VALUE_BYTES / 4, VALUE_BYTES);
         let lanes = bytes / widest.unwrap_or(0).max(4);
         let items_within = |limit: usize| if row_len <= limit { row_len } else { power_of_two_within(limit) };
-        let (along, across) = votes(stage);
+        // Tiles along the rows take the points in their order.
+        let (along, across) = if adds_in_order(stage) { (1, 0) } else { votes(stage) };
         if along > 0 && across > 0 && row_len > SQUARE && row_count >= 8 {
             let layout =
                 if has(stage, follows_rows) || across > along { Layout::Across } else { Layout::Along };

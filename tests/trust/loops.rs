@@ -91,6 +91,24 @@ fn neither_the_source_nor_the_scratch_follows_the_number_of_passes() {
 }
 
 #[test]
+fn a_pass_that_assigns_part_of_a_variable_visits_only_that_part() {
+    for body in [
+        "t[i] = y;",
+        "t[i] += t[i - 1] * y; t[0] = t[i];",
+        "if i % 10 == 0 { t[i / 10] = y; }",
+        "if max(y) > 9.0 { break; } t[i] = y;",
+        "t[k] -= y;",
+    ] {
+        let line = format!(
+            "let mut y = x; for i in 0..n {{ y *= 0.5; {body} }} @ x=bf16[100] t=bf16[5000,100] k=i32[3] n=9"
+        );
+        let plan = generate(&line, Arch(90)).plan;
+        let mut stages = plan.stages[plan.loops[0].stages.clone()].iter();
+        assert!(stages.all(|stage| stage.row_count() * stage.row_len() <= 300), "{line}\n{plan}");
+    }
+}
+
+#[test]
 fn tiles_of_a_stencil_give_the_bits_of_the_cpu() {
     let waves = format!(
         "{NEIGHBOURS} let (mut u, mut v, mut t) = (x, 0.0, 0.0); for _ in 0..n {{ \

@@ -177,7 +177,10 @@ pub enum Action {
     /// earlier stage has zeroed the buffer.
     Add {
         /// [`Op::Add`], which wraps, for an `i64` buffer, or [`Op::Maximum`] for one of `u32` or `u64`.
+        /// Only the CPU has sums of `f64`. It adds those in the order of the points.
         op: Op,
+        /// Whether the next element collects the rounding errors of such a sum.
+        compensated: bool,
         /// Where.
         access: Access,
         /// What, in the buffer's dtype.
@@ -352,6 +355,11 @@ impl Action {
         let is_value = matches!(self, Constant(_) | Uniform(_) | Index(_) | Load(_) | Part(..));
         is_value
             || matches!(self, Map(..) | Select(_) | Cast(_) | Bits(_) | Store { .. } | Add { .. } | Raise(_))
+    }
+
+    /// Whether it adds floats, so that the order of the points matters. `steps` gives the dtypes of the stage's steps.
+    pub fn adds_in_order(&self, steps: impl Fn(StepId) -> DType) -> bool {
+        matches!(*self, Action::Add { value, .. } if steps(value).is_float())
     }
 
     /// Whether it exists for its effect rather than its value.

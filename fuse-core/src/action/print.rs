@@ -51,7 +51,7 @@ impl Display for Action {
             Action::Store { access, value, mask } => {
                 write!(f, "store {access} = v{value}{}", condition(mask))
             }
-            Action::Add { op: Op::Add, access, value, mask } => {
+            Action::Add { op: Op::Add, access, value, mask, .. } => {
                 write!(f, "add {access} += v{value}{}", condition(mask))
             }
             Action::Add { access, value, mask, .. } => {

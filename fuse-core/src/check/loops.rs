@@ -7,10 +7,10 @@
 use std::collections::BTreeMap;
 
 use super::Checker;
-use crate::graph::Node;
+use crate::graph::{Node, Subscript};
 use crate::library::{Argument, Tensor, Value, common_dtype};
 use crate::limits::{MAX_OPERATIONS, check_size};
-use crate::term::{Expr, OpenLoop, broadcast_shapes};
+use crate::term::{Expr, Faultiness, OpenLoop, broadcast_shapes};
 use crate::{DType, Error, ErrorKind, NodeId, Result, Scalar};
 
 /// A loop with literal bounds and at most this many passes is written out.
@@ -27,8 +27,8 @@ pub(super) struct Guesses {
 #[derive(Clone, PartialEq)]
 struct Guess {
     variables: Vec<Type>,
-    /// The shape that the conditions of its breaks broadcast to, and whether they can fault.
-    running: (Vec<usize>, bool),
+    /// The shape that the conditions of its breaks broadcast to, and how they can fault.
+    running: (Vec<usize>, Faultiness),
 }
 
 #[derive(Clone, PartialEq)]
@@ -37,7 +37,7 @@ struct Type {
     shape: Vec<usize>,
     /// Whether it has met only scalars so far, so that an array would set its dtype.
     is_scalar: bool,
-    may_fault: bool,
+    faultiness: Faultiness,
 }
 
 /// A loop that the checker is inside.
@@ -95,7 +95,7 @@ impl<'t> Checker<'t> {
             dtype: value.dtype,
             shape: value.x.shape(),
             is_scalar: value.x.host().is_some(),
-            may_fault: false,
+            faultiness: Faultiness::None,
         };
         let guess = || Guess { variables: first.iter().map(of_first).collect(), running: Default::default() };
         let guess = self.guesses.loops.entry(number).or_insert_with(guess).clone();
@@ -114,23 +114,43 @@ impl<'t> Checker<'t> {
             },
             |passes| Ok::<_, Error>(Form::Unrolled(passes)),
         )?;
-        let mut carried = |first: Expr<'t>, may_fault: bool| match &mut form {
-            Form::Repeated { terms, .. } => terms.variable(first, may_fault || first.fault().is_some()),
+        let mut carried = |first: Expr<'t>, faultiness: Faultiness| match &mut form {
+            Form::Repeated { terms, .. } => terms.variable(first, faultiness.max(self.faultiness(id, first))),
             Form::Unrolled(_) => first,
         };
         let mut variable = |(first, own): (&Tensor<'t>, &Type)| match own.is_scalar {
             true => first.promoted(own.dtype),
-            false => own.loaded(carried(own.stored(first.x), own.may_fault)),
+            false => own.loaded(carried(own.stored(first.x), own.faultiness)),
         };
         let variables = first.iter().zip(&guess.variables).map(&mut variable).collect();
-        let (shape, may_fault) = &guess.running;
+        let (shape, faultiness) = &guess.running;
         let has_breaks = !graph.loop_nodes(repeat).breaks.is_empty();
-        let running = has_breaks.then(|| carried(self.terms.literal(true).broadcast(shape), *may_fault));
+        let running = has_breaks.then(|| carried(self.terms.literal(true).broadcast(shape), *faultiness));
         // As a sum it is no scalar, so a subscript means the same by it whether or not the loop is written out.
         let start = start.index()? + 0;
-        let counter = user(Node::Counter).map(|_| carried(start, false));
+        let counter = user(Node::Counter).map(|_| carried(start, Faultiness::None));
         self.frames.insert(id, Frame { first, variables, running, counter, form });
         Ok(())
+    }
+
+    /// How many fault codes `value` gets as a variable of the loop that `header` begins. A single code spares a loop that
+    /// assigns a few elements a pass over all of them. In any other, it would tie together entries that can run apart.
+    fn faultiness(&self, header: NodeId, value: Expr<'t>) -> Faultiness {
+        let (graph, faultiness) = (self.graph, value.faultiness());
+        let Node::For(number) = *graph.node(header) else { unreachable!("a loop begins with a `For`") };
+        let varies = |&id: &NodeId| graph.loops_round(id) & 1 << number != 0;
+        let assigns_at_positions = |id: NodeId| match graph.node(id) {
+            Node::Update { subscripts, .. } if varies(&id) => {
+                subscripts.contains(&Subscript::At) || graph.operands(id)[2..].iter().any(varies)
+            }
+            _ => false,
+        };
+        match faultiness {
+            Faultiness::Whole if !graph.ids().skip(header.index()).any(assigns_at_positions) => {
+                Faultiness::Each
+            }
+            _ => faultiness,
+        }
     }
 
     /// The number of passes, if the loop that `repeat` ends is to be written out.
@@ -188,7 +208,9 @@ impl<'t> Checker<'t> {
         };
         let breaks =
             nodes.breaks.iter().map(|&own| tensors(graph.operands(own))).collect::<Result<Vec<_>>>()?;
-        breaks.iter().try_for_each(|own| own[0].boolean().map(drop))?;
+        for (own, &node) in breaks.iter().zip(nodes.breaks) {
+            own[0].boolean().map_err(|error| error.at(node))?;
+        }
         let (next, frame) = (tensors(nodes.next)?, &self.frames[&nodes.header]);
         let old = self.guesses.loops[&nodes.number].clone();
         let mut new = frame.widened(&old, &next, &breaks)?;
@@ -198,9 +220,12 @@ impl<'t> Checker<'t> {
         } else if new == old {
             frame.check_shapes(&old.variables, &next, &breaks)?;
             stored = frame.after_pass(&old, &next, &breaks);
-            let flags = new.variables.iter_mut().map(|own| &mut own.may_fault).chain([&mut new.running.1]);
+            let flags = new.variables.iter_mut().map(|own| &mut own.faultiness).chain([&mut new.running.1]);
             let is_repeated = matches!(frame.form, Form::Repeated { .. });
-            flags.zip(&stored).for_each(|(flag, value)| *flag |= is_repeated && value.fault().is_some());
+            flags
+                .zip(&stored)
+                .filter(|_| is_repeated)
+                .for_each(|(flag, value)| *flag = self.faultiness(nodes.header, *value).max(*flag));
         }
         if new == old {
             return Ok((old.variables, stored));

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use num_integer::gcd;
 
 use super::PlanOptions;
-use super::lower::Typed;
+use super::typed::Typed;
 use crate::target::MOST_RESIDENT_POINTS;
 use crate::term::{AxisMap, Primitive, Term, TermId, element_count};
 

@@ -13,10 +13,12 @@ use typed_index_collections::{TiSlice, TiVec};
 
 use super::draft::{Draft, Drafts, Place, Slot};
 use super::forms::{self, Form};
-use super::lower::{Lowering, Sink, Typed};
+use super::lower::{Lowering, Sink};
 use super::nest::Nest;
 use super::simplify::Simplifier;
 use super::space::Space;
+use super::typed::Typed;
+use super::updates::{Routes, Target, Versions};
 use super::{
     Access, Action, Buffer, BufferId, Monoid, Plan, PlanOptions, Position, Stage, StepId, sequence, stage,
 };
@@ -33,7 +35,7 @@ pub struct Loop {
     pub stages: Range<usize>,
     /// How many passes it makes, as an `i64`: a constant, a uniform, or a load of a buffer's only element.
     pub passes: Action,
-    /// Its variables.
+    /// Its variables. One that passes only update in part is not among them: it is a single buffer, written in place.
     pub variables: Vec<Variable>,
     /// The position of a `bool` variable, if the loop may end once all of that is false. More passes would change nothing.
     pub running: Option<usize>,
@@ -153,6 +155,7 @@ pub(super) struct Body {
     drafts: Vec<Draft>,
     slots: TiVec<StepId, Slot>,
     inner: BTreeMap<usize, Body>,
+    versions: Versions,
 }
 
 /// For each term, the elements of the largest array that it is an elementwise function of, or its own if it is no such function.
@@ -188,8 +191,10 @@ impl Lowering<'_> {
         let is_wanted = !self.requests[id].is_empty() || !self.sinks[id].is_empty();
         match terms[id].primitive {
             Primitive::Carried { .. } if is_wanted => {
-                self.read_from(id, self.looping.variables[&id].current, id)
+                self.read_from(id, self.looping.variables[&id].current, id);
+                self.note_readers(id);
             }
+            Primitive::Carried { .. } => self.note_readers(id),
             _ if is_invariant && is_wanted && self.is_captured(id) => {
                 let buffer = self.temporary(terms[id].dtype, terms[id].len());
                 self.looping.captured.push((id, buffer));
@@ -240,6 +245,11 @@ impl Lowering<'_> {
         self.load(id, buffer, requests, producer);
     }
 
+    /// Has the stages and the inner loops that read the variable `id` precede what updates it in place.
+    fn note_readers(&mut self, id: TermId) {
+        self.readers[id].iter().for_each(|&reader| self.versions.note_read(id, reader, &mut self.drafts));
+    }
+
     fn variable(&mut self, carried: TermId) -> Variable {
         if !self.looping.variables.contains_key(&carried) {
             let term = &self.typed.terms[carried];
@@ -267,20 +277,40 @@ impl Lowering<'_> {
             options.longest_row = usize::MAX;
         }
         let drafts = Drafts::new(self.drafts.scalars, origin);
-        let mut body = Lowering::new(typed, options, self.inputs, take(&mut self.buffers), drafts);
+        let mut body =
+            Lowering::new(typed, options, self.inputs, self.routes, take(&mut self.buffers), drafts);
         body.looping = Looping {
             inside: Some(number),
             form: (form, entries),
             variables: self.looping.variables.clone(),
             ..Looping::default()
         };
-        terms
-            .next
-            .iter()
-            .zip(&variables)
-            .for_each(|(&next, own)| body.sinks[next].push(Sink::Keep(own.next)));
+        let mut exchanged = Vec::new();
+        for ((&carried, &next), &own) in terms.carried.iter().zip(terms.next).zip(&variables) {
+            if !body.versions.note(
+                typed,
+                Target::Variable(carried),
+                &Place::dense(own.current),
+                next,
+                self.routes,
+            ) {
+                body.sinks[next].push(Sink::Keep(own.next));
+                exchanged.push(own);
+            }
+        }
         body.run();
-        let Lowering { buffers, drafts: Drafts { stages: drafts, slots, .. }, looping, .. } = body;
+        let Lowering {
+            buffers,
+            drafts: Drafts { stages: drafts, slots, .. },
+            looping,
+            versions,
+            readers,
+            ..
+        } = body;
+        let is_outer = |id: &&TermId| !terms.carried.contains(id) && !readers[**id].is_empty();
+        for &outer in self.looping.variables.keys().filter(is_outer) {
+            self.readers[outer].insert(draft);
+        }
         self.buffers = buffers;
 
         let first = terms
@@ -306,8 +336,9 @@ impl Lowering<'_> {
             self.sinks[id].push(sink);
             self.readers[id].insert(draft);
         }
-        let own = Loop { stages: 0..0, passes, variables, running, form, entries, origin };
-        self.looping.bodies.insert(draft, Body { own, drafts, slots, inner: looping.bodies });
+        let running = running.and_then(|part| exchanged.iter().position(|own| *own == variables[part]));
+        let own = Loop { stages: 0..0, passes, variables: exchanged, running, form, entries, origin };
+        self.looping.bodies.insert(draft, Body { own, drafts, slots, inner: looping.bodies, versions });
     }
 }
 
@@ -318,6 +349,8 @@ pub(super) struct Finishing<'a> {
     pub buffers: &'a mut TiVec<BufferId, Buffer>,
     pub scalars: &'a mut Scalars,
     pub monoids: &'a mut IndexSet<Monoid>,
+    /// Gets the next route of each variable whose updates race.
+    pub racing: &'a mut Routes,
 }
 
 /// Stages in order, and the loops over them.
@@ -329,16 +362,16 @@ impl Finishing<'_> {
         bodies.into_iter().map(|(draft, body)| (draft, self.body(body))).collect()
     }
 
-    fn body(&mut self, Body { own, drafts, slots, inner }: Body) -> Sequence {
+    fn body(&mut self, Body { own, drafts, slots, inner, versions }: Body) -> Sequence {
         let (inner, keeps_order) = (self.bodies(inner), own.form != Form::Streamed);
         let mut simplifier = Simplifier::new(self.scalars, &self.typed.monoids, self.buffers, self.options);
-        let nests: Vec<_> = drafts
-            .iter()
-            .map(|draft| simplifier.tidy(Nest { keeps_order, ..Nest::of(draft, &slots) }))
+        let nests = drafts.iter().map(|draft| Nest::of(draft, &slots));
+        let nests: Vec<_> = nests
+            .map(|nest| simplifier.tidy(Nest { keeps_order: keeps_order || nest.keeps_order, ..nest }))
             .collect();
-        let pieces: Vec<_> =
-            nests.iter().map(|nest| if keeps_order { None } else { simplifier.specialise(nest) }).collect();
+        let pieces: Vec<_> = nests.iter().map(|nest| simplifier.specialise(nest)).collect();
         let mut finish = |nest| stage::finish(nest, self.monoids, self.buffers);
+        self.racing.extend(versions.races(self.typed, |draft| finish(nests[draft].clone())));
         let stages = nests.into_iter().zip(pieces).map(|(whole, pieces)| match pieces {
             Some(pieces) => pieces.stages(&mut finish),
             None => vec![finish(whole)],

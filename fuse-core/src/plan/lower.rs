@@ -4,25 +4,24 @@
 //! for it at some index. The term is either computed in each of those stages, which asks for its
 //! operands in turn, or stored by one earlier stage and loaded by the rest.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::mem::take;
-use std::ops::Deref;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use typed_index_collections::{TiVec, ti_vec};
 
 use super::draft::{Definition, Drafts, Place};
-use super::hints::{Hint, hints};
 use super::index::{Affine, Index, Variable};
-use super::loops::{Looping, footprints};
+use super::loops::Looping;
 use super::space::{Level, Space};
-use super::updates::Versions;
+use super::typed::Typed;
+use super::updates::{Routes, Versions};
 use super::{Access, Action, Buffer, BufferId, MonoidId, PlanOptions, Role, StepId};
 use crate::action::Sorting;
 use crate::signature::row_major_strides;
 use crate::target::LONGEST_HELD_COLUMN;
-use crate::term::{AxisMap, Primitive, Program, Scatter, Term, TermId, element_count, loops_round};
+use crate::term::{AxisMap, Primitive, Scatter, Term, TermId, element_count};
 use crate::{DType, NodeId, Op, Scalar};
 
 /// A term wanted at more indices, or by more stages, is stored, so that code grows linearly.
@@ -52,96 +51,12 @@ pub(super) enum Sink {
     Raise,
 }
 
-/// The typed graph, with what the planner works out about it once.
-pub(super) struct Typed<'a> {
-    program: &'a Program,
-    spaces: TiVec<TermId, Option<Space>>,
-    pub hints: TiVec<TermId, Hint>,
-    /// For each term, the loops whose passes may change it, and its [footprint](footprints).
-    pub loops: TiVec<TermId, Vec<usize>>,
-    pub footprints: TiVec<TermId, usize>,
-    /// The term that ends each loop, by its number.
-    pub repeats: BTreeMap<usize, TermId>,
-    /// How many terms use each.
-    users: TiVec<TermId, usize>,
-    /// By the extents that they are given: the shapes that are reshaped, unless a fold or scan has those extents too.
-    reshaped: BTreeMap<Vec<usize>, BTreeSet<Vec<usize>>>,
-    split_joins: Vec<Vec<usize>>,
-}
-
-impl Deref for Typed<'_> {
-    type Target = Program;
-
-    fn deref(&self) -> &Program {
-        self.program
-    }
-}
-
-impl<'a> Typed<'a> {
-    pub fn new(program: &'a Program) -> Typed<'a> {
-        let terms = &program.terms;
-        let spaces: TiVec<_, _> = terms.iter().map(|term| Space::of(term, terms)).collect();
-        let mut reshaped: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-        for term in terms.iter().filter(|term| term.primitive == Primitive::Reshape && term.len() > 1) {
-            reshaped
-                .entry(Space::open(&term.shape).extents)
-                .or_default()
-                .insert(terms[term.operands[0]].shape.clone());
-        }
-        spaces.iter().flatten().for_each(|space| _ = reshaped.remove(&space.extents));
-        let mut users = ti_vec![0; terms.len()];
-        terms.iter().flat_map(|term| &term.operands).for_each(|&operand| users[operand] += 1);
-        let is_view = |id: TermId| matches!(terms[id].primitive, Primitive::View(_) | Primitive::Reshape);
-        let mut hints =
-            hints(terms, &spaces, |id| users[id] > 1 && (program.facts[id].boundary || is_view(id)));
-        let loops = loops_round(terms);
-        // No stage lies both inside a loop and outside it.
-        for (id, hint) in hints.iter_mut_enumerated() {
-            let is_near = |anchor: TermId| loops[anchor].last() == loops[id].last();
-            hint.anchor = hint.anchor.filter(|&anchor| is_near(anchor));
-            hint.transposed = hint.transposed.take().filter(|transposed| is_near(transposed.0));
-        }
-        let end = |(id, term): (TermId, &Term)| {
-            if let Primitive::Repeat { number, .. } = term.primitive { Some((number, id)) } else { None }
-        };
-        Typed {
-            repeats: terms.iter_enumerated().filter_map(end).collect(),
-            loops,
-            footprints: footprints(terms),
-            hints,
-            users,
-            program,
-            spaces,
-            reshaped,
-            split_joins: super::products::split_joins(program),
-        }
-    }
-
-    /// Whether the term only scales another that has further users. Storing that one serves them all.
-    fn scales_a_shared_term(&self, id: TermId) -> bool {
-        let is_constant = |id: TermId| matches!(self.terms[id].primitive, Primitive::Constant(_));
-        self.terms[id].primitive == Primitive::Map(Op::Mul)
-            && matches!(self.terms[id].operands[..], [x, factor] if is_constant(factor) && self.users[x] > 1)
-    }
-
-    /// The space of a stage that only maps over `shape`.
-    pub fn open_space(&self, shape: &[usize]) -> Space {
-        let space = Space::open(shape);
-        let joins = self.split_joins.iter().filter(|join| element_count(join) == element_count(shape));
-        let mut sources = self.reshaped.get(&space.extents).into_iter().flatten().chain(joins).peekable();
-        if sources.peek().is_some() { space.refined(sources) } else { space }
-    }
-
-    pub fn space(&self, id: TermId) -> &Space {
-        self.spaces[id].as_ref().expect("folds and scans have spaces")
-    }
-}
-
 pub(super) struct Lowering<'a> {
     pub typed: &'a Typed<'a>,
     pub options: PlanOptions,
     /// Where each array input lies.
     pub inputs: &'a [Option<Place>],
+    pub routes: &'a Routes,
     pub looping: Looping,
     pub versions: Versions,
     pub buffers: TiVec<BufferId, Buffer>,
@@ -165,6 +80,7 @@ impl<'a> Lowering<'a> {
         typed: &'a Typed<'a>,
         options: PlanOptions,
         inputs: &'a [Option<Place>],
+        routes: &'a Routes,
         buffers: TiVec<BufferId, Buffer>,
         drafts: Drafts<'a>,
     ) -> Lowering<'a> {
@@ -178,6 +94,7 @@ impl<'a> Lowering<'a> {
             typed,
             options,
             inputs,
+            routes,
             buffers,
             drafts,
             sinks,
@@ -592,9 +509,17 @@ impl<'a> Lowering<'a> {
                     let (access, value, mask) =
                         (Access { buffer, position: position.clone() }, write[1], Some(write[2]));
                     let action = match how {
-                        Scatter::AddToZeros => Action::Add { op: Op::Add, access, value, mask },
-                        Scatter::MaximumOfZeros => Action::Add { op: Op::Maximum, access, value, mask },
                         Scatter::Store | Scatter::StoreOverZeros => Action::Store { access, value, mask },
+                        _ => {
+                            let op = if how == Scatter::MaximumOfZeros { Op::Maximum } else { Op::Add };
+                            Action::Add {
+                                op,
+                                compensated: how == Scatter::CompensatedAddToZeros,
+                                access,
+                                value,
+                                mask,
+                            }
+                        }
                     };
                     self.drafts.effect(request.stage, request.level, action);
                 }

@@ -31,6 +31,7 @@ mod simplify;
 mod sortings;
 mod space;
 mod stage;
+mod typed;
 mod updates;
 mod verify;
 

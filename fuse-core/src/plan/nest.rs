@@ -48,6 +48,7 @@ impl Nest {
             position.strides = dimensions().map(|&dimension| position.strides[dimension]).collect();
         }
         let fixed_order = has_folds && axis.len() == 1 && space.runs_along_last_axis();
+        let keeps_order = steps.iter().any(|step| step.action.adds_in_order(|id| steps[id].dtype));
         Nest {
             extents: dimensions().map(|&dimension| space.extents[dimension]).collect(),
             rows: rows.len(),
@@ -59,7 +60,7 @@ impl Nest {
             pairwise: draft.pairwise,
             one_tree: draft.one_tree && fixed_order,
             windowed: draft.windowed,
-            keeps_order: false,
+            keeps_order,
         }
     }
 

@@ -1,17 +1,16 @@
 //! From a graph to a plan: every pass, in order.
 
-use std::collections::BTreeMap;
-
 use indexmap::IndexSet;
 use typed_index_collections::TiVec;
 
 use super::draft::{Drafts, Place};
 use super::loops::{Finishing, Sequence, splice};
-use super::lower::{Lowering, Sink, Typed};
+use super::lower::{Lowering, Sink};
 use super::nest::Nest;
 use super::simplify::Simplifier;
 use super::space::{Level, Space};
-use super::updates::Route;
+use super::typed::Typed;
+use super::updates::{Route, Routes, Target};
 use super::{Action, Buffer, BufferId, Monoid, Output, Plan, PlanOptions, Role, sequence, stage};
 use crate::check::Checked;
 use crate::graph::Node;
@@ -54,7 +53,7 @@ impl Plan {
 
         let planner = Planner { typed: &typed, places: &places, outputs: &outputs, options };
         let mut monoids = typed.monoids.iter().cloned().collect();
-        let mut routes = BTreeMap::new();
+        let mut routes = Routes::new();
         let ((stages, loops), buffers) = loop {
             match planner.stages(buffers.clone(), &mut monoids, &mut scalars, &routes) {
                 Ok(planned) => break planned,
@@ -131,18 +130,19 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// The stages, where some assigned inputs have `routes` that are not direct. The error gives others that are needed.
+    /// The stages, where some targets have `routes` that are not direct. The error gives others that are needed.
     fn stages(
         &self,
         buffers: Buffers,
         monoids: &mut IndexSet<Monoid>,
         scalars: &mut Scalars,
-        routes: &BTreeMap<usize, Route>,
-    ) -> Result<(Sequence, Buffers), Vec<(usize, Route)>> {
+        routes: &Routes,
+    ) -> Result<(Sequence, Buffers), Routes> {
         let mut lowering = Lowering::new(
             self.typed,
             self.options,
             self.places,
+            routes,
             buffers,
             Drafts::new(scalars, self.typed.last_origin),
         );
@@ -159,9 +159,9 @@ impl Planner<'_> {
         let assignments = || {
             self.typed.results.assignments.iter().copied().filter(|&(_, id)| self.typed.terms[id].len() > 0)
         };
-        let route = |input: usize| routes.get(&input).copied().unwrap_or(Route::Direct);
+        let route = |input: usize| routes.get(&Target::Input(input)).copied().unwrap_or(Route::Direct);
         for (input, id) in assignments() {
-            if lowering.versions.note(self.typed, input, id, route(input)) {
+            if lowering.versions.note(self.typed, Target::Input(input), &place(input), id, routes) {
                 continue;
             }
             lowering.late.extend((route(input) == Route::Late).then_some(id));
@@ -176,8 +176,10 @@ impl Planner<'_> {
 
         let Lowering { mut drafts, mut buffers, looping, mut versions, .. } = lowering;
         let (typed, options) = (self.typed, self.options);
-        let bodies = Finishing { typed, options, buffers: &mut buffers, scalars: drafts.scalars, monoids }
-            .bodies(looping.bodies);
+        let (scalars, mut racing) = (&mut *drafts.scalars, Routes::new());
+        let bodies =
+            Finishing { typed, options, buffers: &mut buffers, scalars, monoids, racing: &mut racing }
+                .bodies(looping.bodies);
         let mut simplifier = Simplifier::new(drafts.scalars, &self.typed.monoids, &mut buffers, self.options);
         let nests: Vec<_> =
             drafts.stages.iter().map(|draft| simplifier.tidy(Nest::of(draft, &drafts.slots))).collect();
@@ -191,14 +193,14 @@ impl Planner<'_> {
         for &draft in bodies.keys() {
             versions.note_loop(self.typed, &stages[draft], draft, &buffers, &mut drafts);
         }
-        let next_route = |(input, _)| match (versions.updates(input), route(input)) {
-            (false, _) if sequence::overwrite_last(place(input).buffer, &stages, &mut drafts) => None,
-            (true, _) if !versions.races(self.typed, input, &place(input), &stages) => None,
-            (true, Route::Direct) => Some((input, Route::BufferedOperands)),
-            (false, Route::Direct) => Some((input, Route::Late)),
-            _ => Some((input, Route::Copied)),
-        };
-        let racing: Vec<_> = assignments().filter_map(next_route).collect();
+        for (input, _) in assignments() {
+            let is_updated = versions.updates(Target::Input(input));
+            if !is_updated && !sequence::overwrite_last(place(input).buffer, &stages, &mut drafts) {
+                let next = if route(input) == Route::Direct { Route::Late } else { Route::Copied };
+                racing.insert(Target::Input(input), next);
+            }
+        }
+        racing.extend(versions.races(typed, |draft| &stages[draft]));
         if !racing.is_empty() {
             return Err(racing);
         }

@@ -1,8 +1,9 @@
-//! Writes part of an array, at the cost of that part where the array is an input that is assigned.
+//! Writes part of an array, at the cost of that part where the array is an input that is assigned or a loop's variable.
 //!
-//! The updates that lead from an input to its last value all write into the input's own memory. So that memory holds
+//! The updates that lead from such a *target* to its last value all write into its own memory. So that memory holds
 //! one *version* after another, and each update's stage waits for all that read the version before it.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::mem::take;
 
@@ -18,7 +19,7 @@ use crate::term::{Primitive, Program, TermId, Update};
 /// A stage of fewer points is not worth a second one for the faults of its indices.
 const FEWEST_RAISED_APART: usize = 1 << 20;
 
-/// How an assigned input gets its new value. The ways that suit it are tried in turn, until no stage races with a write.
+/// How a target gets its new value. The ways that suit it are tried in turn, until no stage races with a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Route {
     Direct,
@@ -30,62 +31,90 @@ pub(super) enum Route {
     Copied,
 }
 
-/// An update that writes into an input.
-#[derive(Clone, Copy)]
+/// What may be updated in place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Target {
+    /// The input at this position.
+    Input(usize),
+    /// The loop's variable that has this carried term.
+    Variable(TermId),
+}
+
+/// The routes that have been found necessary. All others are direct.
+pub(super) type Routes = BTreeMap<Target, Route>;
+
+/// An update that writes into its target's memory.
+#[derive(Clone)]
 struct InPlace {
-    input: usize,
+    target: Target,
+    place: Place,
     route: Route,
     stage: Option<usize>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Versions {
     updates: BTreeMap<TermId, InPlace>,
     /// For each version but the last, the update that overwrites it.
     successors: BTreeMap<TermId, TermId>,
-    /// The inputs of which some stage reads one version and needs a later one.
-    racing: Vec<usize>,
+    /// The targets of which some stage reads one version and needs a later one.
+    racing: Vec<Target>,
 }
 
 impl Versions {
-    /// Notes the updates that make `last` from `input`, and says whether `last` is made only so.
-    pub fn note(&mut self, program: &Program, input: usize, mut last: TermId, route: Route) -> bool {
-        let mut updates = Vec::new();
+    /// Notes the updates that make `last` from `target`, which lies at `place`, and says whether `last` is made only so.
+    pub fn note(
+        &mut self,
+        program: &Program,
+        target: Target,
+        place: &Place,
+        mut last: TermId,
+        routes: &Routes,
+    ) -> bool {
+        let (mut updates, route) = (Vec::new(), routes.get(&target).copied().unwrap_or(Route::Direct));
         while let Primitive::Update(_) = program.terms[last].primitive {
             updates.push(last);
             last = program.terms[last].operands[0];
         }
-        let is_in_place = program.terms[last].primitive == Primitive::Input(input) && route != Route::Copied;
+        let is_in_place = route != Route::Copied
+            && match target {
+                Target::Input(input) => program.terms[last].primitive == Primitive::Input(input),
+                Target::Variable(carried) => last == carried,
+            };
         for &id in updates.iter().filter(|_| is_in_place) {
-            self.updates.insert(id, InPlace { input, route, stage: None });
+            self.updates.insert(id, InPlace { target, place: place.clone(), route, stage: None });
             self.successors.insert(program.terms[id].operands[0], id);
         }
         is_in_place && !updates.is_empty()
     }
 
-    pub fn updates(&self, input: usize) -> bool {
-        self.updates.values().any(|update| update.input == input)
+    pub fn updates(&self, target: Target) -> bool {
+        self.updates.values().any(|update| update.target == target)
     }
 
-    /// Whether some stage may read an element of `input`, which lies at `place`, while it is being written.
-    pub fn races(&self, program: &Program, input: usize, place: &Place, stages: &[Stage]) -> bool {
-        let mut own = self.updates.iter().filter(|(_, update)| update.input == input);
-        self.racing.contains(&input)
-            || own.any(|(&id, update)| {
-                let is_distinct =
-                    matches!(&program.terms[id].primitive, Primitive::Update(own) if own.is_distinct);
-                let stage = &stages[update.stage.expect("an update in place has a stage")];
-                !sequence::reads_safely(stage, place.buffer, is_distinct)
-            })
+    /// The next route for each target that some stage may read an element of while it is being written.
+    /// `stage` gives the one that a draft has become.
+    pub fn races<S: Borrow<Stage>>(&self, program: &Program, mut stage: impl FnMut(usize) -> S) -> Routes {
+        let races = |&(&id, update): &(&TermId, &InPlace)| {
+            // Idle threads of a GPU may read an element as it is written, and drop the value. In scratch memory, the
+            // tests' search for races could not tell that from a fault, so a variable's update reads nothing of it.
+            let is_distinct = matches!(update.target, Target::Input(_))
+                && matches!(&program.terms[id].primitive, Primitive::Update(own) if own.is_distinct);
+            let stage = stage(update.stage.expect("an update in place has a stage"));
+            self.racing.contains(&update.target)
+                || !sequence::reads_safely(stage.borrow(), update.place.buffer, is_distinct)
+        };
+        let next = |route| if route == Route::Direct { Route::BufferedOperands } else { Route::Copied };
+        self.updates.iter().filter(races).map(|(_, update)| (update.target, next(update.route))).collect()
     }
 
-    /// Notes that `stage` loads the term `id` from an input's memory, and so must precede whatever overwrites it.
+    /// Notes that `stage` loads the term `id` from a target's memory, and so must precede whatever overwrites it.
     pub fn note_read(&mut self, id: TermId, stage: usize, drafts: &mut Drafts<'_>) {
         let Some(next) = self.successors.get(&id) else { return };
-        let InPlace { input, stage: writer, .. } = self.updates[next];
+        let InPlace { target, stage: writer, .. } = self.updates[next];
         let Some(writer) = writer.filter(|&writer| writer != stage) else { return };
         if drafts.waits_for_any(stage, &[writer].into()) {
-            self.racing.push(input);
+            self.racing.push(target);
         } else {
             drafts.stages[writer].needs.insert(stage);
         }
@@ -115,10 +144,10 @@ impl Versions {
 
 impl Lowering<'_> {
     pub fn update(&mut self, id: TermId, update: &Update) {
-        let (typed, in_place) = (self.typed, self.versions.updates.get(&id).copied());
+        let (typed, in_place) = (self.typed, self.versions.updates.get(&id).cloned());
         let (term, base) = (&typed.terms[id], typed.terms[id].operands[0]);
-        let place = match in_place {
-            Some(own) => self.inputs[own.input].clone().expect("only arrays are assigned"),
+        let place = match &in_place {
+            Some(own) => own.place.clone(),
             None if self.sinks[id].is_empty() && self.requests[id].is_empty() => return,
             None => Place::dense(self.home(id)),
         };
@@ -131,7 +160,8 @@ impl Lowering<'_> {
             readers.insert(request.stage);
         }
 
-        let (value, is_buffered) = (term.operands[1], in_place.is_some_and(|own| own.route != Route::Direct));
+        let (value, is_buffered) =
+            (term.operands[1], in_place.as_ref().is_some_and(|own| own.route != Route::Direct));
         let shape = &typed.terms[value].shape;
         let request = if is_buffered {
             let stage = self.drafts.open_closed(Space::open(shape), self.drafts.origin);

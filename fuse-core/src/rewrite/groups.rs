@@ -2,6 +2,7 @@
 //!
 //! In general the keys are sorted, stably, and the groups become segments. A sum, a minimum or a maximum may instead
 //! accumulate into a table by integer atomics, which commute. That needs no sort, but an atomic for each element.
+//! The CPU adds floats into a table too, in one thread and in their order.
 
 use super::fixed_point::FixedPoint;
 use super::rebuild::Site;
@@ -20,6 +21,8 @@ const FEWEST_SORTED_ELEMENTS: usize = 1 << 19;
 const TABLE_WORDS_PER_ELEMENT: usize = 4;
 /// Where there is no batch to multiply it, a table of up to this many words is allowed however few the elements are.
 const SMALL_TABLE_WORDS: usize = 1 << 18;
+/// Up to so many terms, a sum in their order stays within the documented bound: in `f64` for `f32`s, and compensated for `f64`s.
+const MOST_TERMS_IN_ORDER: usize = 1 << 30;
 
 /// The rule for each part of such a fold. All its parts share the terms that the first one builds.
 pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'t>> {
@@ -31,7 +34,7 @@ pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'
     let fold = Fold { key, axis, shape: parts[0].shape(), count: site.shape[axis] };
     let total = whole.terms.blaming(key.origin(), || {
         let op = accumulation(&whole.terms.monoid_at(monoid));
-        op.and_then(|op| fold.by_atomics(op, parts[0])).unwrap_or_else(|| {
+        op.and_then(|op| fold.by_table(op, parts[0], options)).unwrap_or_else(|| {
             let ([keys, order], bounds) = sorted(key, fold.count);
             let items: Vec<_> = parts.iter().map(|part| part.take(axis, order)).collect();
             let runs = segments::Fold::new(whole.terms, monoid, axis, Some(keys));
@@ -60,9 +63,9 @@ struct Fold<'t> {
 }
 
 impl<'t> Fold<'t> {
-    /// The totals in row-major order, if atomics suit them. A float sum's form ignores the leading axes, so that a
+    /// The totals in row-major order, if a table suits them. A float sum's form ignores the leading axes, so that a
     /// row has the same bits in any batch.
-    fn by_atomics(&self, op: Op, x: Expr<'t>) -> Option<Expr<'t>> {
+    fn by_table(&self, op: Op, x: Expr<'t>, options: PlanOptions) -> Option<Expr<'t>> {
         let (terms, len, columns) = (x.terms, self.key.len(), element_count(&self.shape[self.axis + 1..]));
         if columns >= FEWEST_SORTED_COLUMNS && len * columns >= FEWEST_SORTED_ELEMENTS {
             return None;
@@ -71,13 +74,20 @@ impl<'t> Fold<'t> {
         let accumulate = |how, value: Expr<'t>| {
             terms.scatter(how, bins, &self.shape, &[[self.bins(), value, terms.literal(true).strong()]])
         };
+        let fits = |words_each: usize| {
+            let words = words_each * self.count * columns;
+            self.axis == 0 && words <= SMALL_TABLE_WORDS || words <= TABLE_WORDS_PER_ELEMENT * len * columns
+        };
         match op {
+            Op::Add if x.dtype().is_float() && !options.many_threads && len <= MOST_TERMS_IN_ORDER => {
+                match x.dtype() {
+                    DType::F64 => fits(2).then(|| compensated_sums(self.bins(), x, bins)),
+                    _ => Some(accumulate(Scatter::AddToZeros, x.cast(DType::F64)).cast(x.dtype())),
+                }
+            }
             Op::Add if x.dtype().is_float() => {
                 let format = FixedPoint::new(x.dtype(), len);
-                let words = format.words() * self.count * columns;
-                let is_small = self.axis == 0 && words <= SMALL_TABLE_WORDS;
-                let fits = is_small || words <= TABLE_WORDS_PER_ELEMENT * len * columns;
-                fits.then(|| format.sums(self.bins(), x, bins).cast(x.dtype()))
+                fits(format.words()).then(|| format.sums(self.bins(), x, bins).cast(x.dtype()))
             }
             Op::Add => Some(accumulate(Scatter::AddToZeros, wide_integer(x)).cast(x.dtype())),
             _ => {
@@ -95,6 +105,16 @@ impl<'t> Fold<'t> {
     fn bins(&self) -> Expr<'t> {
         flat_positions(self.key, || self.key.terms.number(self.count), self.axis, &self.shape)
     }
+}
+
+/// For each of `bins` bins, the sum of the elements of `x` whose `bin` it is.
+fn compensated_sums<'t>(bin: Expr<'t>, x: Expr<'t>, bins: usize) -> Expr<'t> {
+    let write = [bin + bin, x, x.terms.literal(true).strong()];
+    let table =
+        x.terms.scatter(Scatter::CompensatedAddToZeros, 2 * bins, &x.shape(), &[write]).reshape(&[bins, 2]);
+    let [sum, error] = [0, 1].map(|word| table.slice(1, word, 1).flatten());
+    // The error of an infinite sum is NaN.
+    error.is_nan().select(sum, sum + error)
 }
 
 /// `x` as `i64`. A constant stays one, since a back end counts faster than it adds.

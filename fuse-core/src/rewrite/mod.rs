@@ -13,6 +13,7 @@ mod order;
 mod products;
 mod rebuild;
 mod segments;
+mod variables;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -58,6 +59,9 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
     let interiors = interiors::updates(&program);
     if !interiors.is_empty() {
         program = Cow::Owned(rebuild(&program, |site| interiors::choose(site, &interiors)));
+    }
+    if variables::are_updated(&program) {
+        program = Cow::Owned(rebuild(&program, variables::chain));
     }
     let by_field = fields::folds(&program, options);
     if !by_field.is_empty() {

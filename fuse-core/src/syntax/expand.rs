@@ -123,7 +123,8 @@ impl<'a> Expander<'a> {
         };
         if self.placed {
             self.draft.place = Some(whole.place().within(self.call));
-            self.draft.operand_places = operands.iter().filter_map(place).collect();
+            // A value that is several of the operands gets the place of the first.
+            self.draft.operand_places = operands.iter().rev().filter_map(place).collect();
         }
     }
 

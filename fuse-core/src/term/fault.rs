@@ -10,6 +10,16 @@ use crate::{DType, Error};
 /// How many terms are searched for the repeats in a fault code.
 const MOST_SOURCES: usize = 64;
 
+/// How many fault codes a value needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Faultiness {
+    #[default]
+    None,
+    /// One, since all its elements are errors if any is.
+    Whole,
+    Each,
+}
+
 impl<'t> Expr<'t> {
     pub fn fault(self) -> Option<Expr<'t>> {
         self.terms.terms.borrow()[self.id.index()].fault.map(|id| self.terms.expr(id))
@@ -44,6 +54,17 @@ impl<'t> Expr<'t> {
     /// This value, all of which is an error if any element of `other` is.
     pub fn failing_with_any(self, other: Expr<'t>) -> Expr<'t> {
         other.fault().map_or(self, |codes| self.with_fault(codes.worst_code()))
+    }
+
+    /// Which of its elements may be errors.
+    pub fn faultiness(self) -> Faultiness {
+        match self.fault() {
+            None => Faultiness::None,
+            Some(codes) if codes.is_repeated(&Vec::from_iter(0..self.rank()), &mut { MOST_SOURCES }) => {
+                Faultiness::Whole
+            }
+            Some(_) => Faultiness::Each,
+        }
     }
 
     /// The greatest of these fault codes, with no axes.

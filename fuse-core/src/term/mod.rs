@@ -23,6 +23,7 @@ use rustc_hash::FxBuildHasher;
 
 pub(crate) use self::combine::{Combiner, Order, reachable};
 pub(crate) use self::expr::{Expr, Operand, broadcast_shapes};
+pub(crate) use self::fault::Faultiness;
 pub(crate) use self::indices::Update;
 pub(crate) use self::order::{Neighbour, Places};
 pub use self::product::Weights;
@@ -207,6 +208,8 @@ pub(crate) enum Scatter {
     Store,
     StoreOverZeros,
     AddToZeros,
+    /// The same for `f64`s at even positions. The next element collects the rounding errors.
+    CompensatedAddToZeros,
     /// Each element is the greatest of its values, which are unsigned, and 0.
     MaximumOfZeros,
 }

@@ -5,7 +5,7 @@
 
 use typed_index_collections::{TiSlice, TiVec};
 
-use super::{Expr, Primitive, Term, TermId, Terms};
+use super::{AxisMap, Expr, Faultiness, Primitive, Term, TermId, Terms};
 use crate::DType;
 
 /// The operands of a [`Primitive::Repeat`], by their parts.
@@ -71,13 +71,21 @@ impl<'t> OpenLoop<'t> {
         self.variables.len() - 1
     }
 
-    fn codes(&self, value: Expr<'t>) -> Expr<'t> {
-        value.fault().unwrap_or_else(|| self.terms.literal(0).cast(DType::U32).broadcast(&value.shape()))
+    /// The fault codes of `value`, in its own `shape` or as one for all its elements.
+    fn codes(&self, value: Expr<'t>, shape: &[usize]) -> Expr<'t> {
+        match value.fault() {
+            None => self.terms.literal(0).cast(DType::U32).broadcast(shape),
+            Some(codes) if codes.shape() == shape => codes,
+            Some(codes) => codes.view(vec![AxisMap::at(0); codes.rank()], &[]),
+        }
     }
 
-    /// What a new variable holds at the start of a pass. Unless it `may_fault`, no value that it is given has faults.
-    pub fn variable(&mut self, first: Expr<'t>, may_fault: bool) -> Expr<'t> {
-        let (value, codes) = (self.carry(first), may_fault.then(|| self.carry(self.codes(first))));
+    /// What a new variable holds at the start of a pass. No value that it is given has more than this `faultiness`.
+    pub fn variable(&mut self, first: Expr<'t>, faultiness: Faultiness) -> Expr<'t> {
+        let shape =
+            if faultiness == Faultiness::Whole && first.len() > 1 { Vec::new() } else { first.shape() };
+        let value = self.carry(first);
+        let codes = (faultiness != Faultiness::None).then(|| self.carry(self.codes(first, &shape)));
         self.parts.push((value, codes));
         let carried = |part: usize| self.variables[part][0];
         codes.map_or(carried(value), |codes| carried(value).with_fault(carried(codes)))
@@ -89,7 +97,9 @@ impl<'t> OpenLoop<'t> {
         let mut operands = vec![passes];
         (0..2).for_each(|side| operands.extend(self.variables.iter().map(|variable| variable[side])));
         for (&next, (_, codes)) in next.iter().zip(&self.parts) {
-            operands.extend([next].into_iter().chain(codes.map(|_| self.codes(next))));
+            operands.extend(
+                [next].into_iter().chain(codes.map(|own| self.codes(next, &self.variables[own][0].shape()))),
+            );
         }
         let running = running.map(|position| self.parts[position].0);
         let repeat =

@@ -6,18 +6,34 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use super::movers::scatter;
 use super::{Kernel, body, portable};
 
-/// What an element keeps of its values. Each way starts from 0, and gives the same result in any order.
+/// What an element keeps of its values. Each way starts from 0, and all but the last give the same result in any order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Accumulation {
     Sum,
     Maximum32,
     Maximum64,
+    /// A sum of `f64`s. One thread makes all its additions.
+    FloatSum {
+        /// Whether the next element collects the rounding errors.
+        compensated: bool,
+    },
 }
 
 impl Accumulation {
     /// Like [`Movers::scatter`](super::movers::Movers::scatter). If `shared`, other threads may be at the same elements.
     pub fn kernel(self, shared: bool) -> Kernel {
         match (self, shared) {
+            (Self::FloatSum { compensated: false }, _) => {
+                portable(body!(scatter, |to, value: f64| *to += value))
+            }
+            (Self::FloatSum { compensated: true }, _) => {
+                portable(body!(scatter, |to: *mut f64, value: f64| {
+                    // Knuth's TwoSum.
+                    let (old, sum) = (*to, *to + value);
+                    let added = sum - old;
+                    (*to, *to.add(1)) = (sum, *to.add(1) + ((old - (sum - added)) + (value - added)));
+                }))
+            }
             (Self::Sum, false) => portable(body!(scatter, |to, value: u64| *to = value.wrapping_add(*to))),
             (Self::Maximum32, false) => portable(body!(scatter, |to, value: u32| *to = value.max(*to))),
             (Self::Maximum64, false) => portable(body!(scatter, |to, value: u64| *to = value.max(*to))),

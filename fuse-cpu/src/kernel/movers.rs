@@ -5,7 +5,9 @@
 use num_traits::AsPrimitive;
 use pulp::Arch;
 
-use super::{BLOCK, Call, Kernel, Lanes, best, body, by_size, end_block, packed, paired, portable};
+use super::{
+    BLOCK, Cache, Call, Kernel, Lanes, best, body, by_size, end_block, packed, paired, portable, prefetch,
+};
 
 /// One side of a [`Transfer`].
 #[derive(Clone, Copy, Debug)]
@@ -283,7 +285,12 @@ pub(super) unsafe fn scatter<T: Copy>(call: &Call, write: impl Fn(*mut T, T)) {
             };
             let mut wanted = mask_bits(mask.skip(first, 1), 64.min(lanes - first));
             if wanted == u64::MAX {
-                (first..first + 64).for_each(write_lane);
+                for lane in first..first + 64 {
+                    // A large table is not in the cache, and the processor does not look far enough ahead by itself.
+                    let later = *offsets.at::<i64>((lane + 32).min(lanes - 1));
+                    prefetch(output.cast::<T>().wrapping_offset(later as isize).cast(), 1, Cache::First);
+                    write_lane(lane);
+                }
                 continue;
             }
             // Going from one set bit to the next costs less than a branch that cannot be predicted.

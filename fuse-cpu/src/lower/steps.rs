@@ -163,9 +163,10 @@ impl Lowering<'_> {
             Action::Store { access, value, mask } => {
                 self.scatter(Work::Scatter(access.buffer), access, *value, *mask)
             }
-            Action::Add { op, access, value, mask } => {
+            Action::Add { op, compensated, access, value, mask } => {
                 let buffer = &self.plan.buffers[access.buffer];
                 let how = match (op, buffer.dtype) {
+                    (Op::Add, DType::F64) => Accumulation::FloatSum { compensated: *compensated },
                     (Op::Add, _) => Accumulation::Sum,
                     (_, DType::U32) => Accumulation::Maximum32,
                     _ => Accumulation::Maximum64,
@@ -200,6 +201,12 @@ impl Lowering<'_> {
                     (self.accumulator(monoid), self.operands(operands), self.parts(monoid));
                 self.push(list, Work::Scan { accumulator, exclusive }, inputs, parts.clone());
                 return parts;
+            }
+            &Action::Cast(wide)
+                if step.dtype == DType::U32
+                    && let Some(half) = self.half_of_product(wide) =>
+            {
+                return vec![half];
             }
             Action::Part(whole, part) => return vec![self.values[*whole][*part]],
             action => {

@@ -38,6 +38,9 @@ pub fn repeat(author: &mut Author, x: &Named) -> Option<String> {
 fn update(author: &mut Author, state: &Named) -> Option<String> {
     let (rank, dtype) = (state.value.shape.len(), state.value.dtype);
     let axis = author.rng.usize(..rank.max(1));
+    if rank > 0 && author.one_in(3) {
+        return Some(part(author, state, axis));
+    }
     let other = match author.rng.usize(..10) {
         0..3 => neighbours(author, rank)?,
         3 | 4 => format!("{}(state, axis = {axis}, keepdims = true)", author.pick(&["sum", "max", "argmin"])),
@@ -51,6 +54,20 @@ fn update(author: &mut Author, state: &Named) -> Option<String> {
     };
     let other = if author.one_in(5) { format!("max({other})") } else { other };
     Some(format!("state = (state {} ({other})) as {dtype};", author.pick(&["+", "-", "- 2 *"])))
+}
+
+/// An assignment to one slice of `state`, perhaps under an `if`.
+fn part(author: &mut Author, state: &Named, axis: usize) -> String {
+    let (extent, dtype) = (state.value.shape[axis].max(1), state.value.dtype);
+    let mut slice = || format!("state[{}(pass + {}) % {extent}]", ".., ".repeat(axis), author.rng.usize(..3));
+    let (target, source) = (slice(), slice());
+    let value = author.pick(&[&source, &format!("flip({source})"), "max(state)", "pass"]).to_string();
+    let statement = format!("{target} {} ({value}) as {dtype};", author.pick(&["=", "=", "+="]));
+    match author.rng.usize(..6) {
+        0 => format!("if pass % 2 == 0 {{ {statement} }}"),
+        1 => format!("if pass < 2 {{ {statement} }} else {{ {source} = {target}; }}"),
+        _ => statement,
+    }
 }
 
 /// The sum of two shifted copies of `state`.

@@ -80,6 +80,9 @@ impl<'a> Simplifier<'a> {
 
     /// Nests that do the work of a tidy one for less, if there are such.
     pub fn specialise(&mut self, nest: &Nest) -> Option<Pieces> {
+        if nest.keeps_order {
+            return None;
+        }
         if nest.steps.is_empty() {
             return Some(Pieces { independent: Vec::new(), closing: None });
         }
