@@ -242,6 +242,13 @@ impl<'a> Printer<'a> {
             Expr::Int(number) => write!(self.out, "{number}"),
             Expr::Constant(constant) => self.constant(*constant),
             Expr::Type(ty) => self.ty(*ty),
+            // A list becomes a pointer only by an addition, and one of 0 has been left out.
+            Expr::Var(var, _)
+                if matches!(self.kernel.variable(*var).ty, Type::List(..))
+                    && tightness != operator(Binary::Add).1 =>
+            {
+                write!(self.out, "({} + 0)", self.names[var.index()])
+            }
             Expr::Var(var, indices) => self.indexed(*var, indices),
             Expr::Load(pointer, offset) => self.indexed(*pointer, std::slice::from_ref(offset)),
             Expr::Field(state, (step, part)) => {
