@@ -39,7 +39,14 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
     for longest_row in policy.longest_rows() {
         let mut plan = Plan::of(
             &checked,
-            PlanOptions { fuse, longest_row, loops: true, many_threads: true, row_vector },
+            PlanOptions {
+                fuse,
+                longest_row,
+                loops: true,
+                many_threads: true,
+                row_vector,
+                unscaled_sums: false,
+            },
         )?;
         // No host comes between the passes of a loop, so even unfused stages then share a kernel.
         let fuse = fuse || !plan.loops.is_empty();

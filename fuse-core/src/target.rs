@@ -1,4 +1,4 @@
-//! What the rewrite pass and the planner know of a back end.
+//! What the checker, the rewrite pass and the planner know of a back end.
 
 /// The longest row that one block of a GPU holds. A longer one stays on chip only in a kernel of one stage.
 pub const LONGEST_BLOCK_ROW: usize = 1 << 14;
@@ -36,4 +36,21 @@ pub struct PlanOptions {
     /// How many neighbouring items of a row it may take together. A row whose order is fixed is cut into
     /// dimensions only at multiples of this.
     pub row_vector: usize,
+    /// Whether means, variances and norms leave out the scaled sums that keep them in range. The plan then gives the same
+    /// bits, or a fault where it would need one of those sums.
+    pub unscaled_sums: bool,
+}
+
+/// What the checker knows of a back end, since its choices decide which faults a program has. The default suits a GPU.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CheckOptions {
+    /// The opposite of [`PlanOptions::many_threads`].
+    pub few_threads: bool,
+    pub unscaled_sums: bool,
+}
+
+impl From<PlanOptions> for CheckOptions {
+    fn from(PlanOptions { many_threads, unscaled_sums, .. }: PlanOptions) -> CheckOptions {
+        CheckOptions { few_threads: !many_threads, unscaled_sums }
+    }
 }

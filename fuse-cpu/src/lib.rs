@@ -48,6 +48,7 @@ pub const PLAN_OPTIONS: PlanOptions = PlanOptions {
     loops: false,
     many_threads: false,
     row_vector: 1,
+    unscaled_sums: false,
 };
 
 /// A plan, prepared to run many times and from many threads.

@@ -101,6 +101,11 @@ impl<'a> Call<'a> {
         self.prepared.fresh.iter().filter(move |fresh| wants_all || fresh.is_length)
     }
 
+    /// The value of the argument at `position`, which is a scalar.
+    pub fn scalar(&self, position: usize) -> Scalar {
+        self.all[position].scalar()
+    }
+
     #[inline]
     fn arrays_from(&self, first: usize) -> impl Iterator<Item = (usize, &'a Array, &'a Layout)> + use<'a> {
         (first..).zip(&self.all[first..]).filter_map(|(position, input)| match *input {

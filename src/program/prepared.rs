@@ -10,7 +10,6 @@ use gpu_fuse_codegen::Arch;
 use gpu_fuse_core::host::HostProgram;
 use gpu_fuse_core::plan::{Action, BufferId, Role};
 use gpu_fuse_core::{ArraySpec, DType, Error, ErrorKind, InputSpec, Plan, Result, TiVec};
-use gpu_fuse_cpu::Executable;
 
 use super::Program;
 use super::call::Input;
@@ -51,7 +50,7 @@ pub(crate) struct Fresh {
 }
 
 pub(crate) enum Work {
-    Cpu(Executable),
+    Cpu(cpu::Executables),
     Cuda(Launches),
 }
 
@@ -84,8 +83,8 @@ impl Prepared {
                 if dump::is_on() {
                     dump::kernels(&program.generate(&specs, Arch::default())?, Arch::default())?;
                 }
-                let executable = Executable::new(&plan);
-                (plan, Work::Cpu(executable), None)
+                let executables = cpu::Executables::new(program, &specs, &plan)?;
+                (plan, Work::Cpu(executables), None)
             }
         };
         let sources: TiVec<_, _> = plan.buffers.iter().map(|buffer| input_of(buffer.role)).collect();

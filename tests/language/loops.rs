@@ -75,7 +75,7 @@ fn a_variable_that_changes_or_a_break_that_does_not_fit_is_blamed() -> Result<()
             "a > 0",
             "cannot broadcast from [3, 4] to []",
         ),
-        ("if a { break; } a = x;", ErrorKind::Type, "a", "expected bool"),
+        ("if a { break; } a = x;", ErrorKind::Type, "break", "expected bool"),
         ("if a + 1 { break; } a += 1;", ErrorKind::Type, "a + 1", "expected bool"),
     ] {
         // The first is written out, and the second is not.

@@ -45,6 +45,18 @@ fn a_replayed_filter_has_a_new_length() -> Result<()> {
 }
 
 #[test]
+fn a_replayed_norm_may_meet_values_whose_squares_overflow() -> Result<()> {
+    let (device, length) = (device(), program("norm(x) * scale"));
+    let mut x = device.upload(&[1.0f32; 16])?;
+    let (replay, found) = device.capture(|| one(&length, &[(&x).into(), 0.5.into()]))?;
+    assert_eq!(found.item::<f32>()?, 2.0);
+    x.upload_from(&[2f32.powi(100); 16])?;
+    replay.launch()?;
+    assert_eq!(found.item::<f32>()?, 2f32.powi(101));
+    Ok(())
+}
+
+#[test]
 fn a_fault_in_one_replay_does_not_spoil_the_next() -> Result<()> {
     let (device, divide) = (device(), program("12 / x"));
     let mut x = device.upload(&[3])?;

@@ -39,7 +39,14 @@ fn case(line: &str, rows: &str) -> Case {
 /// The elements of the largest temporary, and of all the inputs.
 fn stored(case: &Case, loops: bool) -> (usize, usize) {
     let program = Program::parse(&case.program).unwrap();
-    let options = PlanOptions { fuse: true, longest_row: 1 << 14, loops, many_threads: loops, row_vector: 4 };
+    let options = PlanOptions {
+        fuse: true,
+        longest_row: 1 << 14,
+        loops,
+        many_threads: loops,
+        row_vector: 4,
+        ..gpu_fuse_cpu::PLAN_OPTIONS
+    };
     let plan = Plan::new(program.graph(), &case.specs(program.inputs()), options).unwrap();
     let lens = |test: fn(Role) -> bool| {
         plan.buffers.iter().filter(move |buffer| test(buffer.role)).map(|buffer| buffer.len)

@@ -200,3 +200,20 @@ fn a_row_has_the_same_bits_in_any_batch() {
         })
     });
 }
+
+/// The CPU runs a batch with another plan where some row needs a scaled sum.
+#[test]
+fn a_row_has_the_same_bits_beside_one_that_is_near_the_end_of_the_range() {
+    let statistics = ["mean", "var", "std", "norm", "rms_norm", "layer_norm"];
+    let cases = [(1.0, 1e38), (1.0, 0.0), (1e-7, 1e-30), (1e17, f32::NAN)];
+    check_each(&statistics, |name| {
+        let program = Program::parse(&format!("{name}(normal(1, [2, 777]) * scale, axis = 1)")).unwrap();
+        let first_row = |scales: [f32; 2]| {
+            let scale = device().upload(&scales)?.reshape(&[2, 1])?;
+            program.call(&[(&scale).into()])?[0].index(0, 0)?.to_vec::<f32>()
+        };
+        let differs =
+            |&(own, other): &(f32, f32)| first_row([own, own]).unwrap() != first_row([own, other]).unwrap();
+        cases.into_iter().find(differs).map_or(Ok(()), |scales| Err(format!("{name} differs at {scales:?}")))
+    });
+}

@@ -1,6 +1,6 @@
 //! Checks a graph against its inputs' dtypes and shapes, and writes it in terms.
 //!
-//! It visits each node once, unless that is in a [loop](loops), and knows nothing of any back end.
+//! It visits each node once, unless that is in a [loop](loops), and knows of a back end only its [`CheckOptions`].
 
 mod lengths;
 mod loops;
@@ -23,6 +23,7 @@ use crate::library::{
 };
 use crate::limits::{MAX_ARRAYS, MAX_ELEMENTS, check_size};
 use crate::shards::Step;
+use crate::target::CheckOptions;
 use crate::term::{Expr, Primitive, Program, Results, Returned, Terms, element_count};
 use crate::{DType, Error, ErrorKind, Graph, InputSpec, NodeId, Result};
 
@@ -38,7 +39,15 @@ pub struct Checked<'a> {
 impl<'a> Checked<'a> {
     /// Checks `graph` against its inputs, given in the order of [`Graph::inputs`].
     pub fn new(graph: &'a Graph, inputs: &'a [InputSpec]) -> Result<Checked<'a>> {
-        let program = check(graph, inputs).map_err(|error| graph.locate(error))?;
+        Checked::with(graph, inputs, CheckOptions::default())
+    }
+
+    pub(crate) fn with(
+        graph: &'a Graph,
+        inputs: &'a [InputSpec],
+        options: CheckOptions,
+    ) -> Result<Checked<'a>> {
+        let program = check(graph, inputs, options).map_err(|error| graph.locate(error))?;
         Ok(Checked { graph, inputs, program })
     }
 }
@@ -49,7 +58,7 @@ impl fmt::Display for Checked<'_> {
     }
 }
 
-fn check(graph: &Graph, inputs: &[InputSpec]) -> Result<Program> {
+fn check(graph: &Graph, inputs: &[InputSpec], options: CheckOptions) -> Result<Program> {
     if inputs.len() != graph.inputs().len() {
         let message =
             format!("the program takes {}, not {}", counted(graph.inputs().len(), "argument"), inputs.len());
@@ -65,7 +74,8 @@ fn check(graph: &Graph, inputs: &[InputSpec]) -> Result<Program> {
     let first = graph.ids().next().ok_or_else(|| Error::syntax("the program is empty"))?;
     let (mut guesses, mut growing) = (Guesses::default(), lengths::multiplied_slices(graph));
     loop {
-        let terms = Terms::new(first);
+        let mut terms = Terms::new(first);
+        terms.options = options;
         let mut checker = Checker {
             growing: &growing,
             graph,

@@ -8,6 +8,8 @@ use crate::term::{Combiner, Expr, Scatter, element_count};
 
 /// Up to this many keys, each finds its equals by looking at all the others.
 const MOST_COMPARED_KEYS: usize = 1024;
+/// The same where there are no idle threads to do that.
+const MOST_SERIALLY_COMPARED_KEYS: usize = 32;
 /// More keys meet in a table with an entry for each possible one, unless most of that would be idle. They are then sorted.
 const MOST_TABLE_ENTRIES_PER_KEY: usize = 64;
 /// In an assignment of up to this many elements, a further stage would take longer than a comparison for each element.
@@ -26,6 +28,11 @@ pub(super) struct Duplicates<'t> {
 }
 
 impl<'t> Duplicates<'t> {
+    fn compares_all(&self) -> bool {
+        let few_threads = self.keys.terms.options.few_threads;
+        self.keys.len() <= if few_threads { MOST_SERIALLY_COMPARED_KEYS } else { MOST_COMPARED_KEYS }
+    }
+
     fn narrow_keys(&self) -> Expr<'t> {
         self.keys.cast(position_dtype(self.count))
     }
@@ -58,7 +65,7 @@ impl<'t> Duplicates<'t> {
     /// Which keys are the last of their equals, and for each of those, the total of the slices of `items` that have it.
     pub fn totals(&self, monoid: &Combiner<'t>, items: Expr<'t>) -> (Expr<'t>, Expr<'t>) {
         let (len, positions) = (self.keys.len(), self.positions());
-        if len > MOST_COMPARED_KEYS {
+        if !self.compares_all() {
             let last = self.last_equal();
             // Flags spare each slice that is not written a second trip to memory.
             let (last, always) = (last.cast(DType::I64), last.terms.literal(true).strong());
@@ -91,7 +98,7 @@ impl<'t> Duplicates<'t> {
     fn last_equal(&self) -> Expr<'t> {
         let (len, keys, positions) = (self.keys.len(), self.narrow_keys(), self.positions());
         let greatest = monoids::extreme(positions, End::Greatest);
-        if len <= MOST_COMPARED_KEYS {
+        if self.compares_all() {
             greatest.fold(&[keys.reshape(&[len, 1]).eq(keys).select(positions, 0)], &[1])[0].flatten()
         } else if self.count <= MOST_TABLE_ENTRIES_PER_KEY * len {
             greatest.fold_groups(&[positions], 0, self.keys, self.count)[0].take(0, self.keys)

@@ -122,13 +122,13 @@ impl<'t> Folding<'t> {
     /// `function` of the rows as one term, for the rewrite pass to expand. Segments have one form on every back end.
     pub fn deferred(&self, function: RowFunction, scalars: &[Expr<'t>]) -> Expr<'t> {
         let x = self.source.x;
-        if self.groups.is_some() {
-            // A maximum and a sum need no sort.
+        let is_norm = !matches!(function, RowFunction::Softmax | RowFunction::LogSoftmax);
+        // In groups, a maximum and a sum need no sort. The rewrite pass cannot add the faults of an unscaled sum.
+        if self.groups.is_some() || is_norm && x.terms.options.unscaled_sums {
             return rows::apply(function, self, x, scalars, Form::TwoFolds);
         }
         if self.segments.is_some() {
             // Each fold of segments takes stages of its own. But the single fold of a norm needs each row's first element.
-            let is_norm = !matches!(function, RowFunction::Softmax | RowFunction::LogSoftmax);
             return rows::apply(
                 function,
                 self,
@@ -149,6 +149,11 @@ impl<'t> Folding<'t> {
     pub fn spread(&self, totals: Expr<'t>) -> Expr<'t> {
         let totals = self.groups.map_or(totals, |groups| groups.spread(totals));
         self.segments.map_or(totals, |segments| segments.spread(totals))
+    }
+
+    /// Whether a second fold, over what [`Folding::spread`] gives, costs little more than the first.
+    pub fn can_spread(&self) -> bool {
+        self.exchange.is_none() && (self.groups.is_some() || self.first(self.source.x).is_some())
     }
 
     /// The first element of each group, unless a mask may leave it out.

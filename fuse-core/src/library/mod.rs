@@ -44,5 +44,6 @@ pub(crate) mod views;
 pub(crate) mod windows;
 
 pub(crate) use call::{Argument, Call};
+pub(crate) use squares::OUT_OF_RANGE;
 pub(crate) use value::{Tensor, Value, common_dtype};
 use value::{common_shape, meet, working_dtype};

@@ -3,7 +3,7 @@
 use super::folding::Folding;
 use super::monoids;
 use super::rows::Form;
-use super::squares::{Scales, Squares};
+use super::squares::{self, Scales, Squares};
 use super::{Call, Tensor};
 use crate::Result;
 use crate::term::{Expr, RowFunction};
@@ -77,14 +77,10 @@ pub(super) fn expand<'t>(
         squares = Squares::best(&state[2..], Some(eps));
         (correction, variance) = (state[1] * squares.scale, squares.sum / count);
     } else {
-        // The corrected two-pass algorithm (Chan, Golub and LeVeque, 1983), from a sum that is shrunk so as not to overflow.
+        // The sum is shrunk so as not to overflow.
         let shrink = x.terms.number(0.5 / rows.len().next_power_of_two() as f64);
         offset = x.fma(x.like(0.5), rows.spread(-(rows.sum(x * shrink) / (count * (shrink * 2)))));
-        let residue = rows.sum(offset);
-        squares = scales.sum(rows, offset, Some(eps));
-        // Where this sum overflows, the spread dwarfs the correction.
-        correction = residue.abs().lt(f64::INFINITY).select(residue, 0) * squares.scale / count;
-        variance = (squares.sum / count - correction * correction).max(0);
+        (squares, [correction, variance]) = squares::corrected(rows, offset, scales, Some(eps));
     }
     let deviations = offset.fma(rows.spread(squares.scale), rows.spread(-correction));
     let root = reciprocal_root(variance, eps, &squares);

@@ -3,9 +3,8 @@
 use super::closures;
 use super::folding::Folding;
 use super::monoids::{self, End};
-use super::squares::{self, Scales, Squares, has_headroom};
+use super::squares::{self, Scales, Squares};
 use super::{Call, Tensor, Value};
-use crate::limits::MAX_ELEMENTS;
 use crate::term::Expr;
 use crate::{DType, Result};
 
@@ -77,16 +76,7 @@ pub(crate) fn argmax<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
 }
 
 pub(crate) fn mean<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
-    reduction(call, statistical, |folding, x| {
-        let (total, count) = (folding.sum(x), folding.count().cast(x.dtype()));
-        if has_headroom(x) {
-            return Ok(total / count);
-        }
-        // A sum may overflow where the mean does not. That of the shrunken values cannot, but it loses tiny ones.
-        let unit = MAX_ELEMENTS as f64;
-        let (finite, shrunken) = (total.abs().lt(f64::INFINITY), folding.sum(x * (1.0 / unit)));
-        Ok(finite.select(total, shrunken) / count * finite.select(1, unit))
-    })
+    reduction(call, statistical, |folding, x| Ok(squares::mean(folding, x)))
 }
 
 /// `finish` is given the variance of `x` over some unit, and that unit.
@@ -96,6 +86,9 @@ fn variance<'t>(call: &Call<'t>, finish: fn(Expr<'t>, Expr<'t>) -> Expr<'t>) -> 
             Some(first) => {
                 let Squares { sum, unit, .. } = squares::of_deviations(folding, x, first);
                 (sum, unit)
+            }
+            None if x.terms.options.few_threads && folding.can_spread() => {
+                deviations_in_two_passes(folding, x)
             }
             None => deviations_in_one_pass(folding, x),
         };
@@ -116,6 +109,18 @@ fn deviations_in_one_pass<'t>(folding: &Folding<'t>, x: Expr<'t>) -> (Expr<'t>, 
     let squares = Squares::best(&state[2..], None);
     // A mean less itself is 0, or NaN where a lone element is not finite.
     (squares.sum + state[1].apply(crate::Op::Sub, &[state[1]]), squares.unit * unit)
+}
+
+/// The same from the mean, which takes a quarter of the instructions. It works on halves, whose differences cannot overflow.
+fn deviations_in_two_passes<'t>(folding: &Folding<'t>, x: Expr<'t>) -> (Expr<'t>, Expr<'t>) {
+    let offsets = |centre: Expr<'t>| x.fma(x.like(0.5), folding.spread(-centre));
+    // Offsets from the first value make the mean of a constant group exact.
+    let centre = match folding.first(x) {
+        Some(first) => first * 0.5 + squares::mean(folding, offsets(first * 0.5)),
+        None => squares::mean(folding, x) * 0.5,
+    };
+    let (squares, [_, variance]) = squares::corrected(folding, offsets(centre), Scales::for_data(x), None);
+    (variance * folding.count().cast(x.dtype()), squares.unit * 2)
 }
 
 pub(crate) fn var<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {

@@ -3,13 +3,17 @@
 //! As in Blue's algorithm for the Euclidean norm (1978), there are three sums: of the values as they
 //! are, scaled down and scaled up. Unlike his, each sum takes every value, so there is no test for each
 //! element, and the totals say which sum to trust. The scales are powers of two, so ordinary data gives
-//! the bits of the plain sum.
+//! the bits of the plain sum. So a back end may ask for that alone, with a fault wherever another would be chosen.
 
 use super::folding::Folding;
 use super::monoids::{self, End};
-use crate::DType;
+use crate::limits::MAX_ELEMENTS;
 use crate::target::TINY_FOLD;
 use crate::term::{Expr, Primitive};
+use crate::{DType, Error, ErrorKind};
+
+/// The message of the fault of an unscaled sum.
+pub(crate) const OUT_OF_RANGE: &str = "a sum is too near the end of its dtype's range";
 
 /// The scaled sums that are kept beside the plain one.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +50,25 @@ pub(super) fn has_headroom(x: Expr<'_>) -> bool {
         }
     }
     false
+}
+
+/// The plain sum `total`, with a fault unless it `suffices`.
+fn unscaled<'t>(total: Expr<'t>, suffices: Expr<'t>) -> Expr<'t> {
+    total.guard(!suffices, Error::new(ErrorKind::Data, OUT_OF_RANGE))
+}
+
+/// Each group's mean of `x`.
+pub(super) fn mean<'t>(groups: &Folding<'t>, x: Expr<'t>) -> Expr<'t> {
+    let (total, count) = (groups.sum(x), groups.count().cast(x.dtype()));
+    if has_headroom(x) {
+        return total / count;
+    }
+    let (finite, unit) = (total.abs().lt(f64::INFINITY), MAX_ELEMENTS as f64);
+    if x.terms.options.unscaled_sums {
+        return unscaled(total, finite) / count;
+    }
+    // A sum may overflow where the mean does not. That of the shrunken values cannot, but it loses tiny ones.
+    finite.select(total, groups.sum(x * (1.0 / unit))) / count * finite.select(1, unit)
 }
 
 /// The square root of the least normal value.
@@ -87,6 +110,18 @@ impl Scales {
         if self == Scales::DownAndUp && addend.is_none() && groups.has_at_most(TINY_FOLD) {
             return by_peak(groups, x);
         }
+        // A plain sum of 0 never suffices, and among uneven groups there is nearly always one.
+        if self != Scales::None && x.terms.options.unscaled_sums && groups.plain_axes().is_some() {
+            let sum = groups.sum(x * x);
+            let mut suffices = sum.lt(f64::INFINITY);
+            if self == Scales::DownAndUp {
+                // The sum that is scaled up overflows, with room for its own rounding.
+                let whole = addend.map_or(sum, |addend| sum + addend.abs());
+                let up = whole * (0.25 * step(x.dtype())) * step(x.dtype());
+                suffices = suffices & up.eq(f64::INFINITY);
+            }
+            return Squares::best(&[unscaled(sum, suffices)], addend);
+        }
         Squares::best(&self.apply(x).into_iter().map(|x| groups.sum(x * x)).collect::<Vec<_>>(), addend)
     }
 }
@@ -104,6 +139,22 @@ pub(super) fn of_deviations<'t>(groups: &Folding<'t>, x: Expr<'t>, first: Expr<'
     let offset = x.fma(scale, -(first * scale));
     let deviation = offset - groups.sum(offset) / groups.count().cast(x.dtype());
     Squares { sum: groups.sum(deviation * deviation), scale, unit }
+}
+
+/// The corrected two-pass algorithm (Chan, Golub and LeVeque, 1983), for `offset`s from a value near each group's mean.
+/// It gives their squares, and at the scale of those, their mean and their variance.
+pub(super) fn corrected<'t>(
+    groups: &Folding<'t>,
+    offset: Expr<'t>,
+    scales: Scales,
+    addend: Option<Expr<'t>>,
+) -> (Squares<'t>, [Expr<'t>; 2]) {
+    let (residue, count) = (groups.sum(offset), groups.count().cast(offset.dtype()));
+    let squares = scales.sum(groups, offset, addend);
+    // Where this sum overflows, the spread dwarfs the correction.
+    let mean = residue.abs().lt(f64::INFINITY).select(residue, 0) * squares.scale / count;
+    let variance = (squares.sum / count - mean * mean).max(0);
+    (squares, [mean, variance])
 }
 
 /// One over the power of two below each group's greatest magnitude, and that power.

@@ -14,6 +14,7 @@ use super::updates::{Route, Routes, Target};
 use super::{Action, Buffer, BufferId, Monoid, Output, Plan, PlanOptions, Role, sequence, stage};
 use crate::check::Checked;
 use crate::graph::Node;
+use crate::library::OUT_OF_RANGE;
 use crate::rewrite::rewrite;
 use crate::signature::row_major_strides;
 use crate::term::{Primitive, Returned, Scalars, TermId};
@@ -24,7 +25,12 @@ type Buffers = TiVec<BufferId, Buffer>;
 impl Plan {
     /// Checks `graph` against its inputs, given in the order of [`Graph::inputs`], and plans it.
     pub fn new(graph: &Graph, inputs: &[InputSpec], options: PlanOptions) -> Result<Plan> {
-        Plan::of(&Checked::new(graph, inputs)?, options)
+        Plan::of(&Checked::with(graph, inputs, options.into())?, options)
+    }
+
+    /// Whether it has [unscaled sums](PlanOptions::unscaled_sums), so that a fault may only mean that they did not suffice.
+    pub fn has_unscaled_sums(&self) -> bool {
+        self.faults.iter().any(|fault| fault.message() == OUT_OF_RANGE)
     }
 
     /// Plans a program that has been checked.

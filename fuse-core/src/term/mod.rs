@@ -35,6 +35,7 @@ use crate::action::{Action, Monoid, MonoidId, Sorting, StepId};
 use crate::host::HostId;
 pub(crate) use crate::id::TermId;
 use crate::scalar::Constant;
+use crate::target::CheckOptions;
 use crate::{DType, Error, NodeId, Op};
 
 /// What a term computes from its operands.
@@ -269,6 +270,7 @@ pub(crate) struct Terms {
     /// The node being checked.
     pub origin: Cell<NodeId>,
     shadowing: Cell<bool>,
+    pub options: CheckOptions,
 }
 
 impl Terms {
@@ -280,6 +282,7 @@ impl Terms {
             scalars: RefCell::default(),
             origin: Cell::new(origin),
             shadowing: Cell::new(false),
+            options: CheckOptions::default(),
         }
     }
 
