@@ -52,6 +52,10 @@ pub enum Work {
     Index(Walk),
     /// Elements of a buffer, at the offsets of its input if it has one. They are `stable` if the stage cannot overwrite them.
     Load { buffer: BufferId, walk: Walk, stable: bool },
+    /// Elements of a buffer, at the offset that its input has for each row. The lanes run along the rows.
+    LoadRows { buffer: BufferId, walk: Walk },
+    /// Of an offset for each row, values, and a mask for each row: writes the values. The lanes run along the rows.
+    StoreRows { buffer: BufferId, walk: Walk },
     /// A value with a lane for each row, repeated for each item.
     Spread,
     /// Comes before the instruction that makes `value`, and has it write where a store would put it.

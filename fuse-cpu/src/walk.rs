@@ -48,6 +48,11 @@ impl Tile {
         self.rows.len * self.items.len
     }
 
+    /// Each of its rows as a tile, after that row's number within it.
+    pub fn each_row(&self) -> impl Iterator<Item = (usize, Tile)> {
+        self.rows.pieces(1).map(|rows| Tile { rows, ..*self }).enumerate()
+    }
+
     /// Puts what belongs to the rows and to the items in the order slow, fast.
     pub fn order<T>(&self, rows: T, items: T) -> [T; 2] {
         if self.layout == Layout::Along { [rows, items] } else { [items, rows] }

@@ -9,7 +9,7 @@ use crate::term::{Combiner, Expr, Scatter, element_count};
 /// Up to this many keys, each finds its equals by looking at all the others.
 const MOST_COMPARED_KEYS: usize = 1024;
 /// The same where there are no idle threads to do that.
-const MOST_SERIALLY_COMPARED_KEYS: usize = 32;
+const MOST_SERIALLY_COMPARED_KEYS: usize = 64;
 /// More keys meet in a table with an entry for each possible one, unless most of that would be idle. They are then sorted.
 const MOST_TABLE_ENTRIES_PER_KEY: usize = 64;
 /// In an assignment of up to this many elements, a further stage would take longer than a comparison for each element.

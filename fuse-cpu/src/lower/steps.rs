@@ -11,6 +11,8 @@ use crate::walk::{Layout, Walk};
 
 /// A smaller buffer is likely to be in cache.
 const CACHED_BYTES: usize = 2 << 20;
+/// From this many items, copying a row costs less than an offset for each item does.
+const SHORTEST_COPIED_ROW: usize = 16;
 
 impl Lowering<'_> {
     pub fn map(&mut self, kernel: Kernel, inputs: &[Value], dtype: DType) -> Value {
@@ -108,6 +110,22 @@ impl Lowering<'_> {
         })
     }
 
+    /// Whether an access whose offset and mask are `steps` can move a whole row at a time.
+    fn moves_rows(&self, access: &Access, mut steps: impl Iterator<Item = StepId>) -> bool {
+        let tiling = self.routine.tiling;
+        matches!(self.list, List::PerItem(_) | List::Preview)
+            && tiling.layout == Layout::Along
+            && tiling.items >= SHORTEST_COPIED_ROW
+            && !self.plan.lists.contains(&access.buffer)
+            && steps.all(|id| matches!(self.lists[id], List::Setup | List::PerRow(_)))
+    }
+
+    /// The value of step `id` as it was made, or else the constant `bits`.
+    fn value_or(&mut self, id: Option<StepId>, bits: u64, dtype: DType) -> Value {
+        id.map(|id| self.values[id][0])
+            .unwrap_or_else(|| self.define(List::Setup, Work::Constant(bits), Vec::new(), dtype))
+    }
+
     fn scatter(&mut self, work: Work, access: &Access, value: StepId, mask: Option<StepId>) {
         let mask = match mask {
             Some(mask) => self.operand(mask),
@@ -143,9 +161,26 @@ impl Lowering<'_> {
             Action::Index(position) => return vec![self.index(position, step.dtype)],
             Action::Load(access) => {
                 let stable = !self.meets(access.buffer, Action::is_effect);
-                let work = Work::Load { buffer: access.buffer, walk: self.access(access), stable };
-                let offsets = self.operands(access.position.dynamic.as_slice());
-                let mut value = self.define(list, work, offsets, step.dtype);
+                let (buffer, walk) = (access.buffer, self.access(access));
+                let mut value = match access.position.dynamic {
+                    // An offset that a whole tile shares lets it be read where it lies.
+                    Some(offset)
+                        if self.routine.tiling.rows > 1
+                            && self.lists[offset] != List::Setup
+                            && self.moves_rows(access, [offset].into_iter()) =>
+                    {
+                        self.define(
+                            list,
+                            Work::LoadRows { buffer, walk },
+                            vec![self.values[offset][0]],
+                            step.dtype,
+                        )
+                    }
+                    offsets => {
+                        let offsets = self.operands(offsets.as_slice());
+                        self.define(list, Work::Load { buffer, walk, stable }, offsets, step.dtype)
+                    }
+                };
                 if self.needs_zero_or_one(id, access) {
                     value = self.cast(value, DType::U8, DType::Bool);
                 }
@@ -159,6 +194,14 @@ impl Lowering<'_> {
                     self.aim(value, access.buffer, &walk);
                 }
                 self.push(list, Work::Store { buffer: access.buffer, walk }, vec![value], Vec::new());
+            }
+            &Action::Store { ref access, value, mask }
+                if self.moves_rows(access, access.position.dynamic.into_iter().chain(mask)) =>
+            {
+                let work = Work::StoreRows { buffer: access.buffer, walk: self.walk(&access.position) };
+                let offsets = self.value_or(access.position.dynamic, 0, DType::I64);
+                let inputs = vec![offsets, self.operand(value), self.value_or(mask, 1, DType::Bool)];
+                self.push(list, work, inputs, Vec::new());
             }
             Action::Store { access, value, mask } => {
                 self.scatter(Work::Scatter(access.buffer), access, *value, *mask)

@@ -3,7 +3,7 @@
 use gpu_fuse_core::list;
 
 use super::Machine;
-use super::memory::{element, in_buffer, in_tile};
+use super::memory::{element, in_buffer, in_tile, read};
 use crate::kernel::Lanes;
 use crate::kernel::movers::Transfer;
 use crate::routine::{Instruction, Work};
@@ -56,11 +56,6 @@ impl Machine<'_> {
             _ => unreachable!("a plan only loads from a list and stores to it"),
         }
     }
-}
-
-fn read<T: Copy>(lanes: Lanes, lane: usize) -> T {
-    // SAFETY: the callers name a lane of the tile, and the value's own type.
-    unsafe { *lanes.skip(lane, size_of::<T>()).start.cast() }
 }
 
 /// The first and last position of the array that holds `position`, and the address of position 0 in it.

@@ -3,7 +3,7 @@
 use super::Machine;
 use crate::kernel::movers::{Gather, Grid, Ramp, Transfer};
 use crate::kernel::{self, BLOCK, Cache, Lanes};
-use crate::routine::Value;
+use crate::routine::{Instruction, Value};
 use crate::walk::{Rectangle, Tile, Walk};
 
 impl Machine<'_> {
@@ -64,6 +64,45 @@ impl Machine<'_> {
         });
     }
 
+    pub(super) fn load_rows(
+        &mut self,
+        value: Value,
+        buffer: *mut u8,
+        walk: &Walk,
+        offsets: Value,
+        tile: &Tile,
+    ) {
+        let (home, size) = self.home(value);
+        self.values[value] = Lanes::dense(home);
+        // The processor cannot foresee where a row starts, so all are asked for before the first is copied.
+        for (row, own) in tile.each_row() {
+            if let Some((offset, 1)) = walk.line(&own) {
+                let start = element(buffer, offset + read::<i64>(self.values[offsets], row), size);
+                kernel::prefetch(start, (own.items.len * size).min(512), Cache::First);
+            }
+        }
+        for (row, own) in tile.each_row() {
+            let buffer = element(buffer, read(self.values[offsets], row), size);
+            let lanes = self.values[value].skip(row * tile.items.len, size);
+            walk.cover(&own, |area| {
+                let (from, to) = (in_buffer(buffer, size, &area), in_tile(lanes, size, &area));
+                self.call(self.movers(size).copy, &Transfer { from, to, counts: area.counts });
+            });
+        }
+    }
+
+    pub(super) fn store_rows(&self, instruction: &Instruction, buffer: *mut u8, walk: &Walk, tile: &Tile) {
+        let ([offsets, values, mask], size) = (self.inputs(instruction), self.home(instruction.inputs[1]).1);
+        for (row, own) in tile.each_row().filter(|&(row, _)| read::<u8>(mask, row) != 0) {
+            let buffer = element(buffer, read(offsets, row), size);
+            let lanes = values.skip(row * tile.items.len, size);
+            walk.cover(&own, |area| {
+                let (from, to) = (in_tile(lanes, size, &area), in_buffer(buffer, size, &area));
+                self.call(self.movers(size).copy, &Transfer { from, to, counts: area.counts });
+            });
+        }
+    }
+
     pub(super) fn aim(&mut self, value: Value, buffer: *mut u8, walk: &Walk, tile: &Tile) {
         let (home, size) = self.home(value);
         self.targets[value] = home;
@@ -103,6 +142,11 @@ impl Machine<'_> {
         self.call(self.movers(size).copy, &Transfer { from, to, counts });
         self.values[value] = Lanes::dense(home);
     }
+}
+
+pub(super) fn read<T: Copy>(lanes: Lanes, lane: usize) -> T {
+    // SAFETY: the callers name a lane of the tile, and the value's own type.
+    unsafe { *lanes.skip(lane, size_of::<T>()).start.cast() }
 }
 
 pub(super) fn element(buffer: *mut u8, offset: i64, size: usize) -> *mut u8 {

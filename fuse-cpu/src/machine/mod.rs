@@ -284,6 +284,10 @@ impl<'a> Machine<'a> {
                     }
                 }
             }
+            Work::LoadRows { buffer, ref walk } => {
+                self.load_rows(outputs[0], buffers[buffer], walk, inputs[0], tile)
+            }
+            Work::StoreRows { buffer, ref walk } => self.store_rows(instruction, buffers[buffer], walk, tile),
             Work::Spread => self.spread(outputs[0], self.values[inputs[0]], tile),
             Work::Aim { value, buffer, ref walk } => self.aim(value, buffers[buffer], walk, tile),
             Work::Store { buffer, ref walk } => self.store(inputs[0], buffers[buffer], walk, tile),

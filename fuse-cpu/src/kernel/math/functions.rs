@@ -1,7 +1,7 @@
 //! Transcendental functions with no branches and no tables, so that loops over them vectorise.
 //!
 //! Each reduces its argument to a small range and sums a Taylor series there. The trigonometric and
-//! hyperbolic ones, `pow` and `hypot` give NaN for the rare arguments that they cannot do.
+//! hyperbolic ones, `cbrt`, `pow` and `hypot` give NaN for the rare arguments that they cannot do.
 
 use gpu_fuse_core::number::invert_erf;
 
@@ -222,6 +222,17 @@ pub fn pow<T: Precision>(x: T, y: T) -> T {
     // A larger exponent would magnify the logarithm's error.
     let known = (y.abs() <= T::of(64.0)) & ((T::one().copysign(x) > T::zero()) | (y.floor() == y));
     pick(known, signed, T::nan())
+}
+
+/// An estimate by way of the logarithm, and one step of Newton's method on an exact residual.
+#[inline(always)]
+pub fn cbrt<T: Precision>(x: T) -> T {
+    let root = exp2(log2(x.abs()) * T::of(1.0 / 3.0)).copysign(x);
+    let square = root * root;
+    let residual = root.mul_add(root, -square).mul_add(root, square.mul_add(root, -x));
+    // The residual of a tiny argument would underflow.
+    let tiny = x.abs() < T::min_positive_value() * T::of(2f64.powi(60));
+    pick(tiny, pick(x == T::zero(), x, T::nan()), root - residual / (square * T::of(3.0)))
 }
 
 #[inline(always)]

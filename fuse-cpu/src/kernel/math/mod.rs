@@ -61,6 +61,7 @@ pub fn kernel<T: Precision>(arch: Arch, op: Op) -> Option<Kernel> {
         Tan tan(x) Most,
         Sinh sinh(x) Most,
         Cosh cosh(x) Most,
+        Cbrt cbrt(x) Most,
         Pow pow(x, y) Most,
         Hypot hypot(x, y) Most,
     }
