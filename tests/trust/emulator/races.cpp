@@ -69,6 +69,12 @@ void touch(const Watched& memory, size_t offset, size_t bytes, bool writes, bool
   }
 }
 
+// Out of line, so that the many accesses that need no check save no registers.
+__attribute__((noinline)) void check(const char* at, size_t bytes, bool writes, bool atomic) {
+  for (const Watched& memory : watched)
+    if (size_t(at - memory.start) < memory.bytes) return touch(memory, at - memory.start, bytes, writes, atomic);
+}
+
 }  // namespace
 
 void watch(const char* name, const char* start, size_t bytes, bool must_be_written) {
@@ -94,9 +100,7 @@ bool is_checking() { return !clocks.empty(); }
 void access(const void* address, size_t bytes, bool writes, bool atomic) {
   // Most accesses are to the thread's own stack, just above this frame.
   const char* at = static_cast<const char*>(address);
-  if (clocks.empty() || size_t(at - static_cast<char*>(__builtin_frame_address(0))) < 4096) return;
-  for (const Watched& memory : watched)
-    if (size_t(at - memory.start) < memory.bytes) return touch(memory, at - memory.start, bytes, writes, atomic);
+  if (!clocks.empty() && size_t(at - static_cast<char*>(__builtin_frame_address(0))) >= 4096) check(at, bytes, writes, atomic);
 }
 
 void release(const void* object) {
