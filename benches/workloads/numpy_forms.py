@@ -93,6 +93,12 @@ NUMPY: dict[str, Form] = {
     "lookup": lambda table, index: table.take(index),
     "group_totals": lambda key, amount: np.bincount(key, amount, 1000),
     "segment_totals": lambda x: np.add.reduceat(x.ravel(), np.arange(0, x.size, x.shape[1])),
+    "row_spread": lambda x: x.std(-1),
+    "row_lookup": lambda table, index: table.take(index, 0),
+    "matrix_vector": lambda a, v: a @ v,
+    "ordered": lambda x: np.sort(x),
+    "middle": lambda x: np.median(x, -1),
+    "ten_largest": lambda x: np.sort(np.partition(x, -10)[:, -10:])[:, ::-1],
 }
 
 
