@@ -50,6 +50,11 @@ pub(crate) fn check_size(shape: &[usize]) -> Result<()> {
             format!("an array of rank {} is past the limit of rank {MAX_RANK}", shape.len()),
         ));
     }
+    check_count(shape)
+}
+
+/// Refuses a shape with too many elements. One that a function only works in may have any rank.
+pub(crate) fn check_count(shape: &[usize]) -> Result<()> {
     if shape.iter().fold(1u64, |count, &extent| count.saturating_mul(extent.max(1) as u64)) > MAX_ELEMENTS {
         return Err(Error::new(
             ErrorKind::Limit,

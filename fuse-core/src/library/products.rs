@@ -3,7 +3,7 @@
 use super::folding::Folding;
 use super::masks::{masked_axis, moved};
 use super::{Call, Tensor, common_dtype, monoids, working_dtype};
-use crate::limits::check_size;
+use crate::limits::check_count;
 use crate::term::{AxisMap, Expr, broadcast_shapes};
 use crate::{DType, Result};
 
@@ -28,7 +28,7 @@ pub(crate) fn matmul<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
         b.shape_error(mismatch).with_help("before the last two axes, extents must be equal or 1")
     })?;
     let batched = |axes: &[usize]| [&batch, axes].concat();
-    check_size(&batched(&[*m, *k, *n]))?;
+    check_count(&batched(&[*m, *k, *n]))?;
 
     let dtype = common_dtype(&[a, b])?;
     let working = working_dtype(&[a, b], dtype);

@@ -4,7 +4,7 @@ use super::monoids;
 use super::order::{last_moved_to, moved_last, row_maxima};
 use super::parts::Parts;
 use super::{Call, Tensor, common_shape};
-use crate::limits::check_size;
+use crate::limits::{check_count, check_size};
 use crate::term::{Expr, Neighbour, Places, Primitive, RowFunction};
 use crate::{DType, Error, ErrorKind, Op, Result};
 
@@ -217,7 +217,7 @@ pub(crate) fn quantile<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
         return Err(given.shape_error("`q` is one value, or a one-dimensional array".into()));
     }
     let parts = rows.parts.map_or(1, |parts| parts.sizes.len());
-    check_size(&[rows.items.shape_with_rows_of(parts), vec![given.x.len()]].concat())?;
+    check_count(&[rows.items.shape_with_rows_of(parts), vec![given.x.len()]].concat())?;
     let q = as_f64(given.x);
     let is_bad = !(q.ge(0) & q.le(1));
     let q = is_bad.select(0.0, q);
