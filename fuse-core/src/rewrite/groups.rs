@@ -120,7 +120,7 @@ fn compensated_sums<'t>(bin: Expr<'t>, x: Expr<'t>, bins: usize) -> Expr<'t> {
 /// `x` as `i64`. A constant stays one, since a back end counts faster than it adds.
 fn wide_integer(x: Expr<'_>) -> Expr<'_> {
     if matches!(x.primitive(), Primitive::View(_)) && x.operands()[0].len() == 1 {
-        return x.operands()[0].cast(DType::I64);
+        return x.operands()[0].reshape(&[]).cast(DType::I64);
     }
     x.cast(DType::I64)
 }
