@@ -197,7 +197,12 @@ impl<'t> Checker<'t> {
                 }
             }
         }
-        Ok(types.iter().zip(next).map(|(own, value)| own.loaded(value)).collect())
+        // A bad condition may have ended the loop before a pass could spoil the variables with it.
+        let running =
+            self.frames[&header].running.map(|_| next[types.len()]).filter(|own| own.fault().is_some());
+        let spoiled =
+            |x: Expr<'t>| running.map_or(x, |running| x.failing_with(running.broadcast(&x.shape())));
+        Ok(types.iter().zip(next).map(|(own, value)| own.loaded(spoiled(value))).collect())
     }
 
     /// The variables' types, and what a pass stores in them and then in the mask of running elements, if there is one.

@@ -128,6 +128,7 @@ impl Evaluation<'_> {
                 break;
             }
         }
-        Ok(variables)
+        // A bad condition spoils the elements that it was asked about, even in the last pass.
+        variables.iter().map(|own| oracle.choose(&broadcast(&running, &own.shape)?, own, own)).collect()
     }
 }
