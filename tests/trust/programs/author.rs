@@ -114,6 +114,11 @@ impl Author {
         self.sketch.statements.push(Statement { binds, stand_ins, text });
     }
 
+    /// Lets [`Author::evaluate`] use a name that a step binds itself.
+    pub fn bind(&mut self, local: &Named) {
+        self.values.insert(local.name.clone(), local.value.clone());
+    }
+
     /// What `expression` is worth, if the oracle knows.
     pub fn evaluate(&self, expression: &str) -> Option<Named> {
         let graph = syntax::parse(expression).unwrap_or_else(|error| panic!("{error}"));

@@ -1,11 +1,12 @@
 //! Statements that are a `for` loop round other statements.
 
 use super::author::{Author, Named};
-use super::steps::{self, Step};
+use super::steps;
 
 /// A loop whose variable starts as `x`, and in half of them a second, scalar one.
 pub fn repeat(author: &mut Author, x: &Named) -> Option<String> {
     let state = Named { name: "state".into(), value: x.value.strong().ok()? };
+    author.bind(&state);
     let mut body = update(author, &state)?;
     if author.one_in(2) {
         body += &update(author, &state)?;
@@ -18,6 +19,7 @@ pub fn repeat(author: &mut Author, x: &Named) -> Option<String> {
         0 => "state > 2".into(),
         1 => format!("max(state, axis = {axis}, keepdims = true) < 1"),
         2 => "all(state > 0) || pass == 3".into(),
+        3 => "9 / (state as i32) != 3".into(),
         _ => String::new(),
     };
     if !test.is_empty() {
@@ -45,12 +47,8 @@ fn update(author: &mut Author, state: &Named) -> Option<String> {
         0..3 => neighbours(author, rank)?,
         3 | 4 => format!("{}(state, axis = {axis}, keepdims = true)", author.pick(&["sum", "max", "argmin"])),
         5 => author.pick(&["pass", "sum(state)", "roll(state, 1)"]).into(),
-        _ => {
-            let family: Vec<Step> =
-                author.pick(&[steps::AXES, steps::SCANS, steps::WINDOWS]).iter().map(|step| step.1).collect();
-            author.pick(&family)(author, state)
-                .filter(|text| !text.ends_with(';') && !text.starts_with("pair "))?
-        }
+        _ => author.pick(&steps::MIXED).1(author, state)
+            .filter(|text| !text.ends_with(';') && !text.starts_with("pair "))?,
     };
     let other = if author.one_in(5) { format!("max({other})") } else { other };
     Some(format!("state = (state {} ({other})) as {dtype};", author.pick(&["+", "-", "- 2 *"])))

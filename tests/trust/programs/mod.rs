@@ -197,6 +197,11 @@ fn scans() {
     check_family("scans", steps::SCANS);
 }
 
+#[test]
+fn mixed() {
+    check_family("mixed", &steps::MIXED);
+}
+
 /// Most faults of the planner show at any size, and the CPU device runs a plan with nothing to compile.
 #[test]
 fn tiny() {
@@ -207,6 +212,7 @@ fn tiny() {
         ("tiny order", steps::ORDER),
         ("tiny loops", steps::LOOPS),
         ("tiny indices", steps::INDICES),
+        ("tiny mixed", &steps::MIXED),
     ] {
         let backends = |_| if on_gpu() { vec![Backend::Cpu] } else { vec![Backend::Fused, Backend::Unfused] };
         check_programs(name, Programs { steps, most_elements: 100 }, 15, backends);

@@ -1,5 +1,7 @@
 //! The statements that a random program is made of. Each proposes text that builds on the value `x`.
 
+use std::sync::LazyLock;
+
 use gpu_fuse_core::{DType, Function};
 
 use super::author::{Author, Named};
@@ -125,6 +127,9 @@ pub const INDICES: &[(usize, Step)] = &[
     (2, super::indices::filter_slices),
 ];
 pub const FAMILIES: [&[(usize, Step)]; 6] = [INDICES, ORDER, FLAT, AXES, SCANS, WINDOWS];
+/// Every step, so that forms of different families meet.
+pub static MIXED: LazyLock<Vec<(usize, Step)>> =
+    LazyLock::new(|| [INDICES, ORDER, SCANS, WINDOWS, PRODUCTS, LOOPS, AXES].concat());
 
 pub const REDUCTIONS: &[&str] = &[
     "sum",
