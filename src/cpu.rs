@@ -34,10 +34,10 @@ impl Executables {
 pub(crate) fn plan(program: &Program, inputs: &[InputSpec]) -> Result<Plan> {
     let graph = program.graph();
     // An assignment cannot be made twice, and a loop would have to carry the faults through its passes.
-    // The shards of a program must agree on the sums that they exchange.
+    // The shards of a program must agree on the sums that they exchange, and a derivative may not see a fault.
     let can_retry = graph.assignments().is_empty()
         && graph.sharding().is_none()
-        && graph.ids().all(|id| *graph.node(id) != Node::Repeat);
+        && graph.ids().all(|id| *graph.node(id) != Node::Repeat && !graph.is_derivative(id));
     plan_with(program, inputs, can_retry)
 }
 

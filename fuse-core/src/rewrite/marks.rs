@@ -86,7 +86,7 @@ fn with_own_body<'t>(
 }
 
 fn needed(program: &Program) -> TiVec<TermId, bool> {
-    // Fault codes are made afresh by copying a term that has them. The earliest comes before all their users.
+    // Fault codes are made afresh by copying a term that has them. The earliest is their owner.
     let mut owners = FxHashMap::default();
     for (id, term) in program.terms.iter_enumerated().rev() {
         if !term.shadow && !matches!(term.primitive, Primitive::Segments { .. }) {
@@ -99,7 +99,9 @@ fn needed(program: &Program) -> TiVec<TermId, bool> {
     program.results.clone().terms_mut().for_each(|id| needed[*id] = true);
     for (id, term) in program.terms.iter_enumerated().rev() {
         if needed[id] {
-            term.operands.iter().for_each(|operand| needed[*owners.get(operand).unwrap_or(operand)] = true);
+            // The copy of a loop's body may use a step towards some codes, which no earlier term has as its own.
+            let source = |operand| owners.get(operand).filter(|&&owner| owner < id).unwrap_or(operand);
+            term.operands.iter().for_each(|operand| needed[*source(operand)] = true);
         }
     }
     needed

@@ -19,10 +19,10 @@ pub(super) struct Site<'t> {
 /// `program`, with each term replaced by what `rule` gives for it, if anything. That must have the same values,
 /// faults and shape. Only a tuple of states may have another shape, with as many elements.
 pub(super) fn rebuild(program: &Program, rule: impl for<'t> Fn(&Site<'t>) -> Option<Expr<'t>>) -> Program {
-    rebuild_some(program, |_| true, rule)
+    rebuild_some(program, |id| !program.terms[id].shadow, rule)
 }
 
-/// [`rebuild`], of only the terms that are `needed`.
+/// [`rebuild`], of only the terms that are `needed`. A fault code among them becomes an ordinary term.
 pub(super) fn rebuild_some(
     program: &Program,
     needed: impl Fn(TermId) -> bool,
@@ -30,7 +30,7 @@ pub(super) fn rebuild_some(
 ) -> Program {
     let terms = Terms::continuing(program);
     let mut copies: TiVec<TermId, Option<Expr<'_>>> = ti_vec![None; program.terms.len()];
-    for (id, term) in program.terms.iter_enumerated().filter(|&(id, term)| !term.shadow && needed(id)) {
+    for (id, term) in program.terms.iter_enumerated().filter(|&(id, _)| needed(id)) {
         let facts = program.facts[id];
         terms.origin.set(facts.origin);
         let operands = term.operands.iter().map(|&operand| copies[operand].expect("operands come first"));

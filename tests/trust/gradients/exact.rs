@@ -24,6 +24,12 @@ const GRADIENTS: &[(&str, &str, &[f64])] = &[
     ("1e30, -1e30", "silu(x) + softplus(x) + tanh(x)", &[2.0, 0.0]),
     ("3e38, 3e38", "logsumexp(x) + mean(x)", &[1.0, 1.0]),
     ("0, -INF", "log_softmax(x)[0]", &[0.0, 0.0]),
+    (
+        "1.2676506e30, 0",
+        "x * stop_gradient(jvp({ let mut y = x; y[array([0, 0])] = norm(x); y }, x, 1))",
+        &[1.0, 1.0],
+    ),
+    ("3e38, 3e38", "{ let (top, _) = topk(mean(x) * array([0.25, 0.5]), 1); top }", &[0.25, 0.25]),
     // What is left out adds exactly 0.
     ("-1, 0, 4", "if x > 0 { sqrt(x) * 2 } else { x }", &[1.0, 1.0, 0.5]),
     ("-1, 0, 4", "if x[0] > 0 { sum(log(x)) } else { x[2] }", &[0.0, 0.0, 1.0]),
@@ -71,6 +77,15 @@ fn mistakes_are_errors_that_name_their_cause() {
         ("let mut y = x; for _ in 0..9 { y *= x; } grad(sum(y), x)", ErrorKind::Type, "use `jvp`"),
         ("grad(sum(take(x, i + 9)), x)", ErrorKind::Data, "out of range"),
         ("grad(take(x, i[0] + 9), x)", ErrorKind::Data, "out of range"),
+        ("let mut y = x; y[i + 9] = x * x; jvp(y, x, x)", ErrorKind::Data, "out of range"),
+        ("let mut y = x; y[i % 3] = x * x[i + 9]; jvp(y, x, x)", ErrorKind::Data, "out of range"),
+        ("let mut y = x; for _ in 0..9 { y *= x[i + 9]; } jvp(y, x, x)", ErrorKind::Data, "out of range"),
+        ("let mut y = x; for _ in 0..9 { y *= x; } jvp(y, x, x[i + 9])", ErrorKind::Data, "out of range"),
+        (
+            "let mut y = x; for _ in 0..9 { y *= 2; if i[i + 9] > -99 { break; } } jvp(y, x, x)",
+            ErrorKind::Data,
+            "out of range",
+        ),
     ] {
         let Err(Failure::Error(error)) =
             Backend::Fused.run(&Case::parse(&format!("{program} @ x=f32[3] i=i32[3]")))

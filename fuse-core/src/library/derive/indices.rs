@@ -86,12 +86,14 @@ pub(super) fn update<'a, 't>(d: &'a Linear<'t>, update: Update, y: Expr<'t>) -> 
     }
     let replace = move |base: Expr<'t>, value: Expr<'t>| {
         let operands = [&[base, value.unguarded()], &indices[..], &[writes]].concat();
-        terms.push(
-            Primitive::Update(Update { is_distinct: true, ..update.clone() }),
-            &operands,
-            base.dtype(),
-            &base.shape(),
-        )
+        terms
+            .push(
+                Primitive::Update(Update { is_distinct: true, ..update.clone() }),
+                &operands,
+                base.dtype(),
+                &base.shape(),
+            )
+            .failing_with_any(value)
     };
     let clear = replace.clone();
     let transpose = move |whole: &[Expr<'t>]| {

@@ -49,7 +49,7 @@ pub(super) fn last<'a, 't>(d: &'a Linear<'t>, whole: Expr<'t>, wanted: usize) ->
 
     let results = given.clone();
     let apply = move |tangents: &[Expr<'t>]| {
-        // A variable's faults are raised by way of its own value.
+        // A variable has no faults of its own. `jvp` gives its result those of the loop's.
         let tangents: Vec<_> = tangents.iter().map(|tangent| tangent.unguarded()).collect();
         let (firsts, nexts) = tangents.split_at(given.len());
         let operands = [&whole.operands()[..1], &carried, &given, &first, firsts, &next, nexts].concat();

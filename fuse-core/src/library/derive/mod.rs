@@ -60,7 +60,12 @@ pub(crate) fn jvp<'t>(call: &Call<'t>) -> Result<Value<'t>> {
     );
     let seeds: Vec<_> = given.iter().map(|&(variable, dx)| (linear.seed(variable.x), dx)).collect();
     let tangents: Vec<_> = outputs.iter().map(|y| linear.of(y.x)).collect();
-    Ok(like(&call.get("outputs"), &outputs, linear.forward(&seeds, &tangents)?))
+    // Loops and assignments keep the faults of a value apart from it, so a tangent does not inherit them on the way.
+    let spoiled = |(dy, y): (Option<Expr<'t>>, &Tensor<'t>)| {
+        dy.map(|dy| given.iter().fold(dy.failing_with(y.x), |dy, &(_, dx)| dy.failing_with_any(dx)))
+    };
+    let found = linear.forward(&seeds, &tangents)?.into_iter().zip(&outputs).map(spoiled).collect();
+    Ok(like(&call.get("outputs"), &outputs, found))
 }
 
 pub(crate) fn stop_gradient<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
