@@ -280,6 +280,10 @@ impl<'t> Folding<'t> {
         if self.len() == 0 && self.exchange.is_none() && !self.is_irregular() && self.source.mask.is_none() {
             return Err(self.source.shape_error(message));
         }
+        // A mask along another axis leaves out whole groups, and a gradient would meet their faults.
+        if self.remaining.is_some() && self.len() > 0 && self.exchange.is_none() {
+            return Ok(result);
+        }
         let error = Error::new(ErrorKind::Data, message).with_help(if name.starts_with("arg") {
             "test the count first with `if`"
         } else {

@@ -31,6 +31,7 @@ const GRADIENTS: &[(&str, &str, &[f64])] = &[
     ),
     ("3e38, 3e38", "{ let (top, _) = topk(mean(x) * array([0.25, 0.5]), 1); top }", &[0.25, 0.25]),
     // What is left out adds exactly 0.
+    ("1, 2, 4, 3", "max(filter(reshape(x, [2, 2]), x[..2] > 1, axis = 1), axis = 0)", &[0.0, 0.0, 0.0, 1.0]),
     ("-1, 0, 4", "if x > 0 { sqrt(x) * 2 } else { x }", &[1.0, 1.0, 0.5]),
     ("-1, 0, 4", "if x[0] > 0 { sum(log(x)) } else { x[2] }", &[0.0, 0.0, 1.0]),
     ("-1, NAN, 4", "if x > 0 { flip(flip(sqrt(x))) } else { 0 }", &[0.0, 0.0, 0.25]),
