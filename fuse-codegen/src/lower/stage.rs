@@ -174,6 +174,10 @@ impl Piece<'_> {
             }
             gathers = rows.finish(at, sweep, rotated_rank);
         }
+        // A stage that only computes each row's own values must check out too.
+        if cx.stage.sweeps() == 0 && at.base.is_none() {
+            self.end_sweeps(at);
+        }
         let is_finisher =
             self.arrival.clone().map(|arrival| arrival.equals(cx.number("parts", schedule.parts) - 1));
         b.when(is_finisher, || {

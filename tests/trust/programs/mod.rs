@@ -238,6 +238,15 @@ fn regressions() {
     check_each(&lines, |line| check_line(line, &Backend::all(0)));
 }
 
+/// Only the schedules of large arrays give this program persistent blocks.
+#[test]
+fn a_persistent_block_checks_out_after_a_stage_with_no_sweep() -> Result<(), String> {
+    let line = "let v = reduce(x as u32, 0, |a, b| a ^ b); \
+        histogram(filter(v, v >= 1e30), bins = 4096, min = -1000.0, max = 7e4, weights = 0.1) @ x=bool[2,14]";
+    let machine = Machine { miniature: true, ..Machine::new(Arch(90), 1) };
+    if crate::emulator::available() { check_line(line, &[Backend::Emulated(machine)]) } else { Ok(()) }
+}
+
 #[test]
 #[ignore = "runs the lines in FUSE_TEST_CASE"]
 fn given() {
