@@ -140,10 +140,11 @@ impl Executable {
     /// # Safety
     /// The plan keeps the promises of [its module](gpu_fuse_core::plan), as those from [`Plan::new`] do.
     /// `buffers` has the address of offset 0 of each of its buffers, aligned for the dtype; those of
-    /// temporaries are ignored, and that of a list is its table's. Until this returns, nothing else writes the buffers, or reads those
+    /// temporaries, and any further ones, are ignored, and that of a list is its table's. Until this returns, nothing else writes the buffers, or reads those
     /// that the plan writes. `uniforms` has the results of [`Plan::host`].
     pub unsafe fn run(&self, buffers: &[*mut u8], uniforms: &[u64]) -> Result<()> {
-        let mut buffers = Cow::Borrowed(buffers);
+        // A machine puts its own buffers after these, so there must be just so many.
+        let mut buffers = Cow::Borrowed(&buffers[..buffers.len().min(self.buffers)]);
         if buffers.len() < self.buffers {
             buffers.to_mut().resize(self.buffers, std::ptr::null_mut());
         }
