@@ -318,8 +318,13 @@ impl Lowering<'_> {
             .iter()
             .zip(&variables)
             .map(|(&first, own)| (first, Sink::Assign(Place::dense(own.current))));
+        // What the loop round this one does not change either is stored before that. A stage for it would not divide into entries.
+        let varies =
+            |&(id, _): &(TermId, _)| self.looping.inside.is_none_or(|outer| typed.loops[id].contains(&outer));
+        let (captured, invariant): (Vec<_>, Vec<_>) = looping.captured.into_iter().partition(varies);
+        self.looping.captured.extend(invariant);
         let mut before: Vec<_> =
-            first.chain(looping.captured.iter().map(|&(id, buffer)| (id, Sink::Keep(buffer)))).collect();
+            first.chain(captured.into_iter().map(|(id, buffer)| (id, Sink::Keep(buffer)))).collect();
         let passes = match typed.terms[terms.passes].primitive {
             Primitive::Constant(constant) => Action::Constant(constant),
             Primitive::Uniform(uniform) => Action::Uniform(uniform),
