@@ -212,6 +212,7 @@ impl Call<'_> {
 
     fn shape(&self) -> Answer<Vec<usize>> {
         let extent = |value: &Value| usize::try_from(value.integer()?).map_err(|error| error.to_string());
+        ensure(self.item("shape").items().iter().all(|own| own.weak), "an extent is a scalar")?;
         let shape = self.item("shape").items().iter().map(extent).collect::<Answer<Vec<_>>>()?;
         check_size(&shape).map(|()| shape)
     }
