@@ -18,14 +18,14 @@ use crate::{Device, Program, replay};
 pub(crate) struct Executables {
     first: Executable,
     /// Where the first has unscaled sums, what runs after it has failed. It has the same inputs and outputs.
-    scaled: Option<(Executable, HostProgram)>,
+    scaled: Option<Box<(Executable, HostProgram)>>,
 }
 
 impl Executables {
     /// `first` is what [`plan`] gives.
     pub fn new(program: &Program, inputs: &[InputSpec], first: &Plan) -> Result<Executables> {
         let scaled = first.has_unscaled_sums().then(|| plan_with(program, inputs, false));
-        let scaled = scaled.transpose()?.map(|plan| (Executable::new(&plan), plan.host));
+        let scaled = scaled.transpose()?.map(|plan| Box::new((Executable::new(&plan), plan.host)));
         Ok(Executables { first: Executable::new(first), scaled })
     }
 }
@@ -52,8 +52,8 @@ fn plan_with(program: &Program, inputs: &[InputSpec], unscaled_sums: bool) -> Re
 /// The uniforms of the call's plan with scaled sums, if it has one.
 fn scaled_uniforms(call: &Call<'_>) -> Result<Vec<u64>> {
     let mut uniforms = Vec::new();
-    if let Work::Cpu(Executables { scaled: Some((_, host)), .. }) = &call.prepared.work {
-        host.evaluate(|position| call.scalar(position), &mut Vec::new(), &mut uniforms)?;
+    if let Work::Cpu(Executables { scaled: Some(scaled), .. }) = &call.prepared.work {
+        scaled.1.evaluate(|position| call.scalar(position), &mut Vec::new(), &mut uniforms)?;
     }
     Ok(uniforms)
 }
@@ -123,7 +123,7 @@ fn execute(
         // SAFETY: each address is that of an array with the layout that the plan was made for. What
         // the plan writes is fresh or locked exclusively, and overlaps nothing else that it touches.
         let run = |executable: &Executable, uniforms: &[u64]| unsafe { executable.run(&buffers, uniforms) };
-        match (run(first, uniforms), scaled) {
+        match (run(first, uniforms), scaled.as_deref()) {
             // A sum that is out of range may cause any other fault.
             (Err(error), Some((scaled, _))) if error.kind() == ErrorKind::Data => {
                 run(scaled, &scaled_uniforms()?)

@@ -105,10 +105,10 @@ impl<T: Copy> Thin<'_, T> {
                             ))
                         },
                     ));
-                    for row in 0..MOST_ROWS {
+                    for (row, total) in totals.iter_mut().enumerate() {
                         let Some(left) = self.left.get(row) else { break };
                         for (&factor, line) in left[first..first + LANES].iter().zip(square) {
-                            totals[row] = _mm256_fmadd_ps(_mm256_set1_ps(factor), line, totals[row]);
+                            *total = _mm256_fmadd_ps(_mm256_set1_ps(factor), line, *total);
                         }
                     }
                 }

@@ -74,7 +74,7 @@ impl Product {
             thin: None,
         };
         #[cfg(target_arch = "x86_64")]
-        let product = product.as_thin();
+        let product = product.thin_if_suited();
         Some(product)
     }
 

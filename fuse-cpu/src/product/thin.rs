@@ -11,7 +11,7 @@ use crate::kernel::thin::{MOST_COLUMNS, MOST_ROWS, MOST_TERMS, Thin};
 const FEW_COLUMNS: usize = 64;
 
 impl Product {
-    pub(super) fn as_thin(self) -> Product {
+    pub(super) fn thin_if_suited(self) -> Product {
         let stride = |side: usize| self.sides[side].0.map(|own| self.accesses[1].position.strides[own]);
         let width = match [stride(2), stride(1)] {
             _ if self.sides[0].1 > MOST_ROWS || self.dtype == DType::F64 => return self,
