@@ -59,7 +59,7 @@ pub(crate) struct Gpu {
     postponed: Mutex<Vec<CleanUp>>,
     pub context: Arc<CudaContext>,
     default_stream: OnceLock<Arc<Stream>>,
-    streams: Mutex<Vec<Weak<Stream>>>,
+    streams: Mutex<Vec<Registered>>,
     adopted: Mutex<VecDeque<Arc<Stream>>>,
 }
 
@@ -182,7 +182,12 @@ impl Gpu {
     }
 
     pub(super) fn streams(&self) -> Vec<Arc<Stream>> {
-        self.streams.lock().iter().filter_map(Weak::upgrade).collect()
+        self.streams.lock().iter().filter_map(|own| own.stream.upgrade()).collect()
+    }
+
+    /// The queues of its streams, with those of streams that are being dropped and may still have work.
+    pub(super) fn queues(&self) -> Vec<Arc<Queue>> {
+        self.streams.lock().iter().filter_map(|own| own.queue.upgrade()).collect()
     }
 
     pub fn free_memory(&self) -> Result<usize> {
@@ -238,9 +243,14 @@ fn chosen_arch(info: &GpuInfo) -> Result<Arch> {
     })
 }
 
-fn register(streams: &mut Vec<Weak<Stream>>, stream: &Arc<Stream>) {
-    streams.retain(|stream| stream.strong_count() > 0);
-    streams.push(Arc::downgrade(stream));
+struct Registered {
+    stream: Weak<Stream>,
+    queue: Weak<Queue>,
+}
+
+fn register(streams: &mut Vec<Registered>, stream: &Arc<Stream>) {
+    streams.retain(|own| own.queue.strong_count() > 0);
+    streams.push(Registered { stream: Arc::downgrade(stream), queue: Arc::downgrade(&stream.queue) });
 }
 
 fn properties(context: &CudaContext) -> Result<GpuInfo, DriverError> {

@@ -110,11 +110,9 @@ impl Drop for Module {
     fn drop(&mut self) {
         let (gpu, raw) = (self.gpu, self.raw);
         gpu.now_or_later(move || {
-            for stream in gpu.streams() {
-                // A warm call does not hold its modules: it checks that they live, with its resources locked.
-                stream.await_calls();
-                stream.queue.finish()?;
-            }
+            // A warm call does not hold its modules: it checks that they live, with its resources locked.
+            gpu.streams().iter().for_each(|stream| stream.await_calls());
+            gpu.queues().iter().try_for_each(|queue| queue.finish())?;
             let _entered = gpu.enter()?;
             // SAFETY: no graph holds it, and no stream is running it.
             unsafe { sys::cuModuleUnload(raw as _) };
