@@ -98,7 +98,7 @@ NUMPY: dict[str, Form] = {
     "matrix_vector": lambda a, v: a @ v,
     "ordered": lambda x: np.sort(x),
     "middle": lambda x: np.median(x, -1),
-    "ten_largest": lambda x: np.sort(np.partition(x, -10)[:, -10:])[:, ::-1],
+    "ten_largest": lambda x: np.sort(np.partition(x, -10)[:, -10:])[:, ::-1].copy(),
 }
 
 
