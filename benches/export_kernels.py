@@ -13,7 +13,7 @@ UNTIMED = """\
 # It is for planning and compiling. Random values do not suit every input, so time the kernels with compare.py.
 """
 TIMED = "# `fuse bench --suite` can time it. Its indices are valid, but its values are not those of compare.py.\n"
-HEADERS = {"kernels": UNTIMED, "applications": TIMED, "specialties": TIMED}
+HEADERS = {"kernels": UNTIMED, "applications": TIMED, "specialties": TIMED, "trades": TIMED}
 DTYPE_NAMES = {dtype: name for name, dtype in inputs.DTYPES.items()}
 
 

@@ -3,10 +3,10 @@
 from harness import lists
 from harness.case import Case
 
-from . import applications, jobs, kernels, listed, specialties
+from . import applications, jobs, kernels, listed, specialties, trades
 from .registry import WORKLOADS
 
-__all__ = ["WORKLOADS", "applications", "cases", "jobs", "kernels", "listed", "specialties"]
+__all__ = ["WORKLOADS", "applications", "cases", "jobs", "kernels", "listed", "specialties", "trades"]
 
 # The CPU gets the lists' cases at sizes where NumPy's temporaries fit a small machine.
 MOST_CPU_ELEMENTS = 2**25 + 2**20

@@ -56,3 +56,4 @@ def kernel(
 
 application = partial(kernel, family="applications")
 specialty = partial(kernel, family="specialties")
+trade = partial(kernel, family="trades")
