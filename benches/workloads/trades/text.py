@@ -1,4 +1,4 @@
-"""Parsing, spelling and finding duplicate documents."""
+"""Parsing and spelling."""
 
 from typing import Any
 
@@ -58,21 +58,3 @@ def edit_distances(words: Array, length: Array, query: Array) -> Any:
         best = (row[:, 1:] + 1).minimum(row[:, :-1] + (words != query[i]))
         row = (torch.cat([row[:, :1] + 1, best], 1) - column).cummin(1).values + column
     return row.gather(1, length[:, None].long())[:, 0]
-
-
-@trade(
-    """
-let shingle = sum(windows(tokens, 5) * mixer, axis = -1) & 0x7fffffff;
-min((shingle[..., None] * a + b) % 0x7fffffff, axis = 1) as i32
-""",
-    inputs=lambda D, L, K: dict(
-        tokens=below(50257, D, L, dtype=i32), mixer=below(2**31, 5), a=below(2**31, K, low=1), b=below(2**31, K)
-    ),
-    size=dict(D=8192, L=512, K=128),
-    tiny=dict(D=4, L=20, K=6),
-    tolerance=Tolerance(),
-    fills=dict(tokens="below:50257", mixer="below:2147483648", a="below:2147483648", b="below:2147483648"),
-)
-def minhash_signatures(tokens: Array, mixer: Array, a: Array, b: Array) -> Any:
-    shingle = (tokens.unfold(1, 5, 1) * mixer).sum(-1) & 0x7FFFFFFF
-    return ((shingle[..., None] * a + b) % 0x7FFFFFFF).amin(1).int()
