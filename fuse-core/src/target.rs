@@ -13,8 +13,12 @@ pub(crate) const LONGEST_HELD_COLUMN: usize = 1024;
 pub const LONGEST_TREE_ROW: usize = 16;
 /// The most fields of a record, such as the channels of a pixel, that get code of their own.
 pub(crate) const MOST_FIELDS: usize = 4;
+/// The most fields of a record in an output that one thread stores.
+pub(crate) const LONGEST_RECORD: usize = 16;
 /// A fold this short, such as one over a pixel's channels, is best unrolled, and may be so many times over.
 pub(crate) const TINY_FOLD: usize = 4;
+/// With no tensor cores to lose, a GPU is quickest at a product of up to this many terms if it unrolls their sum.
+pub(crate) const LONGEST_UNROLLED_INNER: usize = 8;
 
 /// The most points that one entry of a loop may have for a GPU to keep it on chip. Ordinary stages serve a larger one better.
 pub(crate) const MOST_RESIDENT_POINTS: usize = 1 << 21;

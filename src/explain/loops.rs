@@ -25,6 +25,9 @@ impl Explanation {
         writeln!(f, "  state: {}", places.collect::<Vec<_>>().join(", "))?;
         match (home.scope, home.passes_per_trip) {
             (Scope::Thread, _) => writeln!(f, "  a pass waits for nothing: each thread has its own elements"),
+            (Scope::Cluster, _) => {
+                writeln!(f, "  a pass waits for the few blocks that share one entry of the {}", own.entries)
+            }
             (Scope::Grid, 1) => writeln!(
                 f,
                 "  a pass waits for all blocks, wherever a stage needs another's results or a total"

@@ -22,10 +22,11 @@ fn heat(side: usize) -> String {
 }
 
 /// Stencils whose edges wrap round, are mirrored, or both.
-fn bounded(lines: usize, columns: usize) -> [String; 3] {
+fn bounded(lines: usize, columns: usize) -> [String; 4] {
     let mixed = r#"pad(pad(u, 1, axis = 1, mode = "edge"), 1, axis = 2, mode = "wrap")"#;
     [
         ("let a = u + roll(u, 1, axis = 1) + 3 * roll(u, -1, axis = 1); a + roll(a, 1, axis = 2) - 5 * roll(a, -1, axis = 2)".into(), 1),
+        ("let d = |u| roll(u, 1, axis = 1) + 3 * roll(u, -1, axis = 2) - roll(u, 1, axis = 2); u + d(d(u) * u)".into(), 1),
         (format!("let w = {mixed}; w[.., ..-2, 1..-1] + 3 * w[.., 2.., 1..-1] - w[.., 1..-1, ..-2] + w[.., 1..-1, 2..] * x"), 2),
         (r#"let w = pad(u, 1, axis = [1, 2], mode = "reflect"); w[.., ..-2, ..-2] + 3 * w[.., 2.., 1..-1] + w[.., 1..-1, 2..]"#.into(), 1),
     ]
@@ -55,6 +56,20 @@ fn sinkhorn(batch: usize, side: usize) -> String {
     )
 }
 
+/// Entries that stop one by one, with a variable that other blocks of the entry read.
+fn stopping(batch: usize, side: usize) -> String {
+    format!(
+        "let mut u = x; for _ in 0..n {{ let total = sum(u, axis = [1, 2], keepdims = true); if total % 5 == 0 {{ break; }} \
+         u = (transpose(u, axes = [0, 2, 1]) + 3 * roll(u, 1, axis = 1) + total) % 1000; }} u @ x=i64[{batch},{side},{side}] n=5"
+    )
+}
+
+fn running_means(batch: usize) -> String {
+    format!(
+        "let mut v = x; for _ in 0..n {{ v = x + cumsum(v, axis = 1) / 3000.0; }} v @ x=f32[{batch},3000] n=3"
+    )
+}
+
 #[test]
 fn results() {
     let lines: Vec<&str> = lines(include_str!("loops.txt")).collect();
@@ -66,7 +81,13 @@ fn a_loop_lives_at_the_narrowest_scope_that_its_body_allows() {
     let system = "let mut y = x; for i in 0..n { y += 0.1 * stack([y[.., 1], -sin(y[.., 0]) * i], axis = 1); } y @ x=f32[9000,2] n=9";
     for (line, scope, is_on_chip) in [
         (system.into(), Scope::Thread, true),
+        ("let mut y = x; for i in 0..n { y = y * w[i] + w[i + 1]; } y @ x=f32[9000,3] w=f32[20,3] n=9".into(), Scope::Thread, true),
+        ("let mut y = x; for i in 0..n { y = sin(y); all[i] = y; } @ x=f32[9000] all=f32[9,9000] n=9".into(), Scope::Thread, true),
+        ("let mut y = x; for i in 1..n { y = tanh(matmul(y, w) + t[.., i - 1]); t[.., i] = y; } @ x=f32[900,32] w=f32[32,32] t=f32[900,9,32] n=9".into(), Scope::Block, true),
         (sinkhorn(4096, 64), Scope::Block, true),
+        (running_means(500), Scope::Block, true),
+        (sinkhorn(256, 256), Scope::Cluster, false),
+        (stopping(200, 200), Scope::Cluster, false),
         (conjugate_gradient(128), Scope::Block, true),
         (conjugate_gradient(1024), Scope::Grid, true),
         (conjugate_gradient(4096), Scope::Grid, false),
@@ -109,6 +130,12 @@ fn a_pass_that_assigns_part_of_a_variable_visits_only_that_part() {
 }
 
 #[test]
+fn a_history_is_written_into_its_output() {
+    let line = "let (mut y, mut all) = (x, full([500, 900], 0.0)); for i in 0..n { y *= 0.5; all[i] = y; } all @ x=f32[900] n=9";
+    assert!(generate(line, Arch(90)).working_bytes() < 500 * 900);
+}
+
+#[test]
 fn tiles_of_a_stencil_give_the_bits_of_the_cpu() {
     let waves = format!(
         "{NEIGHBOURS} let (mut u, mut v, mut t) = (x, 0.0, 0.0); for _ in 0..n {{ \
@@ -122,16 +149,44 @@ fn tiles_of_a_stencil_give_the_bits_of_the_cpu() {
     check_each(&lines, |line| check_against_cpu(line, 0, |found, wanted| found == wanted));
 }
 
-/// With fewer multiprocessors, these loops go from the grid to one block or to pieces in global memory.
+#[test]
+fn groups_of_blocks_take_the_entries_that_one_block_cannot_hold() {
+    if on_gpu() {
+        return check_against_cpu(&stopping(200, 200), 0, |found, wanted| found == wanted).unwrap();
+    } else if !emulator::available() {
+        return;
+    }
+    // Of five blocks, four make two groups, and each takes several entries.
+    let machine = Machine { resident: 5, miniature: true, ..Machine::new(Arch(90), 1) };
+    check_each(&[stopping(9, 130), sinkhorn(9, 130)], |line| {
+        let case = Case::parse(line);
+        let compiled = machine.generate(Program::parse(&case.program).unwrap().graph(), &case).unwrap();
+        assert_eq!(compiled.kernels[0].loops[0].scope, Scope::Cluster, "{line}");
+        check_line(line, &[Backend::Emulated(machine)])
+    });
+}
+
+#[test]
+fn a_counter_that_cannot_leave_its_array_needs_no_check() {
+    let can_fail = |bound: &str| {
+        let line =
+            format!("let mut y = x; for i in 1..{bound} {{ y += w[i] - w[i - 1]; }} y @ x=f32[90] w=f32[20]");
+        !generate(&line, Arch(90)).plan.faults.is_empty()
+    };
+    assert_eq!(["size(w)", "20", "21", "size(x)"].map(can_fail), [false, false, true, true]);
+}
+
+/// With fewer multiprocessors, these loops go from the grid to groups, to one block or to pieces in global memory.
 #[test]
 fn bits_do_not_follow_the_multiprocessors() {
     if !emulator::available() {
         return;
     }
-    check_each(&[conjugate_gradient(160), sinkhorn(1, 150)], |line| {
+    check_each(&[conjugate_gradient(160), sinkhorn(1, 150), sinkhorn(9, 130), running_means(3)], |line| {
         let case = Case::parse(line);
-        let [small, large] = [1, 8]
-            .map(|resident| Backend::Emulated(Machine { resident, ..Machine::new(Arch(90), 1) }).run(&case));
+        let [small, large] = [1, 8].map(|resident| {
+            Backend::Emulated(Machine { resident, miniature: true, ..Machine::new(Arch(90), 1) }).run(&case)
+        });
         let (small, large) = (small.map_err(|own| own.to_string())?, large.map_err(|own| own.to_string())?);
         if small == large { Ok(()) } else { Err(format!("{line}\n  differs with the multiprocessors")) }
     });
@@ -143,7 +198,15 @@ fn a_loop_over_the_grid_has_the_same_bits_in_a_share_in_a_graph_and_beside_busy_
         return skipped("green contexts, which need a GPU");
     }
     let busy = Case::parse("sum(sin(arange(n) as f32)) @ n=3000000000");
-    check_each(&[heat(1024), conjugate_gradient(1024), conjugate_gradient(2000), sinkhorn(1, 512)], |line| {
+    let lines = [
+        heat(1024),
+        conjugate_gradient(1024),
+        conjugate_gradient(2000),
+        sinkhorn(1, 512),
+        sinkhorn(99, 200),
+        running_means(50),
+    ];
+    check_each(&lines, |line| {
         let case = Case::parse(line);
         let (program, whole) = (Program::parse(&case.program).unwrap(), Backend::Fused.run(&case).unwrap());
         let mut other =

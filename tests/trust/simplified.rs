@@ -120,3 +120,38 @@ fn costly_work_is_not_repeated() {
     assert_eq!(evaluations("pow(x, 2) + pow(x, -1.5) + pow(x, 5) @ x=f32[100]", Op::Pow), 0);
     assert_eq!(evaluations("pow(x, 6) + pow(x, 0.3) @ x=f32[100]", Op::Pow), 200);
 }
+
+/// The elements that a plan stores only to read them again.
+fn temporaries(line: &str) -> usize {
+    plan(line).buffers.iter().filter(|buffer| buffer.role == Role::Temporary).map(|buffer| buffer.len).sum()
+}
+
+#[test]
+fn the_fields_of_a_record_share_a_stage() {
+    let filter =
+        "let w = windows(x, [5, 5]); sum(exp(sum(w, axis = 0)) * w, axis = [-2, -1]) @ x=f32[3,104,104]";
+    assert_eq!(evaluations(filter, Op::Exp), 25 * 100 * 100);
+    assert_eq!(
+        plan("concatenate([x, 2 * x[.., ..3], y], axis = 1) @ x=f32[99999,4] y=f32[99999,2]").stages.len(),
+        1
+    );
+    let rolls = "let mut v = x; for _ in 0..8 { v = roll(v * 3, 1, axis = 1) ^ roll(v + 1, 2, axis = 1); } v";
+    assert_eq!(temporaries(&format!("{rolls} @ x=i32[99999,4]")), 0);
+}
+
+#[test]
+fn neither_an_index_nor_its_faults_make_an_array_be_stored() {
+    assert!(
+        temporaries("matmul(prod(c[.., r], axis = -1), s) @ c=f64[99999,9] r=i64[42,2] s=f64[42,9]") < 99
+    );
+    let totals = temporaries("sum(v, groups = i, length = 10) @ i=i64[40] v=i32[40,99999]");
+    let added =
+        "let mut y = broadcast_to(b, [9, 99999]); y[i] += v; 2 * y @ b=i32[99999] i=i64[40] v=i32[40,99999]";
+    assert!(temporaries(added) < totals + 11 * 99999, "{}", plan(added));
+}
+
+#[test]
+fn a_short_fold_of_a_large_array_is_not_repeated_by_later_stages() {
+    let line = "let s = matmul(x, w); (cumsum(s), sum(exp(s)[.., None] + x, axis = 0)) @ x=f32[1000000,16] w=f32[16]";
+    assert_eq!(evaluations(line, Op::Mul), 16 * 1000000);
+}

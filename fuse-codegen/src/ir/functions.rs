@@ -147,6 +147,7 @@ table! {
     BlockAny Ptx "bool(__syncthreads_or($0))" [Scalar(Bool)] => Scalar(Bool);
     ShuffleFrom Team "fuse::shuffle($0, (threadIdx.x + $1) % 32)" [value @ Scalar(_), int!()] => value;
     FoldPutParts Resident "fuse::fold_put_parts<$0>($1, $2, $3, $4)" [a, Monoid(m), Pointer(U64, ..), b, c] if ints([a, b, c]) => State(m);
+    EarlierThreads Resident "fuse::earlier_threads($0, $1, $2)" [Team { .. }, Monoid(m), State(s)] if s == m => State(m);
     GridWait Barrier "$0.wait()" [GridBarrier] => Void;
     GridAny Barrier "$0.any($1)" [GridBarrier, Scalar(Bool)] => Scalar(Bool);
     GridAnyOf Barrier "$0.any($1, $2)" [GridBarrier, Pointer(Bool, ..), Scalar(I64)] => Scalar(Bool);

@@ -198,7 +198,7 @@ impl Verifier<'_> {
                 (State(monoid), _) => are(&mut self.kernel.monoid(monoid).fields.iter().map(|field| field.1)),
                 (Team { bytes: a, .. }, &[Exchange(b)])
                 | (Cluster { words: a, .. }, &[ClusterExchange(b)]) => a == b,
-                (GridBarrier, [Pointer(U32, true, _)]) => true,
+                (GridBarrier, [Pointer(U32, true, _)] | [Pointer(U32, true, _), Scalar(U32)]) => true,
                 (Carried(a), &[State(b)]) => a == b,
                 (LookBack(_), [Pointer(U64, true, _), Scalar(U32), Scalar(U32), Scalar(U32)]) => true,
                 (PersistentBlocks, [Pointer(U64, true, _), Pointer(U64, true, _)]) => true,

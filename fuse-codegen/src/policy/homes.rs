@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use gpu_fuse_core::plan::{Access, Action, BufferId, Role, Stage, Step};
 use gpu_fuse_core::{ArraySpec, InputSpec, Plan, TiVec};
+use num_integer::gcd;
 
 use super::Policy;
 use super::gpu::REGISTER_BYTES;
@@ -65,10 +66,16 @@ impl Policy<'_> {
         };
         let is_tiled = matches!(resident.spread, Spread::Tiles(_));
         let keeps_points = !is_tiled && resident.spread != Spread::GridInPieces;
+        let (updated, mut shares_memory) = (resident.updated(plan), false);
         for group in groups(plan, resident) {
             let uses = uses(plan, resident, &group);
             let (stores, loads): (Vec<_>, Vec<_>) =
                 uses.into_iter().partition(|own| own.step.action.is_effect());
+            if group.iter().any(|buffer| updated.contains(buffer)) {
+                resident.homes.extend(group.iter().map(|&buffer| (buffer, Residence::GLOBAL)));
+                shares_memory |= !loads.is_empty();
+                continue;
+            }
             let owner_of = |store: &Use<'_>| match store.points {
                 Layout::SCALAR => Some(Layout::SCALAR),
                 _ if !keeps_points => None,
@@ -93,13 +100,14 @@ impl Policy<'_> {
             if !is_private || owner.is_none() {
                 let array = self.shared_array(plan, resident, &group, owner, &[stores, loads].concat());
                 settle(resident, owner, Memory::Global);
+                shares_memory = true;
                 for (&buffer, array) in group.iter().zip(array.into_iter().flatten()) {
                     resident.homes.insert(buffer, Residence { owner, memory: Memory::Shared(array) });
                 }
             }
         }
         if let Spread::Blocks { by_threads, .. } = &mut resident.spread {
-            *by_threads &= resident.homes.values().all(|home| home.memory == Memory::None);
+            *by_threads &= !shares_memory;
         }
         let mut invariant = Vec::new();
         for (&number, layout) in resident.layouts.iter().filter(|_| keeps_points || is_tiled) {
@@ -156,12 +164,7 @@ impl Policy<'_> {
             }
             _ => return None,
         };
-        let items = uses
-            .iter()
-            .map(|own| own.points.items)
-            .filter(|&items| span.is_multiple_of(items))
-            .max()
-            .unwrap_or(1);
+        let items = uses.iter().map(|own| gcd(span, own.points.items)).max().unwrap_or(1);
         let (margin, is_mirrored) =
             ((reach as usize).next_multiple_of(items), resident.spread == Spread::Grid);
         let bytes = ((span + 2 * margin) * buffer.dtype.size()).next_multiple_of(ArraySpec::ALIGNMENT);

@@ -27,8 +27,9 @@ pub(super) fn points(stage: &Stage) -> usize {
     stage.row_count() * stage.row_len()
 }
 
-fn folds(stage: &Stage) -> bool {
-    stage.steps.iter().any(|step| matches!(step.action, Action::Fold(..)))
+/// Whether `stage` folds or scans its rows.
+fn combines(stage: &Stage) -> bool {
+    stage.steps.iter().any(|step| matches!(step.action, Action::Fold(..) | Action::Scan { .. }))
 }
 
 /// Roughly, the instructions for each point of `stage`.
@@ -106,6 +107,7 @@ impl<'a> Policy<'a> {
             |schedule: &&Schedule| plan.loops.iter().any(|own| own.stages.contains(&schedule.stage));
         let pieces = |own: &Resident<'_>| match own.spread {
             Spread::Tiles(blocking) => super::stencils::planes(plan, own) * blocking.pieces(),
+            Spread::Groups { blocks } => blocks * own.own.entries,
             _ => own.layouts.values().map(|&layout| own.pieces(layout)).max().unwrap_or(1),
         };
         let repeated = schedules.iter().filter(repeats).map(Schedule::blocks).chain(loops.iter().map(pieces));
@@ -154,12 +156,21 @@ impl<'a> Chooser<'a> {
             work / self.multiprocessors * passes + barriers * tuning.barrier_instructions,
             (spread, layouts),
         );
+        let in_groups = self
+            .in_groups()
+            .filter(|_| over_grid.1.0 == Spread::GridInPieces)
+            .map(|(blocks, layouts)| {
+                let pass = work / entries / blocks + barriers * tuning.group_barrier_instructions;
+                (pass * entries.div_ceil(self.multiprocessors / blocks), (Spread::Groups { blocks }, layouts))
+            })
+            .min_by_key(|own| own.0);
         let tiles = self
             .blocking()
             .map(|(time, blocking)| (time, (Spread::Tiles(blocking), self.layouts(1, 1, |team| team))));
         in_blocks
             .into_iter()
             .chain(tiles)
+            .chain(in_groups)
             .chain([over_grid])
             .min_by_key(|own| own.0)
             .expect("the grid can run any loop")
@@ -176,13 +187,20 @@ impl<'a> Chooser<'a> {
         let (tuning, entries) = (&self.policy.tuning.loops, self.own.entries);
         let most_points = self.stages().map(|(_, stage)| points(stage)).max()?;
         let is_tiny = most_points / entries <= tuning.thread_entry_points
-            && !self.stages().any(|(_, stage)| folds(stage));
+            && !self.stages().any(|(_, stage)| combines(stage));
         let plenty = (most_points / (self.multiprocessors * self.threads)).next_power_of_two();
         let fewest =
             if is_tiny { tuning.thread_entry_points } else { plenty.clamp(tuning.min_items, tuning.items) };
         self.item_counts(fewest).find_map(|items| {
-            let layouts = self.layouts(items, entries, usize::next_power_of_two);
-            let needed = layouts.values().map(|layout| layout.rows / entries * layout.team).max()?.max(1);
+            let threads = |layout: &Layout| layout.rows / entries * layout.team;
+            let needed =
+                self.layouts(items, entries, usize::next_power_of_two).values().map(threads).max()?.max(1);
+            // All the entry's threads go through each stage, so a smaller stage gives each of them fewer points.
+            let layouts = self.layouts_by(entries, |rows, len| {
+                let layout = |items| self.layout([rows, len], items, usize::next_power_of_two);
+                let mut fewer = self.item_counts(tuning.min_items).take_while(|&own| own < items).map(layout);
+                fewer.find(|layout| threads(layout) <= needed).unwrap_or_else(|| layout(items))
+            });
             // Few entries are spread over the multiprocessors, a warp at least to each.
             let share = entries.div_ceil(self.multiprocessors).next_multiple_of((WARP / needed).max(1));
             let spread = Spread::Blocks {
@@ -190,6 +208,19 @@ impl<'a> Chooser<'a> {
                 by_threads: needed == 1,
             };
             (needed <= self.threads).then_some((spread, layouts))
+        })
+    }
+
+    /// The ways in which a group of blocks can hold one entry, each after the blocks that it takes.
+    fn in_groups(self) -> impl Iterator<Item = (usize, BTreeMap<usize, Layout>)> {
+        let (tuning, entries) = (&self.policy.tuning.loops, self.own.entries);
+        let blocks = move |layout: &Layout| (layout.rows / entries * layout.team).div_ceil(self.threads);
+        self.item_counts(tuning.min_items).filter(move |_| entries > 1).filter_map(move |items| {
+            let layouts = self.layouts(items, entries, |own| self.team(own));
+            let blocks = layouts.values().map(blocks).max()?;
+            (2..=self.multiprocessors.min(tuning.multiprocessors))
+                .contains(&blocks)
+                .then_some((blocks, layouts))
         })
     }
 
@@ -218,26 +249,32 @@ impl<'a> Chooser<'a> {
         whole.map_or_else(|| self.in_pieces(), |layouts| (Spread::Grid, layouts))
     }
 
-    /// The layouts in which a thread has up to `items` points of one of so many `entries`. `team` rounds a number of threads up.
+    /// The layout of `rows` of `len` in which a thread has up to `items` points. `team` rounds a number of threads up.
+    fn layout(self, [rows, len]: [usize; 2], items: usize, team: impl Fn(usize) -> usize) -> Layout {
+        let is_scanned = self.stages().any(|(_, stage)| stage.scans() && stage.row_len() == len);
+        // A scan does not go from block to block.
+        let fewest = if is_scanned { len.div_ceil(self.threads).next_power_of_two() } else { 1 };
+        let items = items.max(fewest).min(len);
+        // Every thread then learns a lone row's totals.
+        let needed = len.div_ceil(items).max(if rows == 1 && len > 1 { self.threads } else { 1 });
+        Layout { rows, len, team: team(needed), items }
+    }
+
+    /// That layout for every stage, where a thread's points lie in one of so many `entries`.
     fn layouts(self, items: usize, entries: usize, team: impl Fn(usize) -> usize) -> BTreeMap<usize, Layout> {
-        let layout = |rows: usize, len: usize| {
-            let items = if len <= items { len } else { items };
-            // Every thread then learns a lone row's totals.
-            let needed = if rows == 1 && len > 1 {
-                len.div_ceil(items).max(self.threads)
-            } else {
-                len.div_ceil(items)
-            };
-            Layout { rows, len, team: team(needed), items }
-        };
+        self.layouts_by(entries, |rows, len| self.layout([rows, len], items, &team))
+    }
+
+    /// The layout of every stage, given the `layout` of any number of rows of any length.
+    fn layouts_by(self, entries: usize, layout: impl Fn(usize, usize) -> Layout) -> BTreeMap<usize, Layout> {
         let of_folds: Vec<_> = self
             .stages()
-            .filter(|(_, stage)| folds(stage))
+            .filter(|(_, stage)| combines(stage))
             .map(|(_, stage)| layout(stage.row_count(), stage.row_len()))
             .collect();
         // A map takes the layout of a fold where it can, so that what passes between them stays in registers.
         let of_stage = |stage: &Stage| match points(stage) {
-            _ if folds(stage) => layout(stage.row_count(), stage.row_len()),
+            _ if combines(stage) => layout(stage.row_count(), stage.row_len()),
             1 => Layout::SCALAR,
             points => {
                 let mut known =
@@ -260,7 +297,11 @@ impl Resident<'_> {
                     let (tiles, items) = (blocking.pieces(), blocking.patch[0] * blocking.patch[1]);
                     (Layout { team: tiles * self.threads, items, ..layout }, 1)
                 }
-                _ => (layout, self.pieces(layout) / self.parts(layout)),
+                _ if layout == Layout::SCALAR => (layout, 1),
+                _ => (
+                    layout,
+                    layout.rows / self.divided_rows(layout) * self.pieces(layout) / self.parts(layout),
+                ),
             };
             let (parts, team_size) = (self.parts(layout), layout.team.clamp(1, self.threads));
             let split = if parts > 1 { Split::Independent } else { Split::Whole };

@@ -30,6 +30,7 @@ mod tiles;
 mod transfers;
 mod tuning;
 
+pub(crate) use self::transfers::zero_bits;
 use demand::Demand;
 pub use gpu::Gpu;
 use gpu::REGISTER_BYTES;

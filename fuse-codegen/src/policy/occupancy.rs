@@ -32,7 +32,10 @@ impl Policy<'_> {
         if selects || any(|step| matches!(step.action, Action::Sorting(..))) {
             return Some(sortings::resident_blocks(self, schedules));
         }
-        if any(|step| matches!(step.action, Action::Loop { passes: Some(_), .. }))
+        // These wait on scattered accesses, so they need many threads more than their hungriest stage needs registers.
+        let adds_among_many =
+            any(|step| matches!(step.action, Action::Add { .. })) && schedules.len() >= occupancy.many_stages;
+        if (adds_among_many || any(|step| matches!(step.action, Action::Loop { passes: Some(_), .. })))
             && schedule::blocks(schedules) > occupancy.small_grid_blocks
         {
             return Some(

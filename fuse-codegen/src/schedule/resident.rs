@@ -1,7 +1,7 @@
 //! How a loop that keeps its state on chip is spread over threads. Plain data, and what follows from it.
 //!
-//! In each stage a thread has neighbouring points, and keeps them through all passes. A fold combines them, then the
-//! threads and then the blocks as one balanced tree, so its bits depend on no choice here.
+//! In each stage a thread has neighbouring points, and keeps them through all passes. A fold or a scan combines them, then
+//! the threads and then the blocks as one balanced tree, so its bits depend on no choice here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -38,6 +38,11 @@ pub enum Spread {
         entries: usize,
         /// Whether threads need nothing of each other.
         by_threads: bool,
+    },
+    /// A group of so many blocks takes one entry at a time through all passes, and waits for no other group.
+    Groups {
+        /// The blocks of a group.
+        blocks: usize,
     },
     /// All blocks go through each stage together, and keep the same points in every pass.
     Grid,
@@ -160,12 +165,35 @@ impl Resident<'_> {
         layout.team.div_ceil(self.threads).max(1)
     }
 
-    /// How many blocks' shares a stage has.
+    /// The buffers of which it, or a loop inside it, writes only some elements.
+    pub fn updated(&self, plan: &Plan) -> BTreeSet<BufferId> {
+        plan.loops
+            .iter()
+            .filter(|inner| self.own.holds(inner))
+            .flat_map(|inner| inner.updated.clone())
+            .collect()
+    }
+
+    /// How many entries a block or a group has at once, if it waits for no other.
+    pub fn entries_at_once(&self) -> Option<usize> {
+        match self.spread {
+            Spread::Blocks { entries, .. } => Some(entries),
+            Spread::Groups { .. } => Some(1),
+            _ => None,
+        }
+    }
+
+    /// The rows of a stage that blocks divide among them: those of one entry if they are a group, and otherwise all.
+    pub fn divided_rows(&self, layout: Layout) -> usize {
+        layout.rows / if let Spread::Groups { .. } = self.spread { self.own.entries } else { 1 }
+    }
+
+    /// How many blocks' shares those rows have.
     pub fn pieces(&self, layout: Layout) -> usize {
         if layout == Layout::SCALAR {
             1
         } else {
-            layout.rows.div_ceil(self.block_rows(layout)) * self.parts(layout)
+            self.divided_rows(layout).div_ceil(self.block_rows(layout)) * self.parts(layout)
         }
     }
 
@@ -266,7 +294,8 @@ pub fn shift_of(offset: i64, [lines, columns]: [usize; 2]) -> [i64; 2] {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LoopHome {
-    /// The narrowest group of threads that runs passes by itself.
+    /// The narrowest group of threads that runs passes by itself. The blocks of a loop's cluster meet in the L2 cache, so
+    /// any GPU has such clusters.
     pub scope: Scope,
     /// The bytes of the variables that stay in registers.
     pub register_bytes: usize,
@@ -295,6 +324,7 @@ impl LoopHome {
             Some(Spread::Blocks { by_threads, .. }) => {
                 (if by_threads { Scope::Thread } else { Scope::Block }, 1)
             }
+            Some(Spread::Groups { .. }) => (Scope::Cluster, 1),
             Some(Spread::Tiles(blocking)) => (Scope::Grid, blocking.passes),
             _ => (Scope::Grid, 1),
         };

@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 
 use super::Checker;
-use crate::graph::{Node, Subscript};
+use crate::graph::Node;
+use crate::library::views::fixed_integer;
 use crate::library::{Argument, Tensor, Value, common_dtype};
 use crate::limits::{MAX_OPERATIONS, check_size};
 use crate::term::{Expr, Faultiness, OpenLoop, broadcast_shapes};
@@ -115,7 +116,7 @@ impl<'t> Checker<'t> {
             |passes| Ok::<_, Error>(Form::Unrolled(passes)),
         )?;
         let mut carried = |first: Expr<'t>, faultiness: Faultiness| match &mut form {
-            Form::Repeated { terms, .. } => terms.variable(first, faultiness.max(self.faultiness(id, first))),
+            Form::Repeated { terms, .. } => terms.variable(first, faultiness.max(first.faultiness())),
             Form::Unrolled(_) => first,
         };
         let mut variable = |(first, own): (&Tensor<'t>, &Type)| match own.is_scalar {
@@ -127,30 +128,15 @@ impl<'t> Checker<'t> {
         let has_breaks = !graph.loop_nodes(repeat).breaks.is_empty();
         let running = has_breaks.then(|| carried(self.terms.literal(true).broadcast(shape), *faultiness));
         // As a sum it is no scalar, so a subscript means the same by it whether or not the loop is written out.
-        let start = start.index()? + 0;
+        let (bounds, start) = ([start.x, end.x], start.index()? + 0);
         let counter = user(Node::Counter).map(|_| carried(start, Faultiness::None));
+        if let (Form::Repeated { .. }, Some(counter)) = (&form, counter)
+            && let [Some(start), Some(end)] = bounds.map(fixed_integer)
+        {
+            counter.note_count(start, end);
+        }
         self.frames.insert(id, Frame { first, variables, running, counter, form });
         Ok(())
-    }
-
-    /// How many fault codes `value` gets as a variable of the loop that `header` begins. A single code spares a loop that
-    /// assigns a few elements a pass over all of them. In any other, it would tie together entries that can run apart.
-    fn faultiness(&self, header: NodeId, value: Expr<'t>) -> Faultiness {
-        let (graph, faultiness) = (self.graph, value.faultiness());
-        let Node::For(number) = *graph.node(header) else { unreachable!("a loop begins with a `For`") };
-        let varies = |&id: &NodeId| graph.loops_round(id) & 1 << number != 0;
-        let assigns_at_positions = |id: NodeId| match graph.node(id) {
-            Node::Update { subscripts, .. } if varies(&id) => {
-                subscripts.contains(&Subscript::At) || graph.operands(id)[2..].iter().any(varies)
-            }
-            _ => false,
-        };
-        match faultiness {
-            Faultiness::Whole if !graph.ids().skip(header.index()).any(assigns_at_positions) => {
-                Faultiness::Each
-            }
-            _ => faultiness,
-        }
     }
 
     /// The number of passes, if the loop that `repeat` ends is to be written out.
@@ -230,7 +216,7 @@ impl<'t> Checker<'t> {
             flags
                 .zip(&stored)
                 .filter(|_| is_repeated)
-                .for_each(|(flag, value)| *flag = self.faultiness(nodes.header, *value).max(*flag));
+                .for_each(|(flag, value)| *flag = value.faultiness().max(*flag));
         }
         if new == old {
             return Ok((old.variables, stored));

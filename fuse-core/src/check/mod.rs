@@ -23,7 +23,7 @@ use crate::library::{
 };
 use crate::limits::{MAX_ARRAYS, MAX_ELEMENTS, check_size};
 use crate::shards::Step;
-use crate::target::CheckOptions;
+use crate::target::{CheckOptions, LONGEST_RECORD};
 use crate::term::{Expr, Primitive, Program, Results, Returned, Terms, element_count};
 use crate::{DType, Error, ErrorKind, Graph, InputSpec, NodeId, Result};
 
@@ -118,11 +118,23 @@ fn returned<'t>(value: Expr<'t>, dtype: DType, mask: Option<Expr<'t>>) -> Return
     }
     let pieces = match value.primitive() {
         Primitive::Join(axis) => {
-            Some((axis, value.operands().iter().map(|piece| piece.cast(dtype).id).collect()))
+            Some((axis, stored_pieces(value, axis).iter().map(|piece| piece.cast(dtype).id).collect()))
         }
         _ => None,
     };
     Returned { value: stored.id, shape: value.shape(), length: None, filtered_axis: 0, pieces }
+}
+
+/// The pieces in which a `join` along `axis` is stored. Unequal parts of a short record would each have a stage, and
+/// each stage would write a part of every sector. As single fields they have one shape, and so one stage.
+fn stored_pieces(join: Expr<'_>, axis: usize) -> Vec<Expr<'_>> {
+    let (pieces, shape) = (join.operands(), join.shape());
+    let are_equal = pieces.iter().all(|piece| piece.shape() == pieces[0].shape());
+    if are_equal || axis == 0 || axis + 1 < shape.len() || shape[axis] > LONGEST_RECORD {
+        return pieces;
+    }
+    let fields = |piece: Expr<'_>| 0..piece.shape()[axis];
+    pieces.into_iter().flat_map(|piece| fields(piece).map(move |field| piece.slice(axis, field, 1))).collect()
 }
 
 struct Checker<'t> {

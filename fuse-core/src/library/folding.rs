@@ -61,6 +61,11 @@ impl<'t> Folding<'t> {
         Folding { groups: Some(groups), ..Folding::along(source, vec![groups.axis]) }
     }
 
+    /// Whether keys say which elements go together, and no mask leaves any out.
+    pub fn has_plain_keys(&self) -> bool {
+        self.groups.is_some() && self.source.mask.is_none()
+    }
+
     /// Whether the data says which elements go together.
     fn is_irregular(&self) -> bool {
         self.segments.is_some() || self.groups.is_some()

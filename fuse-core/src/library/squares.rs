@@ -59,6 +59,11 @@ fn unscaled<'t>(total: Expr<'t>, suffices: Expr<'t>) -> Expr<'t> {
 
 /// Each group's mean of `x`.
 pub(super) fn mean<'t>(groups: &Folding<'t>, x: Expr<'t>) -> Expr<'t> {
+    // A GPU adds at keys in a form that cannot overflow, so a wide total costs less than a second one.
+    if groups.has_plain_keys() && x.dtype() == DType::F32 && !x.terms.options.few_threads && !has_headroom(x)
+    {
+        return mean(groups, x.cast(DType::F64)).cast(DType::F32);
+    }
     let (total, count) = (groups.sum(x), groups.count().cast(x.dtype()));
     if has_headroom(x) {
         return total / count;

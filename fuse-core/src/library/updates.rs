@@ -240,7 +240,16 @@ impl<'t> Write<'t> {
         // Adding 0 would turn -0 into +0, while the identity leaves any integer as it is.
         let is_touched = target.dtype.is_float().then(|| clean.marks(counts, len));
         let new = new.failing_with_any(key);
-        Ok(dense.finish(new, is_touched.map(|flags| whole.spread(flags.reshape(indexed))), true))
+        let is_touched = is_touched.map(|flags| whole.spread(flags.reshape(indexed)));
+        let is_along = |(axis, map): (usize, &AxisMap)| *map == AxisMap::along(axis);
+        let is_all = whole.shape == extents && whole.maps.iter().enumerate().all(is_along);
+        // As a choice it needs no copy of the array to write into, and it fuses with what reads it.
+        if is_all && !dense.is_assigned {
+            let (old, fresh) = (dense.target.x, new.unguarded());
+            let chosen = is_touched.map_or(fresh, |flags| flags.unguarded().select(fresh, old.unguarded()));
+            return Ok(dense.target.with(chosen.failing_with(old).failing_with_any(new)));
+        }
+        Ok(dense.finish(new, is_touched, true))
     }
 }
 

@@ -117,7 +117,7 @@ fn along_axis<'t>(call: &Call<'t>, x: Expr<'t>) -> Result<(Expr<'t>, usize)> {
 }
 
 /// The value of an integer that comes from literals and extents alone, and so is the same at every call of a plan.
-pub(super) fn fixed_integer(x: Expr<'_>) -> Option<i128> {
+pub(crate) fn fixed_integer(x: Expr<'_>) -> Option<i128> {
     // No integer differs from itself, but that is known beforehand only where no input goes into it.
     let is_fixed =
         matches!(x.primitive(), Primitive::Constant(_)) || x.host().is_some() && x.ne(x).is_never();
@@ -150,7 +150,9 @@ pub(super) fn checked_index<'t>(index: Tensor<'t>, len: usize) -> Result<Expr<'t
     let counted = given.lt(0).select(given + extent, given).cast(unsigned);
     let error = Error::new(ErrorKind::Data, format!("an index is out of range for an axis of extent {len}"))
         .at(index.node);
-    Ok(counted.min((extent - 1).max(0)).cast(DType::I64).guard(counted.ge(extent), error))
+    let inside = counted.min((extent - 1).max(0)).cast(DType::I64);
+    // A loop would otherwise carry fault codes beside each variable that this index touches.
+    Ok(if given.is_below(len) { inside } else { inside.guard(counted.ge(extent), error) })
 }
 
 pub(crate) fn take<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {

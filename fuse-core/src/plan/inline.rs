@@ -10,7 +10,7 @@ use super::lower::{Lowering, Request};
 use super::space::Level;
 use super::{Action, LONGEST_TREE_ROW, Monoid, Role, StepId};
 use crate::signature::row_major_strides;
-use crate::target::TINY_FOLD;
+use crate::target::{LONGEST_UNROLLED_INNER, TINY_FOLD};
 use crate::term::{Primitive, TermId, element_count};
 
 /// A fold of up to [`LONGEST_TREE_ROW`] items is unrolled into whichever stage uses it. So is one of this many,
@@ -22,6 +22,8 @@ const MOST_COPIED_ITEMS: usize = 128;
 /// result, storing the results is quicker, if they are enough to repay a stage.
 const MOST_REPEATED_ITEMS: usize = 48;
 const FEWEST_STORED: usize = 1 << 18;
+/// An array of this many elements is gone from the cache before another stage reads it.
+const FEWEST_REREAD: usize = 1 << 23;
 /// The longest fold for each pair that is not stored, and its most copies.
 const LONGEST_INNER_FOLD: usize = 4096;
 const MOST_LONG_COPIES: usize = 4;
@@ -53,12 +55,27 @@ impl Lowering<'_> {
             && fits
     }
 
-    /// Whether `id` is a tiny fold whose stage would have nothing else to do with its items.
+    /// Whether the stage of `request` would read a large array again to unroll the short `fold` for its function `id`,
+    /// which another stage wants too.
+    pub fn would_reread(&self, id: TermId, fold: TermId, request: &Request) -> bool {
+        let (typed, term) = (self.typed, &self.typed.terms[fold]);
+        matches!(term.primitive, Primitive::Fold { .. })
+            && (TINY_FOLD + 1..=LONGEST_TREE_ROW).contains(&typed.space(fold).count(true))
+            && typed.terms[id].len() == term.len()
+            && typed.footprints[term.operands[0]] >= FEWEST_REREAD.max(2 * term.len())
+            && self.looping.is_streamed()
+            && !self.shares_space(fold, request)
+            && self.requests[id].keys().any(|other| other.stage != request.stage)
+    }
+
+    /// Whether `id` is a tiny fold, or a short one for each pair, whose stage would have nothing else to do with its items.
     pub fn needs_no_stage(&self, id: TermId) -> bool {
         let space = self.typed.space(id);
+        let is_pairwise =
+            self.options.many_threads && self.typed.hints[id].is_pairwise(self.typed.terms[id].shape.len());
         let is_alone = !self.swept_lengths.contains(&element_count(&space.extents));
         matches!(self.typed.terms[id].primitive, Primitive::Fold { .. })
-            && space.count(true) <= TINY_FOLD
+            && space.count(true) <= if is_pairwise { LONGEST_UNROLLED_INNER } else { TINY_FOLD }
             && is_alone
     }
 

@@ -4,6 +4,7 @@ use super::draft::Definition;
 use super::index::{Affine, Index, Variable};
 use super::lower::{Lowering, Request};
 use super::{Action, StepId};
+use crate::target::MOST_FIELDS;
 use crate::term::{AxisMap, Primitive, TermId};
 use crate::{DType, Op};
 
@@ -33,13 +34,34 @@ impl Lowering<'_> {
             indices[axis] = own;
             this.request(id, Request { index: Index::of_axes(indices, &terms[id].shape), ..*request })
         };
-        if let [only] = &pieces[..] {
+        // A slice of extent 1 would forget how far its source lies from the point, which the tiles of a stencil need.
+        let is_edge = |piece: &Piece| piece.len == 1 && low < high && self.looping.is_stencil();
+        if let [only] = &pieces[..]
+            && !is_edge(only)
+        {
             return Definition::Same(read(self, only.id, indices.clone(), from_start(only)));
         }
         let dtype = if i32::try_from(len).is_ok() { DType::I32 } else { DType::I64 };
         let positions: Vec<_> =
             pieces.iter().map(|piece| self.drafts.index(stage, &from_start(piece), dtype)).collect();
-        if let Some((source, maps)) = self.common_source(&pieces, axis) {
+        let (common, are_equal) =
+            (self.common_source(&pieces, axis), pieces.iter().all(|own| own.len == pieces[0].len));
+        // Each roll in a chain would double the indices at which its source is computed, but a short axis has few fixed ones.
+        if common.as_ref().is_some_and(|&(source, _)| self.typed.hints[source].work > 0)
+            && len <= MOST_FIELDS as i64
+            && !self.looping.is_resident()
+        {
+            let (mut positions, mut values) = (Vec::new(), Vec::new());
+            for piece in &pieces {
+                for within in 0..piece.len {
+                    let position = from_start(piece).plus(-within, &Affine::constant(1));
+                    positions.push(self.drafts.index(stage, &position, dtype));
+                    values.push(read(self, piece.id, indices.clone(), Affine::constant(within)));
+                }
+            }
+            return Definition::Same(self.last_begun(&positions, &values));
+        }
+        if let Some((source, maps)) = common.filter(|_| !are_equal || pieces.len() == 1) {
             if let Some(shifts) = self.shifts(&pieces, &maps, len) {
                 let shifted = |shift: i64| Affine::constant(shift).plus(1, &indices[axis]);
                 let values: Vec<_> = shifts
@@ -58,7 +80,6 @@ impl Lowering<'_> {
             let chosen = Affine::variable(Variable::Step(self.last_begun(&positions, &own)));
             return Definition::Same(read(self, source, indices, chosen));
         }
-        let are_equal = pieces.iter().all(|piece| piece.len == pieces[0].len);
         let even = from_start(&pieces[0]).divide(pieces[0].len, &self.drafts.stages[stage].space.extents);
         let values = pieces.iter().zip(&positions).map(|(piece, &position)| {
             if self.looping.is_resident() {
@@ -102,7 +123,7 @@ impl Lowering<'_> {
         })
     }
 
-    /// The term that unequal pieces are all slices of, as in a roll or a reflection, and where each lies along `axis`.
+    /// The term that the pieces are all slices of, as in a roll or a reflection, and where each lies along `axis`.
     fn common_source(&self, pieces: &[Piece], axis: usize) -> Option<(TermId, Vec<AxisMap>)> {
         let terms = &self.typed.terms;
         let slice = |mut id: TermId| {
@@ -120,7 +141,6 @@ impl Lowering<'_> {
             (id, own)
         };
         let (sources, maps): (Vec<_>, Vec<_>) = pieces.iter().map(|piece| slice(piece.id)).unzip();
-        let is_shared = sources.iter().all(|&source| source == sources[0]);
-        (is_shared && pieces.iter().any(|piece| piece.len != pieces[0].len)).then(|| (sources[0], maps))
+        sources.iter().all(|&source| source == sources[0]).then(|| (sources[0], maps))
     }
 }

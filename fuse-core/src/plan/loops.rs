@@ -4,7 +4,7 @@
 //! it once, unless it is as cheap to read again or would be larger than what it is made from. To those stages, the whole
 //! loop is one draft.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::ops::Range;
 
@@ -18,9 +18,10 @@ use super::nest::Nest;
 use super::simplify::Simplifier;
 use super::space::Space;
 use super::typed::Typed;
-use super::updates::{Routes, Target, Versions};
+use super::updates::{Routes, Target, Versions, updates_in_place};
 use super::{
-    Access, Action, Buffer, BufferId, Monoid, Plan, PlanOptions, Position, Stage, StepId, sequence, stage,
+    Access, Action, Buffer, BufferId, Monoid, Plan, PlanOptions, Position, Role, Stage, StepId, sequence,
+    stage,
 };
 use crate::NodeId;
 use crate::term::{Primitive, Scalars, Term, TermId};
@@ -37,12 +38,14 @@ pub struct Loop {
     pub passes: Action,
     /// Its variables. One that passes only update in part is not among them: it is a single buffer, written in place.
     pub variables: Vec<Variable>,
+    /// The buffers of which its own stages, unlike those of the loops inside it, write only some elements.
+    pub updated: Vec<BufferId>,
     /// The position of a `bool` variable, if the loop may end once all of that is false. More passes would change nothing.
     pub running: Option<usize>,
     /// How its stages are planned.
     pub form: Form,
     /// Unless it is [`Form::Streamed`], each stage's rows, or points if it has no fold, divide into so many equal runs, and
-    /// so does each array that it writes. No run reads another's elements. Scalars are the same for all.
+    /// so does each array that it both writes and reads. No run reads another's elements. Scalars are the same for all.
     pub entries: usize,
     /// The node of the user's program that it came from.
     pub origin: NodeId,
@@ -130,10 +133,16 @@ pub(super) struct Looping {
     inside: Option<usize>,
     /// That loop's form and entries.
     form: (Form, usize),
+    /// The number of the outermost loop that divides into those entries, if they are several.
+    divided: Option<usize>,
     /// The variables of that loop and of those round it, and of those in it whose results are used, by their carried terms.
     variables: BTreeMap<TermId, Variable>,
+    /// The ends of the loops in it whose results are used.
+    wanted: BTreeSet<TermId>,
     /// The terms that the body wants stored before the loop.
     captured: Vec<(TermId, BufferId)>,
+    /// The buffers that the body's updates write.
+    pub updated: Vec<BufferId>,
     /// The bodies of the loops in it, by the drafts that stand for them.
     pub bodies: BTreeMap<usize, Body>,
 }
@@ -141,6 +150,10 @@ pub(super) struct Looping {
 impl Looping {
     pub fn is_resident(&self) -> bool {
         matches!(self.form.0, Form::Resident { .. })
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.form.0 == Form::Streamed
     }
 
     pub fn is_stencil(&self) -> bool {
@@ -189,27 +202,33 @@ impl Lowering<'_> {
         let terms = &self.typed.terms;
         let is_invariant = self.looping.inside.is_some_and(|number| !self.typed.loops[id].contains(&number));
         let is_wanted = !self.requests[id].is_empty() || !self.sinks[id].is_empty();
+        // A stage for such a term would not divide into the loop's entries.
+        let is_common = self.typed.is_common[id]
+            && self.looping.divided.is_some_and(|number| self.typed.loops[id].last() >= Some(&number));
         match terms[id].primitive {
             Primitive::Carried { .. } if is_wanted => {
                 self.read_from(id, self.looping.variables[&id].current, id);
                 self.note_readers(id);
             }
             Primitive::Carried { .. } => self.note_readers(id),
-            _ if is_invariant && is_wanted && self.is_captured(id) => {
+            _ if is_invariant && is_wanted && !is_common && self.is_captured(id) => {
                 let buffer = self.temporary(terms[id].dtype, terms[id].len());
                 self.looping.captured.push((id, buffer));
                 self.read_from(id, buffer, id);
             }
-            _ if is_invariant && is_wanted => {
+            _ if (is_invariant || is_common) && is_wanted => {
                 self.deliver_sinks(id);
                 self.compute_requests(id);
             }
             Primitive::Final(part) if is_wanted => {
                 let repeat = terms[id].operands[0];
-                let variable = self.variable(terms[repeat].loop_terms().carried[part]);
+                let own = terms[repeat].loop_terms();
+                self.looping.wanted.insert(repeat);
+                self.keep_in_output(id, own.carried[part], own.next[part]);
+                let variable = self.variable(own.carried[part]);
                 self.read_from(id, variable.current, repeat);
             }
-            Primitive::Repeat { number, running } if !self.readers[id].is_empty() => {
+            Primitive::Repeat { number, running } if self.looping.wanted.contains(&id) => {
                 self.repeat(id, number, running)
             }
             _ => return false,
@@ -250,6 +269,18 @@ impl Lowering<'_> {
         self.readers[id].iter().for_each(|&reader| self.versions.note_read(id, reader, &mut self.drafts));
     }
 
+    /// Has a variable that is updated in place live in an output that is its `last` value, which spares a copy of it all.
+    fn keep_in_output(&mut self, last: TermId, carried: TermId, next: TermId) {
+        let is_output =
+            |sink: &Sink| matches!(*sink, Sink::Keep(buffer) if self.buffers[buffer].role == Role::Output);
+        if let Some(position) = self.sinks[last].iter().position(is_output)
+            && !updates_in_place(self.typed, Target::Variable(carried), next, self.routes).is_empty()
+            && let Sink::Keep(output) = self.sinks[last].remove(position)
+        {
+            self.looping.variables.insert(carried, Variable { current: output, next: output });
+        }
+    }
+
     fn variable(&mut self, carried: TermId) -> Variable {
         if !self.looping.variables.contains_key(&carried) {
             let term = &self.typed.terms[carried];
@@ -282,6 +313,7 @@ impl Lowering<'_> {
         body.looping = Looping {
             inside: Some(number),
             form: (form, entries),
+            divided: self.looping.divided.or((form != Form::Streamed && entries > 1).then_some(number)),
             variables: self.looping.variables.clone(),
             ..Looping::default()
         };
@@ -342,7 +374,16 @@ impl Lowering<'_> {
             self.readers[id].insert(draft);
         }
         let running = running.and_then(|part| exchanged.iter().position(|own| *own == variables[part]));
-        let own = Loop { stages: 0..0, passes, variables: exchanged, running, form, entries, origin };
+        let own = Loop {
+            stages: 0..0,
+            passes,
+            variables: exchanged,
+            updated: looping.updated,
+            running,
+            form,
+            entries,
+            origin,
+        };
         self.looping.bodies.insert(draft, Body { own, drafts, slots, inner: looping.bodies, versions });
     }
 }

@@ -332,6 +332,7 @@ impl<'a> Lowering<'a> {
             _ if let Some(suits) = self.suits_products(id, request) => suits,
             (Primitive::Segments { .. }, _) => true,
             _ if self.typed.hints[id].has_segments => self.runs_segments(id, request),
+            (_, Some(anchor)) if anchor != id && self.would_reread(id, anchor, request) => false,
             (Primitive::Part(_), _) => {
                 self.runs_in_stage(term.operands[0], request)
                     || self.inlines(term.operands[0], request, self.requests[id].len())
@@ -347,7 +348,7 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn shares_space(&self, anchor: TermId, request: &Request) -> bool {
+    pub fn shares_space(&self, anchor: TermId, request: &Request) -> bool {
         let space = &self.drafts.stages[request.stage].space;
         let longest = if space.runs_along_last_axis() {
             self.options.longest_row
@@ -364,7 +365,8 @@ impl<'a> Lowering<'a> {
         let (term, space) = (&self.typed.terms[id], &self.drafts.stages[request.stage].space);
         let per_row =
             |variable| matches!(variable, Variable::Dimension(dimension) if !space.is_along(dimension));
-        self.shares_space(id, request)
+        matches!(request.level, Level::Row | Level::Item)
+            && self.shares_space(id, request)
             && match term.primitive {
                 Primitive::Fold { .. } | Primitive::Sorting(Sorting::Select) => {
                     request.index.variables().all(per_row)

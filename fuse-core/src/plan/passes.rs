@@ -218,11 +218,18 @@ impl Planner<'_> {
     }
 
     fn deliver(&self, lowering: &mut Lowering<'_>, id: TermId, sink: Sink) {
-        lowering.sinks[id].push(sink);
         let terms = &self.typed.terms;
+        // A loop may leave its result in the output itself.
+        let mut value = id;
+        while terms[value].primitive == Primitive::Guard {
+            value = terms[value].operands[0];
+        }
+        let is_output = matches!(sink, Sink::Keep(buffer) if lowering.buffers[buffer].role == Role::Output);
+        let is_final = matches!(terms[value].primitive, Primitive::Final(_));
+        lowering.sinks[if is_output && is_final { value } else { id }].push(sink);
         let Some(mut fault) = self.typed.facts[id].fault.filter(|_| terms[id].len() > 0) else { return };
         // One code repeated over a whole array is raised once.
-        while matches!(terms[fault].primitive, Primitive::View(_))
+        while matches!(terms[fault].primitive, Primitive::View(_) | Primitive::Reshape)
             && terms[terms[fault].operands[0]].len() == 1
         {
             fault = terms[fault].operands[0];

@@ -104,14 +104,27 @@ impl Lowering<'_> {
             Level::Left(depth) => self.drafts.stages[request.stage].contractions[depth].loads_left,
             _ => false,
         };
+        let is_unrolled = |fold: TermId| {
+            matches!(request.level, Level::Left(_))
+                && !only_loads
+                && self.needs_no_stage(fold)
+                && self.inlines(fold, request, 1)
+        };
         // What a fold's stage stores should be a finished value.
-        let is_total = |anchor| self.typed.space(anchor).level_of(term.len()) == Some(Level::Row);
+        let is_total = |anchor| {
+            self.typed.space(anchor).level_of(term.len()) == Some(Level::Row) && !is_unrolled(anchor)
+        };
         Some(match term.primitive {
             Input(_) | View(_) => true,
             _ if !self.options.many_threads => false,
             Constant(_) | Uniform(_) | Iota | Prefix(_) | Reshape | Guard => true,
             Map(_) | Select | Cast | Bits | Join(_) | Gather(_) => {
                 !only_loads && !hint.has_segments && !hint.anchor.is_some_and(is_total)
+            }
+            Fold { .. } => is_unrolled(id),
+            Part(_) => {
+                matches!(self.typed.terms[term.operands[0]].primitive, Fold { .. })
+                    && is_unrolled(term.operands[0])
             }
             _ => false,
         })

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::draft::{Draft, Drafts};
 use super::nest::Nest;
 use super::simplify::Pieces;
-use super::{BufferId, Stage, Step, StepId};
+use super::{Action, BufferId, Stage, Step, StepId};
 
 /// Makes the stage that overwrites `buffer` wait for all that read it. Says whether that is
 /// possible, and whether that stage reads only the very elements that it stores.
@@ -61,11 +61,13 @@ fn feeds_items(stage: &Stage, source: StepId) -> bool {
 /// count from the first of those. Also gives the position of each draft's first stage.
 pub(super) fn sort(stages: Vec<Vec<Stage>>, drafts: &[Draft]) -> (Vec<Stage>, Vec<usize>) {
     let mut starts = vec![0; stages.len()];
+    // Drafts were opened from the outputs backwards, so the last is the first to run. Those that only raise faults can wait.
+    let mut pending: Vec<usize> = (0..stages.len()).collect();
+    let writes = |step: &Step| step.action.is_effect() && !matches!(step.action, Action::Raise(_));
+    pending.sort_by_cached_key(|&draft| stages[draft].iter().flat_map(|stage| &stage.steps).any(writes));
     let mut unplaced: Vec<Option<Vec<Stage>>> = stages.into_iter().map(Some).collect();
     // For each draft, the stages to wait for in its place.
     let (mut sorted, mut numbers) = (Vec::new(), vec![BTreeSet::new(); unplaced.len()]);
-    // Drafts were opened from the outputs backwards, so the last is the first to run.
-    let mut pending: Vec<usize> = (0..unplaced.len()).collect();
     while let Some(&draft) = pending.last() {
         let needs = &drafts[draft].needs;
         let waiting = pending.len();

@@ -19,6 +19,8 @@ pub(super) struct Typed<'a> {
     /// For each term, the loops whose passes may change it, and its [footprint](footprints).
     pub loops: TiVec<TermId, Vec<usize>>,
     pub footprints: TiVec<TermId, usize>,
+    /// For each term, whether it is [common](super::forms::common) to the entries of its loop.
+    pub is_common: TiVec<TermId, bool>,
     /// The term that ends each loop, by its number.
     pub repeats: BTreeMap<usize, TermId>,
     /// How many terms use each.
@@ -65,6 +67,7 @@ impl<'a> Typed<'a> {
         };
         Typed {
             repeats: terms.iter_enumerated().filter_map(end).collect(),
+            is_common: super::forms::common(terms, &loops),
             loops,
             footprints: footprints(terms),
             hints,

@@ -61,6 +61,25 @@ pub(super) struct Versions {
     racing: Vec<Target>,
 }
 
+/// The updates that make `last` from `target`, if it is made only so and they may write into the target's memory.
+pub(super) fn updates_in_place(
+    program: &Program,
+    target: Target,
+    mut last: TermId,
+    routes: &Routes,
+) -> Vec<TermId> {
+    let mut updates = Vec::new();
+    while let Primitive::Update(_) = program.terms[last].primitive {
+        updates.push(last);
+        last = program.terms[last].operands[0];
+    }
+    let is_target = match target {
+        Target::Input(input) => program.terms[last].primitive == Primitive::Input(input),
+        Target::Variable(carried) => last == carried,
+    };
+    if is_target && routes.get(&target) != Some(&Route::Copied) { updates } else { Vec::new() }
+}
+
 impl Versions {
     /// Notes the updates that make `last` from `target`, which lies at `place`, and says whether `last` is made only so.
     pub fn note(
@@ -68,24 +87,18 @@ impl Versions {
         program: &Program,
         target: Target,
         place: &Place,
-        mut last: TermId,
+        last: TermId,
         routes: &Routes,
     ) -> bool {
-        let (mut updates, route) = (Vec::new(), routes.get(&target).copied().unwrap_or(Route::Direct));
-        while let Primitive::Update(_) = program.terms[last].primitive {
-            updates.push(last);
-            last = program.terms[last].operands[0];
-        }
-        let is_in_place = route != Route::Copied
-            && match target {
-                Target::Input(input) => program.terms[last].primitive == Primitive::Input(input),
-                Target::Variable(carried) => last == carried,
-            };
-        for &id in updates.iter().filter(|_| is_in_place) {
+        let (updates, route) = (
+            updates_in_place(program, target, last, routes),
+            routes.get(&target).copied().unwrap_or(Route::Direct),
+        );
+        for &id in &updates {
             self.updates.insert(id, InPlace { target, place: place.clone(), route, stage: None });
             self.successors.insert(program.terms[id].operands[0], id);
         }
-        is_in_place && !updates.is_empty()
+        !updates.is_empty()
     }
 
     pub fn updates(&self, target: Target) -> bool {
@@ -151,6 +164,7 @@ impl Lowering<'_> {
             None if self.sinks[id].is_empty() && self.requests[id].is_empty() => return,
             None => Place::dense(self.home(id)),
         };
+        self.looping.updated.push(place.buffer);
         let (sinks, mut readers) = (take(&mut self.sinks[id]), take(&mut self.readers[id]));
         self.deliver(id, sinks, &readers);
         for (request, slot) in take(&mut self.requests[id]) {

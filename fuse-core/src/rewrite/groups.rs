@@ -86,8 +86,10 @@ impl<'t> Fold<'t> {
                 }
             }
             Op::Add if x.dtype().is_float() => {
-                let format = FixedPoint::new(x.dtype(), len);
-                fits(format.words()).then(|| format.sums(self.bins(), x, bins).cast(x.dtype()))
+                let is_widened = x.primitive() == Primitive::Cast && x.operands()[0].dtype() == DType::F32;
+                let narrow = if is_widened { x.operands()[0] } else { x };
+                let format = FixedPoint::new(narrow.dtype(), len);
+                fits(format.words()).then(|| format.sums(self.bins(), narrow, bins).cast(x.dtype()))
             }
             Op::Add => Some(accumulate(Scatter::AddToZeros, wide_integer(x)).cast(x.dtype())),
             _ => {

@@ -21,7 +21,7 @@ use std::collections::BTreeSet;
 use self::rebuild::{Site, rebuild};
 use crate::library::rows::{self, Form};
 use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_COLUMN, LONGEST_HELD_ROW, PlanOptions};
-use crate::term::{Expr, Primitive, Program, RowFunction, Term, TermId};
+use crate::term::{Expr, Primitive, Program, RowFunction, Term, TermId, loops_round};
 
 /// Every pass, in order. One that has nothing to do costs no copy.
 pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Program> {
@@ -30,7 +30,10 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
         program = Cow::Owned(marks::remove(&program));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Product(_))) {
-        program = Cow::Owned(rebuild(&program, |site| products::choose_form(site, options)));
+        let loops = loops_round(&program.terms);
+        program = Cow::Owned(rebuild(&program, |site| {
+            products::choose_form(site, options, !loops[site.id].is_empty())
+        }));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Rows { .. })) {
         // A cluster holds no row in a kernel that has other large stages.

@@ -4,14 +4,23 @@ use super::rebuild::Site;
 use crate::DType;
 use crate::library::masks::{masked_axis, unshaped};
 use crate::library::products::sum_of_products;
-use crate::target::{LONGEST_TREE_ROW, PlanOptions, TINY_FOLD};
+use crate::target::{LONGEST_TREE_ROW, LONGEST_UNROLLED_INNER, PlanOptions, TINY_FOLD};
 use crate::term::{AxisMap, Expr, Primitive, RowFunction, Weights, broadcast_shapes};
 
-pub(super) fn choose_form<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'t>> {
+/// In a loop, a product by a matrix of up to this many elements is a fold, so that the loop can keep its state on chip.
+const LARGEST_REPEATED_MATRIX: usize = 1024;
+
+/// `is_repeated` says whether the passes of a loop change the product.
+pub(super) fn choose_form<'t>(site: &Site<'t>, options: PlanOptions, is_repeated: bool) -> Option<Expr<'t>> {
     let (Primitive::Product(_), &[a, b, ..]) = (&site.primitive, &site.operands[..]) else { return None };
     let [.., inner, columns] = b.shape()[..] else { unreachable!("its operands are matrices") };
     // These would leave most of a tile idle, and as folds they fuse with more.
-    let is_slight = columns == 1 || inner <= TINY_FOLD || inner.max(columns) < LONGEST_TREE_ROW;
+    let is_slight = columns == 1
+        || inner <= TINY_FOLD
+        || inner.max(columns) < LONGEST_TREE_ROW
+        || options.many_threads
+            && b.dtype().size() > 2
+            && (inner <= LONGEST_UNROLLED_INNER || is_repeated && inner * columns <= LARGEST_REPEATED_MATRIX);
     if is_slight || !options.many_threads && !b.dtype().is_float() {
         return Some(sum_of_products(a, b));
     }

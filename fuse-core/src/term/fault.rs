@@ -4,7 +4,10 @@
 //! fault code for each element. Shadows flow as the values do, and only those of outputs are
 //! raised. So a branch that `if` does not take raises nothing, fused or not.
 
-use super::{Combiner, Expr, Order, Primitive, Term, TermId, Terms, element_count};
+use super::{
+    AxisMap, Combiner, Expr, Order, Primitive, Term, TermId, Terms, broadcast_shapes, element_count,
+};
+use crate::target::TINY_FOLD;
 use crate::{DType, Error};
 
 /// How many terms are searched for the repeats in a fault code.
@@ -60,9 +63,7 @@ impl<'t> Expr<'t> {
     pub fn faultiness(self) -> Faultiness {
         match self.fault() {
             None => Faultiness::None,
-            Some(codes) if codes.is_repeated(&Vec::from_iter(0..self.rank()), &mut { MOST_SOURCES }) => {
-                Faultiness::Whole
-            }
+            Some(codes) if codes.is_uniform() => Faultiness::Whole,
             Some(_) => Faultiness::Each,
         }
     }
@@ -70,7 +71,49 @@ impl<'t> Expr<'t> {
     /// The greatest of these fault codes, with no axes.
     fn worst_code(self) -> Expr<'t> {
         let combiner = Combiner::of_one("fault", self.like(0), Order::Exact, Expr::max);
-        combiner.fold(&[self], &(0..self.rank()).collect::<Vec<_>>())[0].reshape(&[])
+        match self.len() {
+            1.. if self.is_uniform() => self.first_element(),
+            _ => combiner.fold(&[self], &(0..self.rank()).collect::<Vec<_>>())[0].reshape(&[]),
+        }
+    }
+
+    /// Whether it is plain that all its elements are equal.
+    fn is_uniform(self) -> bool {
+        self.is_repeated(&Vec::from_iter(0..self.rank()), &mut { MOST_SOURCES })
+    }
+
+    pub(super) fn first_element(self) -> Expr<'t> {
+        self.view(vec![AxisMap::at(0); self.rank()], &[])
+    }
+
+    /// What this value is a broadcast of, with as many axes. Codes are combined before they are broadcast, so the
+    /// fault of one index stays one code however large the arrays that it spoils.
+    fn unbroadcast(self) -> Expr<'t> {
+        let (primitive, mut shape) = (self.primitive(), self.shape());
+        let source = match primitive {
+            Primitive::View(_) | Primitive::Reshape if self.len() > 0 => self.operands()[0].unbroadcast(),
+            _ => return self,
+        };
+        if source.len() == 1 {
+            let source = if source.primitive() == Primitive::Reshape { source.operands()[0] } else { source };
+            return source.reshape(&vec![1; shape.len()]);
+        }
+        let Primitive::View(mut maps) = primitive else { return self };
+        for (map, _) in maps.iter_mut().zip(source.shape()).filter(|(_, extent)| *extent == 1) {
+            *map = AxisMap::at(0);
+        }
+        let moves =
+            |axis: usize| maps.iter().flat_map(|map| &map.steps).any(|step| step.0 == axis && step.1 != 0);
+        (0..shape.len()).filter(|&axis| !moves(axis)).for_each(|axis| shape[axis] = 1);
+        let is_same = |(axis, map): (usize, &AxisMap)| shape[axis] == 1 || *map == AxisMap::along(axis);
+        if source.shape() == shape && maps.iter().enumerate().all(is_same) {
+            return source;
+        }
+        if shape == self.shape() && source.id == self.operands()[0].id {
+            self
+        } else {
+            source.view(maps, &shape)
+        }
     }
 
     /// This value with extent 1 wherever its views only repeat it, but for axis `kept`. The faults of an index are
@@ -146,20 +189,37 @@ impl Terms {
     }
 
     fn shadow<'t>(&'t self, term: &Term, operands: &[Expr<'t>]) -> Option<Expr<'t>> {
-        let worst = |faults: &[Option<Expr<'t>>]| faults.iter().flatten().copied().reduce(Expr::max);
+        let worst = |faults: &[Option<Expr<'t>>]| {
+            let shapes = faults.iter().flatten().map(|fault| fault.shape());
+            let shape =
+                shapes.reduce(|a, b| broadcast_shapes(&a, &b).expect("faults have their values' shapes"))?;
+            let codes = faults.iter().flatten().map(|fault| fault.unbroadcast());
+            Some(codes.reduce(|a, b| if a.id == b.id { a } else { a.max(b) })?.broadcast(&shape))
+        };
         let faults: Vec<_> = operands.iter().map(|operand| operand.fault()).collect();
         let none = self.literal(0).cast(DType::U32);
         let combiner = || Combiner::of_one("fault", none, Order::Exact, Expr::max);
         let repeat =
             |operands: &[Expr<'t>]| self.push(term.primitive.clone(), operands, DType::U32, &term.shape);
+        let single = |fault: Option<Expr<'t>>| {
+            Some(fault?.unbroadcast()).filter(|only| only.len() == 1).map(|only| only.reshape(&[]))
+        };
         match &term.primitive {
+            // Moving or accumulating one code for all elements leaves it as it is.
+            Primitive::Gather(_) if let Some(only) = single(faults[0]) => worst(&[Some(only), faults[1]]),
+            Primitive::Scan { restarts: false, exclusive: false, .. }
+                if let Some(only) = single(worst(&faults)) =>
+            {
+                Some(only)
+            }
             Primitive::Choice(_) | Primitive::Repeat { .. } => None,
             Primitive::Guard if operands.len() == 1 => None,
             Primitive::Guard => worst(&[faults[0], faults[1], Some(operands[1])]),
             Primitive::Select => {
-                let taken = faults[1]
-                    .or(faults[2])
-                    .map(|_| operands[0].select(faults[1].unwrap_or(none), faults[2].unwrap_or(none)));
+                let [yes, no] = [1, 2].map(|side| faults[side].map_or(none, Expr::unbroadcast));
+                let choose =
+                    |_| if yes.id == no.id { yes } else { operands[0].unbroadcast().select(yes, no) };
+                let taken = faults[1].or(faults[2]).map(choose);
                 worst(&[faults[0], taken])
             }
             Primitive::View(_) | Primitive::Reshape => Some(repeat(&[faults[0]?])),
@@ -175,7 +235,15 @@ impl Terms {
             Primitive::Rows { axes, .. } => {
                 Some(combiner().fold(&[worst(&faults)?.broadcast(&term.shape)], axes)[0])
             }
-            Primitive::Fold { axes, .. } => Some(combiner().fold(&[worst(&faults)?], axes)[0]),
+            Primitive::Fold { axes, .. } => {
+                let (codes, fewest) = worst(&faults).map(|codes| (codes, codes.unbroadcast()))?;
+                // A longer fold of codes keeps the shape of its values, and so shares their stage.
+                Some(match axes.iter().map(|&axis| fewest.shape()[axis]).product() {
+                    1 => fewest,
+                    2..=TINY_FOLD => combiner().fold(&[fewest], axes)[0],
+                    _ => combiner().fold(&[codes], axes)[0],
+                })
+            }
             Primitive::Product(_) => {
                 let along = |mut fault: Expr<'t>, axis: usize| {
                     if let Some(&length) = operands.get(2) {

@@ -1,8 +1,11 @@
 //! Terms that write at indices, or that name a position which changes from call to call.
 
-use super::{AxisMap, Expr, Terms};
+use super::{AxisMap, Expr, Primitive, Terms};
 use crate::host::Conversion;
-use crate::{DType, NodeId};
+use crate::{DType, NodeId, Op};
+
+/// How deep an index is searched for its bounds.
+const MOST_BOUNDED_DEPTH: usize = 8;
 
 /// Which elements a [`Primitive::Update`](super::Primitive::Update) replaces. No two get different values.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +29,36 @@ impl Terms {
 }
 
 impl<'t> Expr<'t> {
+    /// Notes that this counter of a loop goes from `start` up to `end`.
+    pub fn note_count(self, start: i128, end: i128) {
+        self.terms.counters.borrow_mut().insert(self.id, (start, (end - 1).max(start)));
+    }
+
+    /// Whether it is plain that this `i64` lies from 0 to below `len`, as a loop's counter often does.
+    pub fn is_below(self, len: usize) -> bool {
+        self.bounds(MOST_BOUNDED_DEPTH).is_some_and(|(low, high)| 0 <= low && high < len as i128)
+    }
+
+    /// Its least and its greatest value, if it is a sum or a product of counters, positions and fixed numbers.
+    fn bounds(self, depth: usize) -> Option<(i128, i128)> {
+        let depth = depth.checked_sub(1).filter(|_| self.dtype() == DType::I64)?;
+        let (operand, only) = (|side: usize| self.operands()[side].bounds(depth), |value| (value, value));
+        let (low, high) = match self.primitive() {
+            Primitive::Carried { .. } => *self.terms.counters.borrow().get(&self.id)?,
+            Primitive::Constant(constant) => only(constant.value().to_i128()),
+            Primitive::Uniform(uniform) => only(self.terms.scalars.borrow().fixed(uniform)?.to_i128()),
+            Primitive::Iota => (0, self.len() as i128 - 1),
+            Primitive::View(_) | Primitive::Reshape => operand(0)?,
+            Primitive::Map(op @ (Op::Add | Op::Sub | Op::Mul)) => match (op, operand(0)?, operand(1)?) {
+                (Op::Add, a, b) => (a.0 + b.0, a.1 + b.1),
+                (Op::Sub, a, b) => (a.0 - b.1, a.1 - b.0),
+                (_, a, b) => (a.0.min(b.0) >= 0).then(|| (a.0 * b.0, a.1 * b.1))?,
+            },
+            _ => return None,
+        };
+        [low, high].iter().all(|&end| i64::try_from(end).is_ok()).then_some((low, high))
+    }
+
     /// An integer scalar as `i64`. A call is refused unless it is a position along an axis of `extent`.
     pub fn position_within(self, extent: usize) -> Expr<'t> {
         self.terms.settle(self.host().expect("it is a scalar"), DType::I64, Conversion::Position(extent))

@@ -17,6 +17,7 @@ mod verify;
 mod view;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
@@ -267,6 +268,8 @@ pub(crate) struct Terms {
     monoids: RefCell<IndexSet<Monoid, FxBuildHasher>>,
     faults: RefCell<Vec<Error>>,
     scalars: RefCell<Scalars>,
+    /// The first and the last value of each loop's counter whose bounds are fixed.
+    counters: RefCell<BTreeMap<TermId, (i128, i128)>>,
     /// The node being checked.
     pub origin: Cell<NodeId>,
     shadowing: Cell<bool>,
@@ -280,6 +283,7 @@ impl Terms {
             monoids: RefCell::default(),
             faults: RefCell::default(),
             scalars: RefCell::default(),
+            counters: RefCell::default(),
             origin: Cell::new(origin),
             shadowing: Cell::new(false),
             options: CheckOptions::default(),

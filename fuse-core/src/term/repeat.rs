@@ -5,7 +5,7 @@
 
 use typed_index_collections::{TiSlice, TiVec};
 
-use super::{AxisMap, Expr, Faultiness, Primitive, Term, TermId, Terms};
+use super::{Expr, Faultiness, Primitive, Term, TermId, Terms};
 use crate::DType;
 
 /// The operands of a [`Primitive::Repeat`], by their parts.
@@ -76,7 +76,7 @@ impl<'t> OpenLoop<'t> {
         match value.fault() {
             None => self.terms.literal(0).cast(DType::U32).broadcast(shape),
             Some(codes) if codes.shape() == shape => codes,
-            Some(codes) => codes.view(vec![AxisMap::at(0); codes.rank()], &[]),
+            Some(codes) => codes.first_element(),
         }
     }
 

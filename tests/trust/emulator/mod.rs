@@ -89,7 +89,7 @@ impl Machine {
     }
 
     /// A cooperative kernel is made for this machine, each of whose multiprocessors holds one block.
-    fn generate(self, graph: &Graph, case: &Case) -> gpu_fuse_core::Result<Compiled> {
+    pub fn generate(self, graph: &Graph, case: &Case) -> gpu_fuse_core::Result<Compiled> {
         let (specs, mut gpu) = (case.specs(graph.inputs()), Gpu::from(self.arch));
         let generate = if self.miniature { generate_miniature } else { generate };
         let mut compiled = generate(graph, &specs, gpu, self.fuse)?;

@@ -7,9 +7,9 @@ use super::steps;
 pub fn repeat(author: &mut Author, x: &Named) -> Option<String> {
     let state = Named { name: "state".into(), value: x.value.strong().ok()? };
     author.bind(&state);
-    let mut body = update(author, &state)?;
+    let mut body = update(author, &state, x)?;
     if author.one_in(2) {
-        body += &update(author, &state)?;
+        body += &update(author, &state, x)?;
     }
     if author.one_in(6) {
         body = format!("for _ in 0..pass % 3 {{ {body} }}");
@@ -36,17 +36,22 @@ pub fn repeat(author: &mut Author, x: &Named) -> Option<String> {
     })
 }
 
-/// An assignment that keeps the dtype of `state`. The oracle refuses those that change its shape.
-fn update(author: &mut Author, state: &Named) -> Option<String> {
+/// An assignment that keeps the dtype of `state`, which began as `first`. The oracle refuses those that change its shape.
+fn update(author: &mut Author, state: &Named, first: &Named) -> Option<String> {
     let (rank, dtype) = (state.value.shape.len(), state.value.dtype);
     let axis = author.rng.usize(..rank.max(1));
     if rank > 0 && author.one_in(3) {
         return Some(part(author, state, axis));
     }
-    let other = match author.rng.usize(..10) {
+    let other = match author.rng.usize(..13) {
         0..3 => neighbours(author, rank)?,
         3 | 4 => format!("{}(state, axis = {axis}, keepdims = true)", author.pick(&["sum", "max", "argmin"])),
         5 => author.pick(&["pass", "sum(state)", "roll(state, 1)"]).into(),
+        6 | 7 => {
+            let (scan, reverse) = (author.pick(&["cumsum", "cummax"]), author.one_in(3));
+            format!("{scan}(state, axis = {axis}, reverse = {reverse})")
+        }
+        8 => format!("take({first}, {}, axis = 0) * 2", author.pick(&["pass", "pass - 1", "pass % 2"])),
         _ => author.pick(&steps::MIXED).1(author, state)
             .filter(|text| !text.ends_with(';') && !text.starts_with("pair "))?,
     };

@@ -2,23 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use gpu_fuse_core::plan::{Action, StepId};
-use gpu_fuse_core::{ArraySpec, DType};
+use gpu_fuse_core::DType;
+use gpu_fuse_core::plan::Action;
 
 use super::Scope;
 use super::points::{Loader, Points};
+use super::trees::Tree;
 use crate::bundle::{Bundle, Kind};
 use crate::ir::Collective::{FoldPutParts, TeamFold};
-use crate::ir::Intrinsic::{Append, PutPart, Swap, ThreadIndex};
-use crate::ir::{Expr, Name, Space, Type, Var, call, select};
-use crate::lower::monoid::Operator;
+use crate::ir::Intrinsic::{PutPart, Swap, ThreadIndex};
+use crate::ir::{Name, Type, Var, call};
 use crate::schedule::WARP;
 
 /// The folds of one sweep of a stage, as one monoid.
 pub struct Folds<'a> {
-    bundle: Bundle<'a>,
-    operator: Operator,
-    team: Var,
+    tree: Tree<'a>,
     /// Where blocks share a row: the memory for their states, and that for the next pass, so that none is overwritten early.
     parts: Option<[Var; 2]>,
 }
@@ -38,17 +36,10 @@ pub fn declare<'a>(scope: &Scope<'a>) -> BTreeMap<(usize, usize), Folds<'a>> {
             }
         }
         for (sweep, bundle) in bundles {
-            let name = |stem| Name { stage: Some(number), ..(stem, bundle.id()).into() };
-            let (size, state) = (layout.team.min(resident.threads), bundle.state().bytes);
-            let bytes = if size > WARP { resident.threads / WARP * state } else { 1 }
-                .next_multiple_of(ArraySpec::ALIGNMENT);
-            let exchange = b.variable(
-                name("team"),
-                Type::Exchange(bytes),
-                &[],
-                Space::Shared { stage: Some(resident.own.stages.start) },
-            );
-            let words = (layout.rows * resident.parts(layout) * state).div_ceil(size_of::<u64>());
+            let tree = Tree::declare(scope, number, bundle);
+            let name = |stem| Name { stage: Some(number), ..(stem, tree.bundle.id()).into() };
+            let words =
+                (layout.rows * resident.parts(layout) * tree.bundle.state().bytes).div_ceil(size_of::<u64>());
             let half = |stem| {
                 b.mutable(
                     stem,
@@ -56,20 +47,15 @@ pub fn declare<'a>(scope: &Scope<'a>) -> BTreeMap<(usize, usize), Folds<'a>> {
                     parameters.scratch(name(stem), DType::U64, words),
                 )
             };
-            let folds = Folds {
-                operator: Operator::of_stage(parameters, Some(number), &bundle),
-                team: b.construct("team", Type::Team { size, spacing: 1, bytes }, &[exchange]),
-                parts: (resident.parts(layout) > 1).then(|| ["parts", "later_parts"].map(half)),
-                bundle,
-            };
-            all.insert((number, sweep), folds);
+            let parts = (resident.parts(layout) > 1).then(|| ["parts", "later_parts"].map(half));
+            all.insert((number, sweep), Folds { tree, parts });
         }
     }
     all
 }
 
 impl Folds<'_> {
-    /// Whether the totals come only after a barrier over the grid, from [`Folds::gather`].
+    /// Whether the totals come only after the blocks have met, from [`Folds::gather`].
     pub fn spans_blocks(&self) -> bool {
         self.parts.is_some()
     }
@@ -81,35 +67,11 @@ impl Folds<'_> {
 
     /// Folds the items of the thread's team, as far as they are in its block.
     pub fn take(&self, at: &mut Points<'_>, load: &mut Loader<'_>) {
-        let (scope, b, operator) = (at.scope, at.scope.b, self.operator);
-        let join = |left: Var, right: Var| {
-            b.bind("state", operator.state(), call!(Append, operator.var, left, right))
-        };
-        // A binary counter of subtrees, each with its number of items.
-        let mut subtrees: Vec<(Var, usize)> = Vec::new();
-        for item in 0..at.list.len() {
-            let parts =
-                self.bundle.operands(at.stage).into_iter().map(|id| at.value(id, item, load)).collect();
-            let state = Expr::New(operator.state(), parts);
-            let state = at.list[item]
-                .exists
-                .clone()
-                .map_or(state.clone(), |exists| select(exists, state, operator.identity()));
-            let mut tree = (b.bind("item", operator.state(), state), 1);
-            while let Some((left, count)) = subtrees.pop_if(|left| left.1 == tree.1) {
-                tree = (join(left, tree.0), 2 * count);
-            }
-            subtrees.push(tree);
-        }
-        let own = subtrees
-            .into_iter()
-            .map(|tree| tree.0)
-            .rev()
-            .reduce(|right, left| join(left, right))
-            .expect("a thread has items");
+        let (scope, b, operator) = (at.scope, at.scope.b, self.tree.operator);
+        let own = self.tree.root(scope, &self.tree.leaves(at, load));
         let layout = scope.resident.layouts[&at.number];
         let total = if layout.team > 1 {
-            b.bind("total", operator.state(), call!(TeamFold, self.team, operator.var, own))
+            b.bind("total", operator.state(), call!(TeamFold, self.tree.team, operator.var, own))
         } else {
             own
         };
@@ -124,18 +86,11 @@ impl Folds<'_> {
         let (scope, Some([parts, _])) = (at.scope, self.parts) else { return };
         let count = scope.resident.parts(scope.resident.layouts[&at.number]);
         let (each, count) = (count.div_ceil(WARP).next_power_of_two(), scope.number(count));
-        let total = call!(FoldPutParts, each, self.operator.var, parts, at.row * count.clone(), count);
-        self.define(at, scope.b.bind("total", self.operator.state(), total));
+        let total = call!(FoldPutParts, each, self.tree.operator.var, parts, at.row * count.clone(), count);
+        self.define(at, scope.b.bind("total", self.tree.operator.state(), total));
     }
 
     fn define(&self, at: &mut Points<'_>, total: Var) {
-        let is_own = |fold: StepId| self.bundle.members.iter().any(|member| member.0 == fold);
-        for (id, step) in at.stage.steps.iter_enumerated() {
-            if let Action::Part(fold, part) = step.action
-                && is_own(fold)
-            {
-                at.define(id, Expr::from(total).field((fold, part)));
-            }
-        }
+        self.tree.bundle.members.iter().for_each(|&(fold, _)| at.define(fold, 0, total));
     }
 }

@@ -4,21 +4,26 @@
 //! last values. Within a pass, a barrier comes only before a stage that reads what other threads have written.
 
 mod folds;
+mod groups;
 mod patches;
 mod points;
+mod scans;
 mod state;
 mod tiles;
+mod trees;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_fuse_core::DType::Bool;
-use gpu_fuse_core::plan::{Access, Action, BufferId, Loop, Region, Variable};
+use gpu_fuse_core::plan::{Access, Action, BufferId, Loop, Region, Step, StepId, Variable};
 use indexmap::IndexSet;
 
 use self::folds::Folds;
+use self::groups::Group;
 use self::points::Points;
-use self::state::State;
+use self::state::{State, Write};
+use self::trees::Tree;
 use super::cooperative::Grid;
 use super::parameters::Parameters;
 use crate::ir::Collective::{BlockAny, GridAny, GridWait};
@@ -30,6 +35,7 @@ use crate::schedule::{Layout, Memory, Resident, Spread};
 pub struct Scope<'a> {
     b: &'a Builder,
     parameters: &'a Parameters<'a>,
+    /// Its barrier is that of the block's group, if it has one.
     grid: Grid<'a>,
     resident: &'a Resident<'a>,
     numbers: RefCell<IndexSet<i64>>,
@@ -84,6 +90,12 @@ impl Scope<'_> {
         });
     }
 
+    /// The entry that `piece` belongs to, if groups of blocks take entries, and the piece's number within that.
+    fn entry_and_member(&self, piece: Var) -> (Option<Var>, Var) {
+        let Spread::Groups { blocks } = self.resident.spread else { return (None, piece) };
+        (Some(self.bind("entry", piece / blocks)), self.bind("member", piece % blocks))
+    }
+
     /// The stage that stores a variable's next value, and that store.
     fn store_of(&self, variable: Variable) -> (usize, &Access) {
         let stores = self.resident.layouts.keys().flat_map(|&number| {
@@ -98,11 +110,17 @@ impl Scope<'_> {
 /// Runs the loop of `resident`, whose stages and inner loops are `body`. A barrier over the grid must follow.
 pub fn lower<'a>(grid: Grid<'a>, resident: &'a Resident<'a>, body: &[Region<'_>]) {
     let Grid { b, parameters, .. } = grid;
+    let group = match resident.spread {
+        Spread::Groups { blocks } => Some(Group::declare(grid, resident.own, blocks)),
+        _ => None,
+    };
+    let grid = group.as_ref().map_or(grid, |group| Grid { barrier: group.barrier, ..grid });
     let scope = &Scope { b, parameters, grid, resident, numbers: RefCell::default() };
-    let folds = &folds::declare(scope);
-    let run = |piece: Var| Runner::new(scope, folds, piece).run(body);
+    let collectives = &Collectives { folds: folds::declare(scope), scans: scans::declare(scope) };
+    let run = |piece: Var| Runner::new(scope, collectives, piece).run(body);
     match resident.spread {
-        Spread::Tiles(blocking) => return tiles::lower(scope, folds, blocking),
+        Spread::Tiles(blocking) => return tiles::lower(scope, collectives, blocking),
+        Spread::Groups { .. } => group.expect("it is declared above").each_piece(scope, run),
         Spread::Grid | Spread::GridInPieces => run(scope.bind("piece", BlockIndex)),
         Spread::Blocks { entries, by_threads } => {
             scope.each_piece(resident.own.entries.div_ceil(entries), |piece| {
@@ -125,24 +143,39 @@ pub fn lower<'a>(grid: Grid<'a>, resident: &'a Resident<'a>, body: &[Region<'_>]
     resident.own.variables.iter().for_each(|&variable| grid.exchange(variable));
 }
 
+/// The folds of each stage and sweep, and the scan at each stage and step.
+struct Collectives<'a> {
+    folds: BTreeMap<(usize, usize), Folds<'a>>,
+    scans: BTreeMap<(usize, StepId), Tree<'a>>,
+}
+
 /// A block, as it takes its points through the passes.
 struct Runner<'a> {
     scope: &'a Scope<'a>,
-    folds: &'a BTreeMap<(usize, usize), Folds<'a>>,
+    collectives: &'a Collectives<'a>,
     state: State<'a>,
     /// The thread's points of each stage, with the loads that are hoisted.
     points: BTreeMap<usize, Points<'a>>,
     /// The buffers in memory that have been written since the last barrier.
     unsettled: BTreeSet<BufferId>,
+    /// Those that updates write, and that have been read or written since then.
+    in_use: BTreeSet<BufferId>,
     /// For the mask of each open loop's running elements, whether the thread has stored `true` there in this pass.
     votes: BTreeMap<BufferId, Var>,
 }
 
 impl<'a> Runner<'a> {
-    fn new(scope: &'a Scope<'a>, folds: &'a BTreeMap<(usize, usize), Folds<'a>>, piece: Var) -> Runner<'a> {
-        let (points, unsettled, votes) = Default::default();
-        let mut runner =
-            Runner { scope, folds, state: State::declare(scope, piece), points, unsettled, votes };
+    fn new(scope: &'a Scope<'a>, collectives: &'a Collectives<'a>, piece: Var) -> Runner<'a> {
+        let (points, unsettled, in_use, votes) = Default::default();
+        let mut runner = Runner {
+            scope,
+            collectives,
+            state: State::declare(scope, piece),
+            points,
+            unsettled,
+            in_use,
+            votes,
+        };
         let is_tiled = matches!(scope.resident.spread, Spread::Tiles(_));
         for (&number, _) in
             scope.resident.layouts.iter().filter(|(_, layout)| !is_tiled || **layout == Layout::SCALAR)
@@ -193,18 +226,23 @@ impl<'a> Runner<'a> {
         self.scope.resident.homes.values().any(|home| test(home.memory))
     }
 
-    fn is_over_grid(&self) -> bool {
+    fn spans_blocks(&self) -> bool {
         !matches!(self.scope.resident.spread, Spread::Blocks { .. })
     }
 
     fn barrier(&mut self) {
+        self.settle();
+        match self.scope.resident.spread {
+            Spread::Blocks { by_threads: true, .. } => {}
+            Spread::Blocks { .. } => self.scope.b.push(Stmt::Barrier),
+            _ => self.scope.b.run(call!(GridWait, self.scope.grid.barrier)),
+        }
+    }
+
+    /// Notes that all threads have met.
+    fn settle(&mut self) {
         self.unsettled.clear();
-        let statement = if self.is_over_grid() {
-            Stmt::Do(call!(GridWait, self.scope.grid.barrier))
-        } else {
-            Stmt::Barrier
-        };
-        self.scope.b.push(statement);
+        self.in_use.clear();
     }
 
     fn repeat(&mut self, own: &Loop, body: &[Region<'_>]) {
@@ -220,7 +258,7 @@ impl<'a> Runner<'a> {
                 match *region {
                     Region::Stage(number) => self.stage(number),
                     Region::Loop(inner, ref body) => {
-                        if !self.unsettled.is_empty() {
+                        if !(self.unsettled.is_empty() && self.in_use.is_empty()) {
                             self.barrier();
                         }
                         b.block(|| self.repeat(inner, body));
@@ -229,7 +267,7 @@ impl<'a> Runner<'a> {
             }
             match voted.map(|mask| self.votes[&mask]) {
                 Some(vote) if by_threads => b.run(running.set(vote)),
-                Some(vote) if self.is_over_grid() => {
+                Some(vote) if self.spans_blocks() => {
                     b.run(running.set(call!(GridAny, scope.grid.barrier, vote)))
                 }
                 Some(vote) => b.run(running.set(call!(BlockAny, vote))),
@@ -241,7 +279,7 @@ impl<'a> Runner<'a> {
                     }
                 }
             }
-            self.unsettled.clear();
+            self.settle();
             if own.variables.iter().fold(false, |fills, &variable| self.state.exchange(variable) | fills) {
                 b.push(Stmt::Barrier);
             }
@@ -257,11 +295,20 @@ impl<'a> Runner<'a> {
                 |item| resident.register(stage, layout, (access.buffer, &access.position), item).is_none();
             self.unsettled.contains(&access.buffer) && (0..layout.items).any(in_memory)
         };
-        if stage.steps.iter().any(|step| matches!(&step.action, Action::Load(access) if is_unsettled(access)))
-        {
+        let must_wait = |step: &Step| match &step.action {
+            Action::Load(access) => is_unsettled(access),
+            Action::Store { access, .. } => self.in_use.contains(&access.buffer),
+            _ => false,
+        };
+        if stage.steps.iter().any(must_wait) {
             self.barrier();
         }
-        let folds = |sweep: usize| self.folds.get(&(number, sweep));
+        let (updated, used) = (
+            resident.updated(scope.parameters.plan),
+            stage.steps.iter().flat_map(|step| step.action.buffers()),
+        );
+        self.in_use.extend(used.filter(|buffer| updated.contains(buffer)));
+        let folds = |sweep: usize| self.collectives.folds.get(&(number, sweep));
         sweeps.clone().filter_map(folds).for_each(|folds| folds.begin(scope));
         let meet = |sweep: usize| {
             folds(sweep)
@@ -296,24 +343,31 @@ impl<'a> Runner<'a> {
         self.unsettled.extend(crate::schedule::written(stage).filter(in_memory));
     }
 
-    /// The stores and the folds of one sweep.
+    /// The scans, the stores and the folds of one sweep.
     fn sweep(&self, at: &mut Points<'_>, sweep: usize) {
-        let b = self.scope.b;
+        let (b, items) = (self.scope.b, at.list.len());
         let load =
             &mut |at: &Points<'_>, access: &Access, item, dynamic| self.state.load(at, access, item, dynamic);
-        for step in at.stage.steps.iter().filter(|step| step.sweep == sweep) {
-            let Action::Store { ref access, value, .. } = step.action else { continue };
-            let items = if step.per_item { at.list.len() } else { 1 };
-            let values: Vec<_> = (0..items).map(|item| at.value(value, item, load)).collect();
-            self.state.store(at, access, &values, step.per_item);
-            for (&vote, (value, point)) in
-                self.votes.get(&access.buffer).into_iter().cycle().zip(values.iter().zip(&at.list))
+        for (id, step) in at.stage.steps.iter_enumerated().filter(|(_, step)| step.sweep == sweep) {
+            if let Some(scan) = self.collectives.scans.get(&(at.number, id)) {
+                scans::run(scan, at, load);
+            }
+            let Action::Store { ref access, value, mask } = step.action else { continue };
+            let write = |item| {
+                let [dynamic, mask] =
+                    [access.position.dynamic, mask].map(|id| id.map(|id| at.value(id, item, load)));
+                Write { value: at.value(value, item, load), dynamic, mask }
+            };
+            let writes: Vec<_> = (0..if step.per_item { items } else { 1 }).map(write).collect();
+            self.state.store(at, access, &writes, step.per_item);
+            for (&vote, (Write { value, .. }, point)) in
+                self.votes.get(&access.buffer).into_iter().cycle().zip(writes.iter().zip(&at.list))
             {
                 let counts =
                     at.live.iter().chain([&point.exists]).flatten().cloned().fold(value.clone(), Expr::and);
                 b.run(vote.set(counts.or(vote)));
             }
         }
-        self.folds.get(&(at.number, sweep)).into_iter().for_each(|folds| folds.take(at, load));
+        self.collectives.folds.get(&(at.number, sweep)).into_iter().for_each(|folds| folds.take(at, load));
     }
 }

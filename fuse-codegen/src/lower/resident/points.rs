@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use gpu_fuse_core::plan::{Access, Action, Position, Stage, StepId};
 use gpu_fuse_core::{DType, Op};
+use num_integer::gcd;
 
 use super::Scope;
 use crate::ir::Intrinsic::{Clamp, LesserAs, ThreadIndex};
@@ -74,7 +75,9 @@ impl<'a> Points<'a> {
         }
         let (parts, block_rows, thread) =
             (resident.parts(layout), resident.block_rows(layout), scope.bind("thread", ThreadIndex));
-        let pieces = scope.parameter(resident.pieces(layout));
+        let (pieces, (entry, piece)) =
+            (scope.parameter(resident.pieces(layout)), scope.entry_and_member(piece));
+        let rows = scope.parameter(resident.divided_rows(layout));
         let own = scope.bind("piece", call!(LesserAs, int, piece, pieces - 1));
         let (row, rank, in_block) = if parts > 1 {
             (
@@ -84,16 +87,14 @@ impl<'a> Points<'a> {
             )
         } else {
             let local = scope.bind("local_row", thread / layout.team);
-            let rows = scope.bind(
-                "rows",
-                call!(LesserAs, int, scope.parameter(layout.rows) - own * block_rows, block_rows),
-            );
+            let rows = scope.bind("rows", call!(LesserAs, int, rows - own * block_rows, block_rows));
             (
                 scope.bind("row", own * block_rows + call!(LesserAs, int, local, rows - 1)),
                 thread % layout.team,
                 Some(local.below(rows)),
             )
         };
+        let row = entry.map_or(row, |entry| scope.bind("row", entry * rows + row));
         let (rank, len) = (scope.bind("rank", rank), scope.number(layout.len));
         let first = if layout.len == 1 { Var::ZERO } else { scope.bind("first", rank * layout.items) };
         let exists = |item: usize| {
@@ -104,26 +105,19 @@ impl<'a> Points<'a> {
             let flat = scope.bind("point", row * len.clone() + item);
             (scope.unravel(flat, &extents), Some(flat))
         };
-        let (list, granules) = match patch(&extents, layout.items).filter(|_| !layout.is_ragged()) {
-            Some(patch) => {
-                let ((coordinates, flat), exists) =
-                    (place(call!(LesserAs, int, first, len.clone() - layout.items)), exists(0));
-                let point = |distance| Point {
-                    coordinates: coordinates.clone(),
-                    flat,
-                    distance,
-                    exists: exists.clone(),
-                };
-                (distances(&patch).map(point).collect(), patch)
-            }
-            None => {
-                let point = |item: usize| {
-                    let (coordinates, flat) = place(call!(LesserAs, int, first + item, len.clone() - 1));
-                    Point { coordinates, flat, distance: vec![0; extents.len()], exists: exists(item) }
-                };
-                ((0..layout.items).map(point).collect(), vec![1; extents.len()])
-            }
-        };
+        // The points of a run are all inside the row or all past its end, so they share their coordinates and their loads.
+        let mut runs = std::iter::successors(Some(gcd(layout.len, layout.items)), |&run| {
+            Some(if run.is_multiple_of(2) { run / 2 } else { 1 })
+        });
+        let granules = runs.find_map(|run| patch(&extents, run)).expect("a single point is a box");
+        let (run, mut list) = (granules.iter().product::<usize>(), Vec::new());
+        for start in (0..layout.items).step_by(run) {
+            let (coordinates, flat) = place(call!(LesserAs, int, first + start, len.clone() - run));
+            let exists = exists(start);
+            let point =
+                |distance| Point { coordinates: coordinates.clone(), flat, distance, exists: exists.clone() };
+            list.extend(distances(&granules).map(point));
+        }
         Points {
             row,
             rank,
@@ -193,9 +187,15 @@ impl<'a> Points<'a> {
         }
     }
 
-    /// Notes the value of a step that has one for the whole row.
-    pub fn define(&mut self, id: StepId, value: Expr) {
-        self.known.insert((id, 0), value);
+    /// Notes the parts of `state`, which the fold or scan `whole` has at point `item`.
+    pub fn define(&mut self, whole: StepId, item: usize, state: Var) {
+        for (id, step) in self.stage.steps.iter_enumerated() {
+            if let Action::Part(of, part) = step.action
+                && of == whole
+            {
+                self.known.insert((id, item), Expr::from(state).field((whole, part)));
+            }
+        }
     }
 
     fn key(&self, id: StepId, item: usize) -> (StepId, usize) {

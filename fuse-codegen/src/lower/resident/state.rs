@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use gpu_fuse_core::plan::{Access, BufferId, Variable};
+use gpu_fuse_core::plan::{Access, BufferId, Role, StepId, Variable};
 use gpu_fuse_core::{ArraySpec, DType};
 
 use super::Scope;
 use super::points::Points;
 use crate::ir::Intrinsic::*;
 use crate::ir::{Expr, Stmt, Type, Var, call};
+use crate::policy::zero_bits;
 use crate::schedule::{Layout, Memory, Residence, SharedArray, Spread};
 
 /// The variables through which a block reaches the buffers that the loop writes.
@@ -17,21 +18,43 @@ pub struct State<'a> {
     registers: BTreeMap<BufferId, Var>,
     shared: BTreeMap<BufferId, Var>,
     global: BTreeMap<BufferId, Var>,
-    /// The block's piece, which says where its share of each buffer starts.
+    /// The block's piece, or its group's entry, which says where its share of each buffer starts.
     piece: Var,
+    /// Its number within its group, and the blocks of that.
+    member: (Var, usize),
+}
+
+/// What a store has at one point.
+pub struct Write {
+    pub value: Expr,
+    /// The dynamic part of its position, and its mask.
+    pub dynamic: Option<Expr>,
+    pub mask: Option<Expr>,
+}
+
+impl From<Expr> for Write {
+    fn from(value: Expr) -> Write {
+        Write { value, dynamic: None, mask: None }
+    }
 }
 
 impl<'a> State<'a> {
     pub fn declare(scope: &'a Scope<'a>, piece: Var) -> State<'a> {
         let (b, parameters, (registers, shared, global)) = (scope.b, scope.parameters, Default::default());
-        let mut state = State { scope, registers, shared, global, piece };
+        let (piece, member) = match (scope.entry_and_member(piece), scope.resident.spread) {
+            ((Some(entry), member), Spread::Groups { blocks }) => (entry, (member, blocks)),
+            _ => (piece, (Var::ZERO, 1)),
+        };
+        let mut state = State { scope, registers, shared, global, piece, member };
         for (&buffer, &Residence { owner, memory }) in &scope.resident.homes {
             let dtype = parameters.plan.buffers[buffer].dtype;
             let pointer = Type::Pointer(dtype, true, false);
+            let is_output = parameters.plan.buffers[buffer].role == Role::Output;
+            let start = if is_output { parameters.buffer(buffer) } else { parameters.temporary(buffer) };
             state
                 .registers
                 .extend(owner.map(|owner| (buffer, b.declare(("held", buffer), dtype, &[owner.items]))));
-            state.global.insert(buffer, b.mutable(("global", buffer), pointer, parameters.temporary(buffer)));
+            state.global.insert(buffer, b.mutable(("global", buffer), pointer, start));
             if let Memory::Shared(array) = memory {
                 let start = call!(Reinterpret, Expr::Type(pointer), call!(DynamicShared) + array.start);
                 state.shared.insert(buffer, b.mutable(("shared", buffer), pointer, start));
@@ -94,11 +117,28 @@ impl<'a> State<'a> {
         }
     }
 
+    /// The elements of `buffer` in one entry and in all the block's entries, if other blocks may be writing the rest.
+    fn confinement(&self, buffer: BufferId) -> Option<[usize; 2]> {
+        let resident = self.scope.resident;
+        let entries = resident
+            .entries_at_once()
+            .filter(|_| self.global.contains_key(&buffer) && self.len(buffer) > 1)?;
+        let each = self.len(buffer) / resident.own.entries;
+        Some([each, each * entries])
+    }
+
     /// How many points from `item` on are neighbours in global memory, and are aligned for one access.
     fn vector(&self, at: &Points<'_>, access: &Access, item: usize) -> usize {
         let (buffer, position) = (&self.scope.parameters.plan.buffers[access.buffer], &access.position);
         let (size, first) = (buffer.dtype.size(), at.fixed(position, item));
         let (low, high) = self.scope.resident.ends[access.buffer];
+        // A dynamic part must be aligned too, and the same for all the points.
+        let is_shared = |dynamic: StepId, len: usize| {
+            at.granules.last().is_some_and(|run| run.is_multiple_of(len))
+                && position.strides.last() == Some(&1)
+                && !at.stage.varies_within_runs()[dynamic]
+                && zero_bits(self.scope.parameters.plan, at.stage, dynamic, len.ilog2()) == len.ilog2()
+        };
         let is_whole = |&len: &usize| {
             let follows = |later: usize| {
                 at.list.get(item + later).is_some_and(|own| {
@@ -106,18 +146,20 @@ impl<'a> State<'a> {
                 }) && at.fixed(position, item + later) == first + later as i64
             };
             let (least, greatest) = at.ends(position, item);
-            // A vector that is clamped must lie wholly outside the buffer.
-            let is_inside = low <= least && greatest + len as i64 <= high + 1;
-            let ends = if is_inside { [first; 3] } else { [first, low, high + 1] };
+            // A vector that is clamped must lie wholly outside the buffer, or outside the block's entries.
+            let is_inside = position.dynamic.is_none() && low <= least && greatest + len as i64 <= high + 1;
+            let entry = self.confinement(access.buffer).map_or(0, |[each, _]| each as i64);
+            let ends = if is_inside { [first; 4] } else { [first, low, high + 1, entry] };
             (1..len).all(follows)
                 && at.base_is_multiple(position, len)
                 && ends.iter().all(|end| end.rem_euclid(len as i64) == 0)
                 && buffer.misalignment.is_multiple_of(len * size)
                 && len * size >= size_of::<u32>()
+                && position.dynamic.is_none_or(|dynamic| is_shared(dynamic, len))
         };
-        let lens = std::iter::successors(Some(ArraySpec::ALIGNMENT / size), |len| Some(len / 2))
+        let mut lens = std::iter::successors(Some(ArraySpec::ALIGNMENT / size), |len| Some(len / 2))
             .take_while(|&len| len > 1);
-        lens.filter(|_| position.dynamic.is_none()).find(is_whole).unwrap_or(1)
+        lens.find(is_whole).unwrap_or(1)
     }
 
     fn pack(&self, buffer: BufferId, len: usize) -> Var {
@@ -164,16 +206,9 @@ impl<'a> State<'a> {
         let (low, high) = scope.resident.ends[buffer];
         let high = high + 1 - len as i64;
         let mut bounds = [scope.signed(low), scope.parameter(high as usize).into()];
-        // Another block may be writing what lies outside this one's entries.
-        if let (Spread::Blocks { entries, .. }, true, 1) =
-            (scope.resident.spread, self.global.contains_key(&buffer) && high > 0, len)
-        {
-            let span = self.len(buffer) / scope.resident.own.entries * entries;
-            let [_, last] = bounds;
-            bounds = [
-                self.start(buffer, span),
-                call!(LesserAs, scope.resident.positions, self.start(buffer, span) + (span - 1), last),
-            ];
+        if let Some([_, span]) = self.confinement(buffer) {
+            let ([_, last], start) = (bounds, self.start(buffer, span));
+            bounds = [start.clone(), call!(LesserAs, scope.resident.positions, start + (span - len), last)];
         }
         let offset = at.clamped(&access.position, item, dynamic, (low, high), bounds);
         if len == 1 {
@@ -185,10 +220,13 @@ impl<'a> State<'a> {
     }
 
     /// Stores a value for each of the thread's points, or for its row, wherever the buffer lives.
-    pub fn store(&self, at: &Points<'_>, access: &Access, values: &[Expr], per_item: bool) {
+    pub fn store(&self, at: &Points<'_>, access: &Access, writes: &[Write], per_item: bool) {
         let (b, buffer, home) = (self.scope.b, access.buffer, self.home(access.buffer));
         if let Some(&registers) = self.registers.get(&buffer) {
-            values.iter().enumerate().for_each(|(item, value)| b.run(registers.at(item).set(value.clone())));
+            writes
+                .iter()
+                .enumerate()
+                .for_each(|(item, own)| b.run(registers.at(item).set(own.value.clone())));
         }
         let layout = self.scope.resident.layouts[&at.number];
         let is_repeated = !per_item || layout.len == 1;
@@ -197,41 +235,45 @@ impl<'a> State<'a> {
         match home.memory {
             Memory::None => {}
             Memory::Global => b.when([in_block, in_grid, first_rank].into_iter().flatten(), || {
-                self.store_global(at, self.global[&buffer], access, values)
+                self.store_global(at, self.global[&buffer], access, writes)
             }),
             Memory::Shared(array) => b.when(in_block.into_iter().chain(first_rank), || {
-                for (item, value) in values.iter().enumerate() {
+                for (item, Write { value, .. }) in writes.iter().enumerate() {
                     b.when(at.list[item].exists.clone(), || {
                         let offset = self.shared_offset(at, access, array, item, None);
                         b.push(Stmt::Store { pointer: self.shared[&buffer], offset, value: value.clone() });
                     });
                 }
                 if array.is_mirrored {
-                    let first = call!(ThreadIndex) * values.len();
+                    let first = call!(ThreadIndex) * writes.len();
                     let is_edge = first
                         .clone()
                         .below(array.margin)
                         .or(Expr::from(array.span - array.margin).at_most(first));
                     b.when([is_edge].into_iter().chain(in_grid), || {
-                        self.store_global(at, self.global[&buffer], access, values)
+                        self.store_global(at, self.global[&buffer], access, writes)
                     });
                 }
             }),
         }
     }
 
-    pub fn store_global(&self, at: &Points<'_>, pointer: Var, access: &Access, values: &[Expr]) {
+    pub fn store_global(&self, at: &Points<'_>, pointer: Var, access: &Access, writes: &[Write]) {
         let (b, mut item) = (self.scope.b, 0);
-        while item < values.len() {
-            let len =
-                Some(self.vector(at, access, item)).filter(|len| item + len <= values.len()).unwrap_or(1);
-            let offset = at.position(&access.position, item);
-            b.when(at.list[item].exists.clone(), || {
+        while item < writes.len() {
+            let Write { value, dynamic, mask } = &writes[item];
+            let is_whole = |&len: &usize| {
+                writes.get(item..item + len).is_some_and(|all| all.iter().all(|own| own.mask == *mask))
+            };
+            let len = Some(self.vector(at, access, item)).filter(is_whole).unwrap_or(1);
+            let offset =
+                dynamic.iter().fold(at.position(&access.position, item), |sum, own| sum + own.clone());
+            b.when([&at.list[item].exists, mask].into_iter().flatten().cloned(), || {
                 if len == 1 {
-                    return b.push(Stmt::Store { pointer, offset, value: values[item].clone() });
+                    return b.push(Stmt::Store { pointer, offset, value: value.clone() });
                 }
                 let pack = self.pack(access.buffer, len);
-                (0..len).for_each(|later| b.run(call!(Set, pack, later, values[item + later].clone())));
+                (0..len).for_each(|later| b.run(call!(Set, pack, later, writes[item + later].value.clone())));
                 b.run(call!(Store, pack, pointer + offset));
             });
             item += len;
@@ -241,7 +283,12 @@ impl<'a> State<'a> {
     /// Runs `each` for the thread's share of the elements of `buffer` that lie `from..to` after the block's `start`.
     fn each_element(&self, buffer: BufferId, start: Expr, [from, to]: [i64; 2], each: impl FnOnce(Var, Var)) {
         let (scope, int) = (self.scope, self.scope.resident.positions);
-        let range = [scope.bind("thread", ThreadIndex) + from, to.into(), scope.resident.threads.into()];
+        let ((member, blocks), threads) = (self.member, scope.resident.threads);
+        let range = [
+            member * threads + scope.bind("thread", ThreadIndex) + from,
+            to.into(),
+            (blocks * threads).into(),
+        ];
         scope.b.count("local", int, range, false, |local| {
             let element = scope.bind("element", start + local);
             scope.b.when([element.at_least(0), element.below(scope.parameter(self.len(buffer)))], || {
@@ -338,12 +385,13 @@ impl<'a> State<'a> {
         let (scope, b, home) = (self.scope, self.scope.b, self.home(current));
         let pointer = scope.parameters.temporary(next);
         let copy = |element: Var, value| b.push(Stmt::Store { pointer, offset: element.into(), value });
-        match (home.owner, home.memory, scope.resident.spread) {
+        match (home.owner, home.memory, scope.resident.entries_at_once()) {
             (Some(owner), ..) => {
-                let values: Vec<_> = (0..owner.items).map(|item| self.registers[&current].at(item)).collect();
+                let writes: Vec<_> =
+                    (0..owner.items).map(|item| self.registers[&current].at(item).into()).collect();
                 let first_rank = (owner.len == 1).then(|| at.rank.equals(0));
                 b.when(at.live.clone().into_iter().flatten().chain(first_rank), || {
-                    self.store_global(at, pointer, access, &values)
+                    self.store_global(at, pointer, access, &writes)
                 });
             }
             (_, Memory::Shared(array), _) => {
@@ -359,7 +407,7 @@ impl<'a> State<'a> {
                     },
                 );
             }
-            (_, _, Spread::Blocks { entries, .. }) => {
+            (_, _, Some(entries)) => {
                 let span = self.len(current) / scope.resident.own.entries * entries;
                 self.each_element(current, self.start(current, span), [0, span as i64], |_, element| {
                     copy(element, Expr::Load(self.global[&current], Box::new(element.into())))

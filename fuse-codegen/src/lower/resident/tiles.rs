@@ -9,10 +9,9 @@ use gpu_fuse_core::ArraySpec;
 use gpu_fuse_core::DType::{I32, I64};
 use gpu_fuse_core::plan::{Access, Action, BufferId, Plane, Variable};
 
-use super::folds::Folds;
 use super::patches::Patch;
 use super::points::Points;
-use super::{Runner, Scope};
+use super::{Collectives, Runner, Scope};
 use crate::ir::Collective::{GridWait, ShuffleFrom};
 use crate::ir::Intrinsic::*;
 use crate::ir::{self, Expr, Stmt, Type, Var, call};
@@ -31,7 +30,7 @@ struct Tile<'r, 'a> {
     arrays: Vec<(Variable, Var, Var)>,
 }
 
-pub fn lower<'a>(scope: &'a Scope<'a>, folds: &'a BTreeMap<(usize, usize), Folds<'a>>, blocking: Blocking) {
+pub(super) fn lower<'a>(scope: &'a Scope<'a>, collectives: &'a Collectives<'a>, blocking: Blocking) {
     let (b, resident, own, plan) = (scope.b, scope.resident, scope.resident.own, scope.parameters.plan);
     let (&main, _) = resident
         .layouts
@@ -51,7 +50,7 @@ pub fn lower<'a>(scope: &'a Scope<'a>, folds: &'a BTreeMap<(usize, usize), Folds
     b.repeat(ir::Loop { condition: Some(left.at_least(1)), rolled: true, ..ir::Loop::default() }, || {
         let passes = b.bind("passes", I32, call!(LesserAs, I64, left, most));
         scope.each_piece(count, |piece| {
-            let mut runner = Runner::new(scope, folds, piece);
+            let mut runner = Runner::new(scope, collectives, piece);
             scalars.iter().for_each(|&variable| runner.enter(variable));
             let mut tile = Tile::load(&mut runner, main, blocking, piece, &arrays);
             // Two passes make a round, so that registers and the halves of shared memory take turns with no copies.
@@ -197,12 +196,12 @@ impl<'r, 'a> Tile<'r, 'a> {
         let (scope, state) = (self.at.scope, &self.runner.state);
         scope.b.when(self.is_interior.clone(), || {
             for &(variable, patch, _) in &self.arrays {
-                let values: Vec<_> = (0..self.at.list.len()).map(|item| patch.at(item)).collect();
+                let writes: Vec<_> = (0..self.at.list.len()).map(|item| patch.at(item).into()).collect();
                 state.store_global(
                     &self.at,
                     state.pointer(variable.next),
                     scope.store_of(variable).1,
-                    &values,
+                    &writes,
                 );
             }
         });

@@ -85,6 +85,8 @@ figures! {
         /// The registers of a thread that folds segments. It waits for load after load, so many threads must share a
         /// multiprocessor. Case: `gather_segment_max_csr`.
         segment_registers: usize = 64,
+        /// A kernel that adds at indices gets as few if it has this many stages. Case: `pillar_features`.
+        many_stages: usize = 5,
         /// The blocks of a large scan of 64-bit items that a multiprocessor holds, so that some load while others
         /// wait. Case: `select_keys`.
         wide_scan_blocks: usize = 3,

@@ -22,6 +22,8 @@ figures! {
         /// The instructions that a multiprocessor could issue in the time of a barrier over the grid and a load from the
         /// L2 cache. Case: `conjugate_gradient n=128`.
         barrier_instructions: usize = 350_000,
+        /// The same for a barrier among the few blocks that share an entry. Case: `sinkhorn` with 256 entries of 256 × 256.
+        group_barrier_instructions: usize = 250_000,
         /// The most elements of shared memory beside a block's entries, so that reads there need no clamp. No case.
         max_margin: usize = 1024,
         /// The registers of a thread that hold neither state nor operands. Case: `conjugate_gradient n=128`.

@@ -3,7 +3,7 @@
 //! The tests' emulator is too slow for many large programs, so it reaches those schedules in this way. Only the figures
 //! that say what is large, or what fills a GPU, differ.
 
-use super::{Tuning, classes, columns, grid, maps, pairs, products, rows, sortings, steps};
+use super::{Tuning, classes, columns, grid, loops, maps, pairs, products, rows, sortings, steps};
 
 impl Tuning {
     pub const MINIATURE: Tuning = Tuning {
@@ -25,6 +25,7 @@ impl Tuning {
             persistent_min_points: 1 << 10,
             ..maps::Maps::H100
         },
+        loops: loops::Loops { group_barrier_instructions: 0, ..loops::Loops::H100 },
         patches: maps::Patches { column_longer_above_points: 1 << 9, ..maps::Patches::H100 },
         pairs: pairs::Pairs {
             busy_threads: 1 << 9,

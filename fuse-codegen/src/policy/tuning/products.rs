@@ -9,8 +9,9 @@ figures! {
         /// The most segments, and the fewest terms in one. Set the order. Case: `decode_step`.
         max_segments: usize = 8,
         min_segment_len: usize = 128,
-        /// A segment of more terms than this is cut into parts, where warps are few. Sets the order. No case.
-        long_segment_len: usize = 2048,
+        /// A segment of more terms than this is cut into parts, where warps are few. Sets the order.
+        /// Case: `matmul(transpose(x), x)` of `f32[1000000,16]`.
+        long_segment_len: usize = 256,
         /// Up to this many keys, an attention has half the most segments. Sets the order.
         /// Case: `decode_attention batch=1 n=1024`.
         few_keys: usize = 2048,
