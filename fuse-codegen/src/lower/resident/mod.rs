@@ -209,7 +209,13 @@ impl<'a> Runner<'a> {
         if self.has(|memory| matches!(memory, Memory::Shared(array) if array.is_mirrored)) {
             self.barrier();
         }
-        own.variables.iter().for_each(|&variable| self.leave(variable));
+        let later = &self.scope.parameters.plan.stages[own.stages.end..];
+        let is_read = |variable: &&Variable| {
+            let of_stages = later.iter().flat_map(|stage| &stage.steps).map(|step| &step.action);
+            let of_loops = self.scope.parameters.plan.loops.iter().map(|other| &other.passes);
+            of_stages.chain(of_loops).any(|action| action.buffers().contains(&variable.current))
+        };
+        own.variables.iter().filter(is_read).for_each(|&variable| self.leave(variable));
     }
 
     fn enter(&self, variable: Variable) {
