@@ -21,6 +21,7 @@ pub mod op;
 
 mod action;
 pub mod host;
+mod range;
 
 mod term;
 

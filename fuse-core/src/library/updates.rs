@@ -241,8 +241,7 @@ impl<'t> Write<'t> {
         let is_touched = target.dtype.is_float().then(|| clean.marks(counts, len));
         let new = new.failing_with_any(key);
         let is_touched = is_touched.map(|flags| whole.spread(flags.reshape(indexed)));
-        let is_along = |(axis, map): (usize, &AxisMap)| *map == AxisMap::along(axis);
-        let is_all = whole.shape == extents && whole.maps.iter().enumerate().all(is_along);
+        let is_all = whole.shape == extents && AxisMap::are_along(&whole.maps);
         // As a choice it needs no copy of the array to write into, and it fuses with what reads it.
         if is_all && !dense.is_assigned {
             let (old, fresh) = (dense.target.x, new.unguarded());

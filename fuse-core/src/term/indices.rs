@@ -2,6 +2,7 @@
 
 use super::{AxisMap, Expr, Primitive, Terms};
 use crate::host::Conversion;
+use crate::range::Range;
 use crate::{DType, NodeId, Op};
 
 /// How deep an index is searched for its bounds.
@@ -36,27 +37,30 @@ impl<'t> Expr<'t> {
 
     /// Whether it is plain that this `i64` lies from 0 to below `len`, as a loop's counter often does.
     pub fn is_below(self, len: usize) -> bool {
-        self.bounds(MOST_BOUNDED_DEPTH).is_some_and(|(low, high)| 0 <= low && high < len as i128)
+        self.bounds(MOST_BOUNDED_DEPTH).is_some_and(|Range { low, high }| 0 <= low && high < len as i128)
     }
 
     /// Its least and its greatest value, if it is a sum or a product of counters, positions and fixed numbers.
-    fn bounds(self, depth: usize) -> Option<(i128, i128)> {
+    fn bounds(self, depth: usize) -> Option<Range> {
         let depth = depth.checked_sub(1).filter(|_| self.dtype() == DType::I64)?;
-        let (operand, only) = (|side: usize| self.operands()[side].bounds(depth), |value| (value, value));
-        let (low, high) = match self.primitive() {
-            Primitive::Carried { .. } => *self.terms.counters.borrow().get(&self.id)?,
-            Primitive::Constant(constant) => only(constant.value().to_i128()),
-            Primitive::Uniform(uniform) => only(self.terms.scalars.borrow().fixed(uniform)?.to_i128()),
-            Primitive::Iota => (0, self.len() as i128 - 1),
+        let operand = |side: usize| self.operands()[side].bounds(depth);
+        let range = match self.primitive() {
+            Primitive::Carried { .. } => {
+                let (low, high) = *self.terms.counters.borrow().get(&self.id)?;
+                Range { low, high }
+            }
+            Primitive::Constant(constant) => Range::point(constant.value().to_i128()),
+            Primitive::Uniform(uniform) => {
+                Range::point(self.terms.scalars.borrow().fixed(uniform)?.to_i128())
+            }
+            Primitive::Iota => Range { low: 0, high: self.len() as i128 - 1 },
             Primitive::View(_) | Primitive::Reshape => operand(0)?,
-            Primitive::Map(op @ (Op::Add | Op::Sub | Op::Mul)) => match (op, operand(0)?, operand(1)?) {
-                (Op::Add, a, b) => (a.0 + b.0, a.1 + b.1),
-                (Op::Sub, a, b) => (a.0 - b.1, a.1 - b.0),
-                (_, a, b) => (a.0.min(b.0) >= 0).then(|| (a.0 * b.0, a.1 * b.1))?,
-            },
+            Primitive::Map(op @ (Op::Add | Op::Sub | Op::Mul)) => {
+                Range::after(op, DType::I64, operand(0)?, operand(1)?)?
+            }
             _ => return None,
         };
-        [low, high].iter().all(|&end| i64::try_from(end).is_ok()).then_some((low, high))
+        range.fits(DType::I64).then_some(range)
     }
 
     /// An integer scalar as `i64`. A call is refused unless it is a position along an axis of `extent`.

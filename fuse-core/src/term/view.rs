@@ -15,6 +15,11 @@ impl AxisMap {
         AxisMap::strided(from, 0, 1)
     }
 
+    /// Whether each of `maps` follows the axis of its own number.
+    pub fn are_along(maps: &[AxisMap]) -> bool {
+        maps.iter().enumerate().all(|(axis, map)| *map == AxisMap::along(axis))
+    }
+
     pub fn strided(from: usize, offset: i64, step: i64) -> AxisMap {
         AxisMap { offset, steps: vec![(from, step)] }
     }
@@ -40,9 +45,7 @@ pub(crate) fn ends(offset: i64, dimensions: impl Iterator<Item = (i64, usize)>) 
 impl<'t> Expr<'t> {
     pub fn view(self, maps: Vec<AxisMap>, shape: &[usize]) -> Expr<'t> {
         let source = self.strong();
-        if source.term().shape == shape
-            && maps.iter().enumerate().all(|(axis, map)| *map == AxisMap::along(axis))
-        {
+        if source.term().shape == shape && AxisMap::are_along(&maps) {
             return source;
         }
         self.terms.push(Primitive::View(maps), &[source], source.dtype(), shape)

@@ -12,7 +12,6 @@
 
 mod partials;
 mod peel;
-mod range;
 mod steps;
 mod unroll;
 

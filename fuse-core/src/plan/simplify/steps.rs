@@ -8,9 +8,9 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use typed_index_collections::{TiSlice, TiVec, ti_vec};
 
-use super::range::{Range, rounded_ends};
 use crate::plan::index::{Affine, Variable};
 use crate::plan::{Access, Action, Monoid, MonoidId, Position, Step, StepId};
+use crate::range::{Range, rounded_ends};
 use crate::term::Scalars;
 use crate::{DType, NodeId, Op, Scalar};
 

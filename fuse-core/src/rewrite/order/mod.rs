@@ -94,7 +94,7 @@ fn item_of_scan<'t>(site: &Site<'t>, ordered: &BTreeSet<&[usize]>) -> Option<Exp
     let (last, rows) = maps.split_last()?;
     let is_scan = matches!(x.primitive(), Primitive::Part(_))
         && matches!(x.operands()[0].primitive(), Primitive::Scan { axes, reverse: false, .. } if axes == [rows.len()]);
-    let keeps_rows = rows.iter().enumerate().all(|(axis, map)| *map == AxisMap::along(axis));
+    let keeps_rows = AxisMap::are_along(rows);
     let takes_one = site.shape == x.shape_with_rows_of(1) || site.shape == x.shape()[..rows.len()];
     (is_scan && keeps_rows && takes_one && x.dtype() != DType::Bool && ordered.contains(&x.shape()[..])).then(
         || {

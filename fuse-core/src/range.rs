@@ -1,10 +1,10 @@
-//! Interval arithmetic on the values of a stage.
+//! Interval arithmetic.
 
 use crate::{DType, Op};
 
 /// Every value lies from `low` to `high`. Both are within 64 bits, so sums of two cannot overflow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Range {
+pub(crate) struct Range {
     pub low: i128,
     pub high: i128,
 }
@@ -78,7 +78,7 @@ impl Range {
 }
 
 /// Bounds on `op`, which is `+`, `-`, `*` or `/`, of floats within `a` and `b`. They hold in `f32`, and with `fast_math`.
-pub(super) fn rounded_ends(op: Op, a: (f64, f64), b: (f64, f64)) -> Option<(f64, f64)> {
+pub(crate) fn rounded_ends(op: Op, a: (f64, f64), b: (f64, f64)) -> Option<(f64, f64)> {
     /// Far from overflow, and from a divisor whose reciprocal is flushed to 0.
     const LARGEST: f64 = 1e30;
     const RELATIVE_ERROR: f64 = 1e-6;
