@@ -2,15 +2,16 @@
 //!
 //! In general the keys are sorted, stably, and the groups become segments. A sum, a minimum or a maximum may instead
 //! accumulate into a table by integer atomics, which commute. That needs no sort, but an atomic for each element.
+//! A few groups need neither: each gets a fold of its own, in which the other groups' items count as nothing.
 //! The CPU adds floats into a table too, in one thread and in their order.
 
 use super::fixed_point::FixedPoint;
 use super::rebuild::Site;
 use super::segments;
-use crate::action::{Action, Monoid};
+use crate::action::{Action, Monoid, MonoidId};
 use crate::library::groups::{flat_positions, sorted};
 use crate::target::PlanOptions;
-use crate::term::{Expr, Primitive, Scatter, element_count};
+use crate::term::{Combiner, Expr, Primitive, Program, Scatter, element_count};
 use crate::{DType, Op};
 
 /// One sort serves all the columns of a slice, so from this many it is quicker than their atomics, unless the
@@ -24,8 +25,37 @@ const SMALL_TABLE_WORDS: usize = 1 << 18;
 /// Up to so many terms, a sum in their order stays within the documented bound: in `f64` for `f32`s, and compensated for `f64`s.
 const MOST_TERMS_IN_ORDER: usize = 1 << 30;
 
+/// A fold for each group takes a few instructions for each element and group. Up to this many groups, that is quicker
+/// than fixed point or a sort, though not than one integer atomic.
+const MOST_GROUPS_APART: usize = 8;
+/// The states of all such folds of a program must fit in a thread's registers, for each of its columns.
+const MOST_BYTES_APART: usize = 320;
+const THREAD_COLUMNS: usize = 4;
+
+/// Whether a fold whose totals have this `shape` has few groups, and too few columns to repay a sort.
+fn has_few_groups(shape: &[usize], axis: usize) -> bool {
+    (1..=MOST_GROUPS_APART).contains(&shape[axis])
+        && element_count(&shape[axis + 1..]) < FEWEST_SORTED_COLUMNS
+}
+
+/// Whether the program's folds of few groups should take each group apart. They decide together, to share one pass.
+pub(super) fn fit_apart(program: &Program, options: PlanOptions) -> bool {
+    let (mut bytes, mut gains) = (0, false);
+    for term in &program.terms {
+        if let Primitive::Groups { monoid, axis } = term.primitive
+            && has_few_groups(&term.shape, axis)
+        {
+            let (monoid, columns) = (&program.monoids[monoid], element_count(&term.shape[axis + 1..]));
+            let state: usize = term.state_operands().iter().map(|&x| program.terms[x].dtype.size()).sum();
+            bytes += state * term.shape[axis] * columns.min(THREAD_COLUMNS);
+            gains |= !monoid.exact || accumulation(monoid).is_none();
+        }
+    }
+    options.many_threads && options.fuse && gains && bytes <= MOST_BYTES_APART
+}
+
 /// The rule for each part of such a fold. All its parts share the terms that the first one builds.
-pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'t>> {
+pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions, fit_apart: bool) -> Option<Expr<'t>> {
     let (Primitive::Part(part), &[whole]) = (&site.primitive, &site.operands[..]) else { return None };
     let Primitive::Groups { monoid, axis } = whole.primitive() else { return None };
     // Any fault spoils all groups, so the forms need not track them.
@@ -33,6 +63,9 @@ pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'
     let key = parts.pop().expect("the key comes last");
     let fold = Fold { key, axis, shape: parts[0].shape(), count: site.shape[axis] };
     let total = whole.terms.blaming(key.origin(), || {
+        if fit_apart && has_few_groups(&site.shape, axis) && fold.shape[axis] > 1 {
+            return fold.apart(monoid, &parts, *part);
+        }
         let op = accumulation(&whole.terms.monoid_at(monoid));
         op.and_then(|op| fold.by_table(op, parts[0], options)).unwrap_or_else(|| {
             let ([keys, order], bounds) = sorted(key, fold.count);
@@ -63,6 +96,22 @@ struct Fold<'t> {
 }
 
 impl<'t> Fold<'t> {
+    /// One `part` of the totals, each from a fold of its own.
+    fn apart(&self, monoid: MonoidId, parts: &[Expr<'t>], part: usize) -> Expr<'t> {
+        let (terms, mut shape) = (self.key.terms, self.shape.clone());
+        shape[self.axis] = 1;
+        let key = self.key.cast(DType::I32).spread(&[self.axis], &self.shape);
+        let identity = Combiner::of(terms, monoid).identity;
+        let total = |group: usize| {
+            let is_member = key.eq(group as i64);
+            let items: Vec<_> =
+                parts.iter().zip(&identity).map(|(&x, &none)| is_member.select(x, none)).collect();
+            terms.push(Primitive::Fold { monoid, axes: vec![self.axis] }, &items, DType::Bool, &shape).parts()
+                [part]
+        };
+        Expr::join(&(0..self.count).map(total).collect::<Vec<_>>(), self.axis)
+    }
+
     /// The totals in row-major order, if a table suits them. A float sum's form ignores the leading axes, so that a
     /// row has the same bits in any batch.
     fn by_table(&self, op: Op, x: Expr<'t>, options: PlanOptions) -> Option<Expr<'t>> {

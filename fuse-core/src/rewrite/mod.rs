@@ -51,9 +51,10 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
         .iter()
         .any(|term| matches!(term.primitive, Primitive::Groups { .. } | Primitive::Segments { .. }))
     {
+        let fit_apart = groups::fit_apart(&program, options);
         // Both give loops over segments, which must not be expanded again.
         program = Cow::Owned(rebuild(&program, |site| {
-            groups::expand(site, options).or_else(|| segments::expand(site, options))
+            groups::expand(site, options, fit_apart).or_else(|| segments::expand(site, options))
         }));
     }
     if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Positions(_))) {
