@@ -6,6 +6,12 @@
 // result's runs lie along its rows, so it has the layout of a left operand and can go on to the next product.
 namespace fuse {
 
+// Has the L2 cache fetch the first `bytes` of the block's `share` of an aligned array of `total` bytes.
+FUSE_DEVICE void prefetch_share(const void* array, i64 total, i64 share, i64 bytes) {
+  const i64 start = blockIdx.x * share, own = lesser(bytes, total - start) & -16;
+  if (threadIdx.x == 0 && own > 0) ptx::prefetch_bulk(static_cast<const u8*>(array) + start, own);
+}
+
 template <class T, int N> using Run = Pack<T, N, (N * sizeof(T) < 16 ? N * sizeof(T) : 16)>;
 
 template <int N, int WIDTH> FUSE_DEVICE u32 word(const Pack<u16, N, WIDTH>& run, int k) { return run.accesses[k / 4].words[k % 4]; }

@@ -16,11 +16,17 @@ __device__ __forceinline__ unsigned char* dynamic_shared_memory() {
   return dynamic_memory;
 }
 
-// Nothing touches global memory before this. The next kernel is not invited to start early: its blocks
-// would crowd onto the few multiprocessors that had room.
+// Nothing reads or writes global memory before this.
 __device__ __forceinline__ void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Once every block has done this, the next kernel's blocks may start. They still wait for this kernel to end.
+__device__ __forceinline__ void invite_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -92,6 +98,12 @@ __device__ __forceinline__ unsigned share_of_2_31(float share) {
 
 // Asks for a line to be brought into the L2 cache.
 __device__ __forceinline__ void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+// The same for a stretch whose ends are aligned to 16 bytes.
+__device__ __forceinline__ void prefetch_bulk(const void* address, unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
 
 #if __CUDA_ARCH__ >= 900
 // A barrier for every thread of a cluster, in two halves. It orders nothing but the initialisation of mbarriers.

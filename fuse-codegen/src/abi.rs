@@ -91,6 +91,9 @@ pub struct Kernel {
     /// Whether it needs a cooperative launch. It may then have fewer blocks than `grid`, as long as each multiprocessor
     /// of the [`Gpu`](crate::Gpu) that it was generated for has one.
     pub cooperative: bool,
+    /// Set if it gains by starting before the kernel ahead has ended: the position of two `u32` arguments, which are 0.
+    /// With 1 for the first, it prefetches while it waits. With 1 for the second, it lets the next kernel start early.
+    pub overlap_flags: Option<usize>,
     /// Threads per block, along x.
     pub block: u32,
     /// The bytes of dynamic shared memory.

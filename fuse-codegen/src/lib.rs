@@ -48,19 +48,20 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
                 unscaled_sums: false,
             },
         )?;
+        if fuse {
+            policy.frame_loops(&mut plan, inputs);
+        }
         // No host comes between the passes of a loop, so even unfused stages then share a kernel.
         let fuse = fuse || !plan.loops.is_empty();
-        let stages_per_kernel = if fuse { usize::MAX } else { 1 };
         let stages: Vec<usize> = (0..plan.stages.len()).filter(|&stage| !plan.is_resident(stage)).collect();
-        let kernels: Vec<_> = stages
-            .chunks(stages_per_kernel)
+        let kernels: Vec<_> = by_kernel(&plan, &stages, fuse)
             .map(|stages| policy.schedule(&plan, stages, inputs, &held))
             .collect();
         if kernels.iter().all(|schedules| policy.can_run(&plan, schedules)) {
             let schedules = policy.split_large_clusters(&mut plan, kernels.concat());
+            plan.on_chip = policy.on_chip(&plan, inputs, &schedules);
             let mut memory = lower::Memory::new(policy.scratch(&mut plan, fuse), policy.gpu.line_bytes);
-            let kernels = schedules
-                .chunks(stages_per_kernel)
+            let kernels = by_kernel(&plan, &schedules, fuse)
                 .map(|schedules| {
                     let schedule = policy.schedule_kernel(&plan, inputs, schedules, &memory.scratch)?;
                     let ir = lower::kernel(&plan, &schedule, &mut memory)?;
@@ -81,4 +82,10 @@ fn generate_with(graph: &Graph, inputs: &[InputSpec], policy: Policy<'_>, fuse: 
         ErrorKind::Limit,
         "the state of a `reduce` or `scan` is too large for a GPU's shared memory",
     ))
+}
+
+/// Each kernel's share of `stages`, which lack those of resident loops. So a fused kernel may have none of them.
+fn by_kernel<'a, T>(plan: &Plan, stages: &'a [T], fuse: bool) -> impl Iterator<Item = &'a [T]> + use<'a, T> {
+    let together = (fuse && !plan.stages.is_empty()).then_some(stages);
+    together.into_iter().chain(stages.chunks(1).filter(move |_| !fuse))
 }

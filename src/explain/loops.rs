@@ -12,6 +12,12 @@ impl Explanation {
         let (first, last) = (own.stages.start + 1, own.stages.end);
         let stages =
             if first == last { format!("stage {first}") } else { format!("stages {first} to {last}") };
+        if own.is_frame {
+            return writeln!(
+                f,
+                "\n{stages} share their threads, so their loop's first and last values stay on chip"
+            );
+        }
         writeln!(f, "\nloop over {stages}: {}", self.program.graph().describe(own.origin))?;
         let places = [
             (home.register_bytes, "registers"),

@@ -63,7 +63,7 @@ impl Display for Explanation {
             )?;
         }
         if !self.compiled.plan.loops.is_empty() {
-            write!(f, "\nloops:   these figures count one pass of each, as if its state were in memory")?;
+            write!(f, "\nloops:   these figures count one pass of each")?;
         }
         self.slowdowns.iter().try_for_each(|slowdown| write!(f, "\nslower:  {slowdown}"))
     }
@@ -187,7 +187,7 @@ impl Explanation {
             ),
             _ => return None,
         };
-        Some(format!("{verb:7}{object}"))
+        Some(format!("{verb:6} {object}"))
     }
 
     fn buffer_name(&self, buffer: BufferId) -> String {

@@ -14,7 +14,8 @@ use gpu_fuse_core::Result;
 use parking_lot::Mutex;
 
 use super::claim::{self, Claim};
-use super::launch::{Launches, Workspace};
+use super::kernel::Workspace;
+use super::launch::Launches;
 use crate::cuda::arena::Arena;
 use crate::cuda::driver::Status;
 use crate::cuda::fault::{Alarm, Alarms, Mark};
@@ -55,8 +56,8 @@ impl Capture {
         }
     }
 
-    /// Launches a call on `raw`, a stream that is being captured.
-    pub fn record(&mut self, raw: sys::CUstream, launches: &Launches, call: &mut Call<'_>) -> Result<()> {
+    /// Gives a call its memory, and keeps all that it uses. Its kernels must then be launched on the captured stream.
+    pub fn admit(&mut self, launches: &Launches, call: &mut Call<'_>) -> Result<Workspace> {
         let home = self.arena.home.clone();
         for fresh in call.wanted() {
             let (device, block) = (Device(Backend::Cuda(home.clone())), self.arena.take(fresh.bytes)?);
@@ -86,7 +87,7 @@ impl Capture {
             }
         }
         self.note_uses(call);
-        launches.enqueue(home.gpu(), raw, true, call.frame, &workspace)
+        Ok(workspace)
     }
 
     fn note_uses(&mut self, call: &Call<'_>) {
@@ -165,7 +166,8 @@ pub(super) fn join(
     let mut claim = Claim::default();
     claim.take(stream, &mut call.uses())?;
     let mut capture = joined.capture.lock();
-    capture.record(stream.queue.handle(), launches, call)?;
+    let workspace = capture.admit(launches, call)?;
+    launches.enqueue(stream.gpu(), stream.queue.handle(), true, call.frame, &workspace)?;
     let mark = Mark::Standing(capture.alarms.clone());
     claim.mark_written(Some(&mark));
     claim::mark_all(&call.frame.made, &mark);

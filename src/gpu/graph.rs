@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::Launches;
 use super::capture::Capture;
 use super::claim::Claim;
+use super::kernel::Launch;
 use crate::cuda::Stream;
 use crate::cuda::driver::Status;
 use crate::cuda::fault::{self, Mark, Source};
@@ -21,6 +22,8 @@ pub(crate) struct Recorder {
     queue: Queue,
     /// Taken when the capture ends.
     capture: Option<Capture>,
+    /// The last kernel, with its arguments. It is held back, since one of them depends on which kernel follows.
+    pending: Option<(Launch, Vec<u64>)>,
 }
 
 impl Recorder {
@@ -36,17 +39,39 @@ impl Recorder {
             )
         }
         .or("begin a capture")?;
-        Ok(Recorder { queue, capture: Some(Capture::new(home, true)) })
+        Ok(Recorder { queue, capture: Some(Capture::new(home, true)), pending: None })
     }
 
     pub(super) fn record(&mut self, launches: &Launches, call: &mut Call<'_>) -> Result<()> {
         let capture = self.capture.as_mut().expect("the capture has not ended");
-        capture.record(self.queue.raw(), launches, call)
+        let workspace = capture.admit(launches, call)?;
+        for kernel in &launches.kernels {
+            kernel.bind(call.frame, &workspace);
+            let mut values = call.frame.values.clone();
+            if let Some((last, last_values)) = &mut self.pending
+                && let (Some(last_flags), Some(flags)) = (last.overlap_flags, kernel.overlap_flags)
+            {
+                (values[flags], last_values[last_flags + 1]) = (1, 1);
+            }
+            self.start_pending()?;
+            self.pending = Some((kernel.clone(), values));
+        }
+        Ok(())
+    }
+
+    /// If that fails the kernel stays pending, so the graph is never finished without it.
+    fn start_pending(&mut self) -> Result<()> {
+        if let Some((kernel, values)) = &mut self.pending {
+            kernel.start(self.queue.gpu, self.queue.raw(), true, values, &mut Vec::new())?;
+        }
+        self.pending = None;
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<Graph> {
-        let mut capture = self.capture.take().expect("the capture has not ended");
         let _entered = self.queue.gpu.enter()?;
+        self.start_pending()?;
+        let mut capture = self.capture.take().expect("the capture has not ended");
         let (mut graph, mut executable) = (null_mut(), null_mut());
         // SAFETY: the stream is being captured. The executable does not need the graph that it is made from.
         unsafe {

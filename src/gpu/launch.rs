@@ -1,8 +1,6 @@
 //! Launching a program's kernels.
 
-use std::ops::Range;
-use std::ptr::null_mut;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use cudarc::driver::sys;
 use gpu_fuse_codegen::{Argument, Compiled};
@@ -11,7 +9,7 @@ use gpu_fuse_core::{Error, Graph, Result, TiVec, ti_vec};
 
 use super::capture;
 use super::claim::{self, Claim};
-use crate::cuda::driver::Status;
+use super::kernel::{Launch, Workspace};
 use crate::cuda::fault::{Alarm, Source, unknown_fault};
 use crate::cuda::scalar_use::{ScalarUse, place_scalar};
 use crate::cuda::stream::ResourcesGuard;
@@ -26,7 +24,7 @@ pub(crate) type Loaded = Vec<Arc<Module>>;
 
 /// A program's kernels, ready for inputs of one layout.
 pub(crate) struct Launches {
-    kernels: Vec<Launch>,
+    pub(super) kernels: Vec<Launch>,
     pub scratch_bytes: usize,
     /// See [`counter_size`].
     pub(super) counter_bytes: usize,
@@ -34,25 +32,6 @@ pub(crate) struct Launches {
     pub(super) faults: Arc<[Error]>,
     /// By buffer: for each fresh scalar that the kernels only store, how such results get used.
     scalar_uses: TiVec<BufferId, Option<&'static ScalarUse>>,
-}
-
-struct Launch {
-    module: Weak<Module>,
-    /// Valid while the module lives.
-    function: usize,
-    grid: u32,
-    block: u32,
-    cooperative: bool,
-    shared_bytes: u32,
-    arguments: Vec<Argument>,
-}
-
-/// The addresses of what kernels use besides the plan's buffers.
-#[derive(Default)]
-pub(super) struct Workspace {
-    pub scratch: usize,
-    pub counters: Range<usize>,
-    pub fault: usize,
 }
 
 impl Launches {
@@ -66,16 +45,7 @@ impl Launches {
         let mut kernels = Vec::new();
         for kernel in &compiled.kernels {
             let module = stream.gpu().modules.get(stream, kernel)?;
-            let (grid, block, arguments) = (kernel.grid, kernel.block, kernel.arguments.clone());
-            kernels.push(Launch {
-                module: Arc::downgrade(&module),
-                function: module.function() as usize,
-                grid,
-                block,
-                cooperative: kernel.cooperative,
-                shared_bytes: kernel.shared_bytes,
-                arguments,
-            });
+            kernels.push(Launch::new(&module, kernel));
             loaded.push(module);
         }
         let scalar_use = |fresh: &Fresh| {
@@ -90,7 +60,9 @@ impl Launches {
         fresh.iter().for_each(|fresh| scalar_uses[fresh.buffer] = scalar_use(fresh));
         let mut faults: Vec<_> =
             compiled.plan.faults.iter().map(|fault| graph.locate(fault.clone())).collect();
-        if faults.is_empty() && kernels.iter().any(|kernel| kernel.arguments.contains(&Argument::Fault)) {
+        if faults.is_empty()
+            && compiled.kernels.iter().any(|kernel| kernel.arguments.contains(&Argument::Fault))
+        {
             faults.push(unknown_fault());
         }
         Ok(Launches {
@@ -232,61 +204,9 @@ impl Launches {
         frame: &mut Frame,
         workspace: &Workspace,
     ) -> Result<()> {
-        // A kernel may start before the one ahead of it ends, since it waits for that one itself.
-        // Graphs have had such edges since CUDA 12.3.
-        let overlaps = gpu.info.arch.has_clusters() && (!captured || gpu.driver.version >= (12, 3));
-        let mut attribute = sys::CUlaunchAttribute {
-            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            pad: [0; 4],
-            value: sys::CUlaunchAttributeValue { pad: [0; 64] },
-        };
-        attribute.value.programmaticStreamSerializationAllowed = 1;
-        // The driver then starts no block until all can be resident.
-        let mut together = sys::CUlaunchAttribute {
-            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
-            ..attribute
-        };
-        together.value.cooperative = 1;
-        for kernel in &self.kernels {
-            if frame.values.len() < kernel.arguments.len() {
-                frame.values.resize(kernel.arguments.len(), 0);
-                frame.pointers.resize(kernel.arguments.len(), null_mut());
-            }
-            for ((argument, value), pointer) in
-                kernel.arguments.iter().zip(&mut frame.values).zip(&mut frame.pointers)
-            {
-                *value = match *argument {
-                    Argument::Buffer(buffer) => frame.addresses[buffer] as u64,
-                    Argument::Scratch(offset) => (workspace.scratch + offset) as u64,
-                    Argument::Counters(offset) => (workspace.counters.start + offset) as u64,
-                    Argument::Status(offset) => {
-                        (workspace.counters.start + workspace.counters.len() / 2 + offset) as u64
-                    }
-                    Argument::Fault => workspace.fault as u64,
-                    Argument::Uniform(position) => frame.uniforms[position],
-                    Argument::Value(bits) => bits,
-                };
-                *pointer = std::ptr::from_mut(value).cast();
-            }
-            let config = sys::CUlaunchConfig {
-                gridDimX: kernel.grid,
-                gridDimY: 1,
-                gridDimZ: 1,
-                blockDimX: kernel.block,
-                blockDimY: 1,
-                blockDimZ: 1,
-                sharedMemBytes: kernel.shared_bytes,
-                hStream: raw,
-                attrs: if kernel.cooperative { &mut together } else { &mut attribute },
-                numAttrs: (overlaps || kernel.cooperative).into(),
-            };
-            // SAFETY: the kernel was generated for these arguments and layouts, and stays within them. Its
-            // memory is reused only by work that follows it, and its module is unloaded only when idle.
-            unsafe {
-                sys::cuLaunchKernelEx(&config, kernel.function as _, frame.pointers.as_mut_ptr(), null_mut())
-            }
-            .or("launch a kernel")?;
-        }
-        Ok(())
+        self.kernels.iter().try_for_each(|kernel| {
+            kernel.bind(frame, workspace);
+            kernel.start(gpu, raw, captured, &mut frame.values, &mut frame.pointers)
+        })
     }
 }

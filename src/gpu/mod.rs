@@ -8,6 +8,7 @@
 mod capture;
 mod claim;
 mod graph;
+mod kernel;
 mod launch;
 mod transfer;
 

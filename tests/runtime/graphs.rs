@@ -32,6 +32,28 @@ fn a_replay_gives_new_results_for_new_data_and_keeps_its_buffers() -> Result<()>
     Ok(())
 }
 
+/// On a GPU, each product starts while the last one is still writing its right operand.
+#[test]
+fn a_replayed_product_sees_the_weights_that_the_last_one_wrote() -> Result<()> {
+    let (device, next) =
+        (device(), program("let sums = matmul(x, transpose(w)); (transpose(sums) % 5 + w % 3) as bf16"));
+    let filled = |text: &str| program(text).call_on(&device, &[]).map(|mut outputs| outputs.remove(0));
+    let (x, first) = (
+        filled("(uniform(1, [16, 16]) < 0.5) as bf16")?,
+        filled("floor(uniform(2, [4096, 16]) * 3) as bf16")?,
+    );
+    let chain = || {
+        let last = (0..20).try_fold(first.clone(), |w, _| one(&next, &[(&x).into(), (&w).into()]))?;
+        one(&program("w as f32"), &[(&last).into()])
+    };
+    let expected = chain()?.to_vec::<f32>()?;
+    let (replay, found) = device.capture(chain)?;
+    replay.launch()?;
+    assert!(expected.iter().any(|&value| value != expected[0]));
+    assert_eq!(found.to_vec::<f32>()?, expected);
+    Ok(())
+}
+
 #[test]
 fn a_replayed_filter_has_a_new_length() -> Result<()> {
     let (device, positive) = (device(), program("filter(x, x > 0)"));

@@ -51,12 +51,15 @@ fn lengths(random: usize) -> Vec<usize> {
     let mut rng = Rng::with_seed(3);
     let near =
         thresholds().into_iter().chain([(1 << 30) - 1]).flat_map(|length| [length - 1, length, length + 1]);
-    near.chain((0..random).map(|_| (30.0 * rng.f64()).exp2() as usize)).collect()
+    // Users' lengths are often round, and those have kernels of their own.
+    let rounded =
+        |number: usize| ((30.0 * rng.f64()).exp2() as usize).next_multiple_of([1, 1, 8, 4096][number % 4]);
+    near.chain((0..random).map(rounded)).collect()
 }
 
 /// The most kernels that all the lengths of a program may take.
 const MOST_KERNELS: [(&str, usize); 4] =
-    [("a * x + y", 12), ("sum(abs(x))", 35), ("cumsum(x)", 80), ("softmax(x)", 48)];
+    [("a * x + y", 12), ("sum(abs(x))", 24), ("cumsum(x)", 80), ("softmax(x)", 48)];
 
 #[test]
 fn the_manual_states_the_counts_of_kernels() {

@@ -92,7 +92,7 @@ fn a_loop_lives_at_the_narrowest_scope_that_its_body_allows() {
         (conjugate_gradient(1024), Scope::Grid, true),
         (conjugate_gradient(4096), Scope::Grid, false),
     ] {
-        let home = generate(&line, Arch(90)).kernels[0].loops[0];
+        let home = *generate(&line, Arch(90)).kernels[0].loops.last().unwrap();
         assert_eq!((home.scope, home.global_bytes == 0), (scope, is_on_chip), "{line}");
     }
     for line in bounded(4096, 4096).into_iter().chain(on_a_line(1 << 22)).chain([heat(8192)]) {
@@ -124,8 +124,17 @@ fn a_pass_that_assigns_part_of_a_variable_visits_only_that_part() {
             "let mut y = x; for i in 0..n {{ y *= 0.5; {body} }} @ x=bf16[100] t=bf16[5000,100] k=i32[3] n=9"
         );
         let plan = generate(&line, Arch(90)).plan;
-        let mut stages = plan.stages[plan.loops[0].stages.clone()].iter();
+        let mut stages = plan.stages[plan.loops.last().unwrap().stages.clone()].iter();
         assert!(stages.all(|stage| stage.row_count() * stage.row_len() <= 300), "{line}\n{plan}");
+    }
+}
+
+#[test]
+fn the_first_and_last_values_of_independent_entries_need_no_scratch() {
+    let mut lines = lines(include_str!("loops.txt")).filter(|line| line.contains("framed")).peekable();
+    assert!(lines.peek().is_some());
+    for line in lines {
+        assert_eq!(generate(line, Arch(90)).scratch_bytes, 0, "{line}");
     }
 }
 

@@ -9,7 +9,6 @@ from harness.inputs import f32, i32, normal, uniform
 from harness.workload import Array
 
 from ..registry import kernel
-from .unrolled import join, lines
 
 
 @kernel(
@@ -54,7 +53,7 @@ def lattice_inputs(S: int) -> dict[str, Any]:
 
 @kernel(
     "let s = concatenate(["
-    + join(9, lambda k: f"roll(roll(f[{k}], {D2Q9[k][1]}, axis = 0), {D2Q9[k][0]}, axis = 1)[None]")
+    + ", ".join(f"roll(roll(f[{k}], {dy}, axis = 0), {dx}, axis = 1)[None]" for k, (dx, dy, _) in enumerate(D2Q9))
     + """]);
 let rho = sum(s, axis = 0);
 let (ux, uy) = (sum(s * cx, axis = 0) / rho, sum(s * cy, axis = 0) / rho);
@@ -76,16 +75,18 @@ def lbm_d2q9_step(f: Array, cx: Array, cy: Array, w: Array, omega: float) -> Any
 
 @kernel(
     """
-let step = |(x, y, n)| (x * x - y * y + cr, 2 * x * y + ci, n + (x * x + y * y <= 4) as i32);
-let s = (cr, ci, 0 as i32);
-"""
-    + lines(100, lambda k: "let s = step(s);")
-    + "let (_, _, n) = s; n",
+let (mut x, mut y, mut n) = (cr, ci, 0);
+for _ in 0..100 {
+    if x * x + y * y > 4 { break; }
+    (x, y) = (x * x - y * y + cr, 2 * x * y + ci);
+    n += 1;
+}
+n as i32
+""",
     inputs=lambda S: dict(cr=torch.linspace(-2, 0.6, S)[None], ci=torch.linspace(-1.2, 1.2, S)[:, None]),
     size=dict(S=4096),
     tiny=dict(S=24),
     tolerance=Tolerance(0, 0, outliers=1e-2),
-    lacks="100 iterations written out, and every pixel runs them all",
 )
 def mandelbrot100(cr: Array, ci: Array) -> Any:
     x, y = torch.broadcast_tensors(cr, ci)

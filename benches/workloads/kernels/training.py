@@ -10,7 +10,6 @@ from harness.inputs import below, bf16, f32, normal, uniform
 from harness.workload import Array
 
 from ..registry import kernel
-from .unrolled import lines
 
 aten = torch.ops.aten
 
@@ -219,16 +218,18 @@ def dyt_bwd(dy: Array, x: Array, w: Array, alpha: Array) -> Any:
 @kernel(
     """
 let total = |t| sum(t, axis = -1, keepdims = true);
-let step = |tau| tau + (total(relu(x - tau)) - 1) / total((x > tau) as f32);
-let tau = max(x, axis = -1, keepdims = true) - 1;
-"""
-    + lines(10, lambda k: "let tau = step(tau);")
-    + "relu(x - tau)",
+let mut tau = max(x, axis = -1, keepdims = true) - 1;
+for _ in 0..size(x, axis = -1) {
+    let next = tau + (total(relu(x - tau)) - 1) / total((x > tau) as f32);
+    if next <= tau { break; }
+    tau = next;
+}
+relu(x - tau)
+""",
     inputs=lambda T, V: dict(x=normal(T, V)),
     size=dict(T=8192, V=4096),
     tiny=dict(T=6, V=200),
     tolerance=Tolerance(1e-4, 1e-5),
-    lacks="10 Newton steps written out, with no test of convergence",
 )
 def sparsemax(x: Array) -> Any:
     z = x.sort(-1, descending=True).values

@@ -58,6 +58,8 @@ table! {
     BlockIndex Ptx "blockIdx.x" [] => Scalar(U32);
     GridSize Ptx "gridDim.x" [] => Scalar(U32);
     AwaitPreviousKernel Ptx "fuse::ptx::await_previous_kernel()" [] => Void;
+    InviteNextKernel Ptx "fuse::ptx::invite_next_kernel()" [] => Void;
+    PrefetchShare Product "fuse::prefetch_share($0, $1, $2, $3)" [Pointer(..), Scalar(I64), Scalar(I64), Scalar(I64)] => Void;
     Prefetch Ptx "fuse::ptx::prefetch($0)" [Pointer(..)] => Void;
     ElementAddress Ptx "&$0" [Scalar(dtype)] => Pointer(dtype, false, false);
     StateAddress Ptx "&$0" [State(m)] => States(m);

@@ -4,7 +4,7 @@
 //! that waits for earlier ones cannot deadlock. A barrier over the grid ends each round. Which block takes a piece
 //! changes no bit, so any number of blocks will do.
 
-use gpu_fuse_core::DType::{Bool, I64, U32};
+use gpu_fuse_core::DType::{Bool, I32, I64, U32};
 use gpu_fuse_core::plan::{Action, BufferId, Loop, Region, Variable};
 
 use super::parameters::Parameters;
@@ -28,7 +28,9 @@ pub fn lower<'a>(parameters: &'a Parameters<'a>) {
     let (b, plan) = (parameters.b, parameters.plan);
     let barrier =
         b.construct("grid", Type::GridBarrier, &[parameters.counters("barrier", U32, BARRIER_COUNTERS)]);
-    for variable in plan.loops.iter().flat_map(|own| &own.variables) {
+    for variable in
+        plan.loops.iter().flat_map(|own| &own.variables).filter(|own| !plan.on_chip.contains(&own.current))
+    {
         [variable.current, variable.next].into_iter().for_each(|buffer| parameters.make_movable(buffer));
     }
     Grid { b, parameters, barrier }.regions(&plan.regions(), false);
@@ -118,12 +120,24 @@ impl<'a> Grid<'a> {
         self.b.bind("passes", I64, passes)
     }
 
-    /// Runs `pass` so many times, or until the flag that it is given is false.
-    pub fn each_pass(self, passes: Var, rolled: bool, pass: impl FnOnce(Var)) {
-        let (b, left) = (self.b, self.b.variable("passes_left", I64, &[], ir::Space::Mutable));
-        let running = b.mutable("running", Bool, true);
-        let (condition, step) = (Some(left.at_least(1).and(running)), Some(left.increase(-1)));
-        b.repeat(ir::Loop { start: Some((left, passes.into())), condition, step, rolled }, || pass(running));
+    /// Runs `pass` so many times, or until the flag that it is given is false. That flag starts as `first`.
+    /// A loop that `is_tight` waits for nothing, so it is unrolled and counts in 32 bits.
+    pub fn each_pass(self, passes: Var, first: Expr, is_tight: bool, pass: impl FnOnce(Var)) {
+        let (b, running) = (self.b, self.b.mutable("running", Bool, first));
+        let count_down = |dtype, start: Expr, step: i64, rolled| {
+            let left = b.variable("passes_left", dtype, &[], ir::Space::Mutable);
+            let (condition, step) = (Some(left.at_least(1).and(running)), Some(left.increase(-step)));
+            (left, ir::Loop { start: Some((left, start)), condition, step, rolled })
+        };
+        let at_once = if is_tight { i64::from(i32::MAX) } else { 1 };
+        let (left, head) = count_down(I64, passes.into(), at_once, true);
+        b.repeat(head, || match is_tight {
+            true => b
+                .repeat(count_down(I32, call!(LesserAs, I64, left, at_once).cast(I32), 1, false).1, || {
+                    pass(running)
+                }),
+            false => pass(running),
+        });
     }
 
     /// Exchanges the addresses of a variable's buffers.
@@ -134,7 +148,7 @@ impl<'a> Grid<'a> {
 
     fn repeat(self, own: &Loop, body: &[Region<'_>]) {
         let Grid { b, parameters, barrier } = self;
-        self.each_pass(self.passes(own, |buffer| self.scalar(buffer)), true, |running| {
+        self.each_pass(self.passes(own, |buffer| self.scalar(buffer)), true.into(), false, |running| {
             self.regions(body, true);
             own.variables.iter().for_each(|&variable| self.exchange(variable));
             if let Some(mask) = own.running.map(|position| own.variables[position].current) {

@@ -23,17 +23,17 @@ mod stage;
 mod tile;
 mod values;
 
-use gpu_fuse_core::{Plan, Result};
+use gpu_fuse_core::{DType, Plan, Result};
 pub(crate) use parameters::Memory;
 use parameters::Parameters;
 
-use crate::ir::{self, Builder, Intrinsic};
+use crate::ir::{self, Builder, Intrinsic, call};
 use crate::schedule::KernelSchedule;
 
 pub(crate) fn kernel(plan: &Plan, schedule: &KernelSchedule<'_>, memory: &mut Memory) -> Result<ir::Kernel> {
     let b = Builder::default();
     let parameters = Parameters::new(&b, plan, schedule, memory);
-    b.run(Intrinsic::AwaitPreviousKernel.into());
+    await_previous_kernel(&parameters);
     dispatch::lower(&parameters);
     let (private_bytes, counter_bytes, status_bytes) = parameters.claimed();
     let kernel = parameters.finish()?;
@@ -42,4 +42,22 @@ pub(crate) fn kernel(plan: &Plan, schedule: &KernelSchedule<'_>, memory: &mut Me
     memory.status_bytes = memory.status_bytes.max(status_bytes);
     debug_assert_eq!(ir::verify(&kernel), Ok(()));
     Ok(kernel)
+}
+
+/// The flags of an overlap are the kernel's first numbers.
+fn await_previous_kernel(parameters: &Parameters<'_>) {
+    let b = parameters.b;
+    let Some(prefetches) = &parameters.schedule.overlap else {
+        return b.run(Intrinsic::AwaitPreviousKernel.into());
+    };
+    let [is_invited, invites] = ["is_invited", "invites"].map(|name| parameters.number(name, DType::U32, 0));
+    b.when([is_invited.equals(1)], || {
+        for own in prefetches {
+            let [total, share, bytes] = [("total", own.total), ("share", own.share), ("early", own.bytes)]
+                .map(|(name, value)| parameters.number((name, own.buffer), DType::I64, value as i64));
+            b.run(call!(Intrinsic::PrefetchShare, parameters.buffer(own.buffer), total, share, bytes));
+        }
+    });
+    b.run(Intrinsic::AwaitPreviousKernel.into());
+    b.when([invites.equals(1)], || b.run(Intrinsic::InviteNextKernel.into()));
 }

@@ -65,7 +65,8 @@ pub struct Parameters<'a> {
 impl<'a> Parameters<'a> {
     pub fn new(b: &'a Builder, plan: &'a Plan, schedule: &'a KernelSchedule<'a>, memory: &'a Memory) -> Self {
         let (list, uniforms, private_bytes, counter_bytes, status_bytes, cells) = Default::default();
-        let written = schedule.stages.iter().flat_map(|stage| written(stage.stage)).collect();
+        let resident = schedule.loops.iter().flat_map(|own| &plan.stages[own.own.stages.clone()]);
+        let written = schedule.stages.iter().map(|own| own.stage).chain(resident).flat_map(written).collect();
         let (prologue, movable, stamped) = Default::default();
         Parameters {
             b,

@@ -80,6 +80,9 @@ impl Context<'_> {
             {
                 grid.max_guarded_blocks
             }
+            false if plan.stages.iter().any(|own| own.products.is_some()) => {
+                grid.max_threads_beside_products / self.threads.unwrap_or(self.tuning.block_threads)
+            }
             false => grid.max_ticket_blocks,
         }
     }

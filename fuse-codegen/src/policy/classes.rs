@@ -4,10 +4,11 @@
 //! stage's time is mostly latency, and compiling for it takes as long as many thousands of its calls. So it takes a
 //! tile that serves many lengths, and skips the vectors that it lacks. No class changes the order of a fold.
 
-use gpu_fuse_core::plan::LONGEST_TREE_ROW;
+use gpu_fuse_core::plan::{LONGEST_BLOCK_ROW, LONGEST_TREE_ROW};
 
-use super::Context;
+use super::gpu::WARP;
 use super::rows::Order;
+use super::{Context, full_vector};
 use crate::{Cover, Home, Schedule, Walk};
 
 impl Context<'_> {
@@ -41,6 +42,20 @@ impl Context<'_> {
         (len <= LONGEST_TREE_ROW && self.has_few_teams(LONGEST_TREE_ROW)).then_some(Order {
             vector: 1,
             team_size: LONGEST_TREE_ROW,
+            span: len,
+        })
+    }
+
+    /// A whole vector is in no batch, so it need not keep the teams that suit many rows of its length.
+    /// Up to a block's share, it takes a warp or a block.
+    pub fn order_for_whole_vectors(&self) -> Option<Order> {
+        let (len, vector) = (self.demand.len, full_vector(self.main_size));
+        let is_whole = self.demand.stage.fixed_order && self.instructions_of_whole_vector().is_some();
+        let fits_a_warp = len <= WARP * self.tuning.classes.items[0];
+        let team_size = if fits_a_warp { WARP } else { self.tuning.block_threads };
+        (is_whole && (LONGEST_TREE_ROW + 1..=LONGEST_BLOCK_ROW).contains(&len)).then_some(Order {
+            vector,
+            team_size,
             span: len,
         })
     }

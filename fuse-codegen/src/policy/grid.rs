@@ -38,12 +38,13 @@ impl<'a> Policy<'a> {
         }
         let waits =
             |schedule: &Schedule| schedules.len() > 1 && !plan.stages[schedule.stage].needs.is_empty();
-        let loops = self.schedule_loops(plan, inputs, schedules[0].threads);
+        let threads = self.block_threads(plan, schedules).expect("a kernel has a stage");
+        let loops = self.schedule_loops(plan, inputs, threads);
         let (dispatch, grid) = match plan.loops.is_empty() {
             true => self
                 .replicated(plan, schedules)
                 .unwrap_or_else(|| self.dispatch(schedules, schedules.iter().position(waits))),
-            false => (Dispatch::Cooperative, self.cooperative_blocks(plan, schedules, &loops)),
+            false => (Dispatch::Cooperative, self.cooperative_blocks(plan, schedules, &loops, threads)),
         };
         let writes = |schedule: &Schedule| {
             written(&plan.stages[schedule.stage]).zip(std::iter::repeat(schedule.stage))
@@ -60,12 +61,15 @@ impl<'a> Policy<'a> {
             let wait = wait.map(|wait| if steps.guard.is_some() { Wait::AtStart } else { wait });
             StageSchedule { wait, gives_up_places, backwards, ..steps }
         };
-        Ok(KernelSchedule {
+        let kernel = KernelSchedule {
             stages: schedules.iter().map(stage).collect(),
             dispatch,
             grid,
-            threads: schedules[0].threads,
-            cluster: if schedules[0].split == Split::Cluster { schedules[0].parts } else { 1 },
+            threads,
+            cluster: schedules
+                .first()
+                .filter(|first| first.split == Split::Cluster)
+                .map_or(1, |first| first.parts),
             min_resident_blocks: if loops.is_empty() {
                 self.resident_blocks(plan, schedules)
             } else {
@@ -75,7 +79,9 @@ impl<'a> Policy<'a> {
             subroutines: self.subroutines(plan, schedules),
             literals: &self.tuning.literals,
             sector_bytes: self.gpu.sector_bytes,
-        })
+            overlap: None,
+        };
+        Ok(KernelSchedule { overlap: self.overlap(plan, inputs, &kernel), ..kernel })
     }
 
     /// The stages that pass over a large array that the large stage before them has just passed over forwards. Only

@@ -36,7 +36,17 @@ struct Use<'a> {
     points: Layout,
 }
 
-impl Use<'_> {
+impl<'a> Use<'a> {
+    fn new(stage: &'a Stage, step: &'a Step, access: &'a Access, layout: Layout) -> Use<'a> {
+        Use { stage, step, access, layout, points: if step.per_item { layout } else { layout.per_row() } }
+    }
+
+    /// Whether each thread has the same elements in both.
+    fn is_alike(&self, other: &Use<'_>) -> bool {
+        let key = |own: &Use<'_>| (own.access.buffer, own.points, own.shift());
+        self.shift().is_some() && key(self) == key(other)
+    }
+
     fn dimensions(&self) -> Dimensions {
         Dimensions::of(self.stage, &self.access.position)
     }
@@ -110,20 +120,26 @@ impl Policy<'_> {
             *by_threads &= !shares_memory;
         }
         let mut invariant = Vec::new();
-        for (&number, layout) in resident.layouts.iter().filter(|_| keeps_points || is_tiled) {
-            for (id, step) in plan.stages[number].steps.iter_enumerated() {
-                if let Action::Load(Access { buffer, ref position }) = step.action
-                    && position.dynamic.is_none()
-                    && !resident.homes.contains_key(&buffer)
+        for (&number, &layout) in resident.layouts.iter().filter(|_| keeps_points || is_tiled) {
+            let stage = &plan.stages[number];
+            for (id, step) in stage.steps.iter_enumerated() {
+                if let Action::Load(access) = &step.action
+                    && access.position.dynamic.is_none()
+                    && !resident.homes.contains_key(&access.buffer)
                 {
-                    invariant.push((if step.per_item { layout.items } else { 1 }, buffer, (number, id)));
+                    invariant.push(((number, id), Use::new(stage, step, access, layout)));
                 }
             }
         }
         // The largest arrays gain most, since the cache cannot keep them. A tile's size leaves room for all.
-        invariant.sort_by_key(|&(_, buffer, _)| Reverse(plan.buffers[buffer].len));
-        let hoisted = invariant.into_iter().filter(|&(items, buffer, _)| is_tiled || afford(buffer, items));
-        resident.hoisted = hoisted.map(|own| own.2).collect();
+        invariant.sort_by_key(|(_, load)| Reverse(plan.buffers[load.access.buffer].len));
+        let repeats =
+            |stage: usize| plan.loops.iter().any(|own| !own.is_frame && own.stages.contains(&stage));
+        let (mut hoisted, once): (Vec<_>, Vec<_>) = invariant.into_iter().partition(|own| repeats(own.0.0));
+        hoisted.retain(|(_, load)| is_tiled || afford(load.access.buffer, load.points.items));
+        // A frame's own stages gain only by a load that the loop has too, since the compiler then makes it once.
+        let shared = once.iter().filter(|(_, load)| hoisted.iter().any(|own| own.1.is_alike(load)));
+        resident.hoisted = hoisted.iter().chain(shared).map(|own| own.0).collect();
         if let Spread::Tiles(blocking) = resident.spread {
             resident.shared_bytes = super::stencils::edge_bytes(plan, resident.own, &blocking);
         }
@@ -200,9 +216,8 @@ fn uses<'a>(plan: &'a Plan, resident: &Resident<'_>, buffers: &[BufferId]) -> Ve
     for (&number, &layout) in &resident.layouts {
         let stage = &plan.stages[number];
         for step in &stage.steps {
-            let points = if step.per_item { layout } else { layout.per_row() };
             let access = step.action.access().filter(|access| buffers.contains(&access.buffer));
-            uses.extend(access.map(|access| Use { stage, step, access, layout, points }));
+            uses.extend(access.map(|access| Use::new(stage, step, access, layout)));
         }
     }
     uses

@@ -62,14 +62,44 @@ pub(super) struct Chooser<'a> {
 impl<'a> Policy<'a> {
     /// The size of block that the plan's resident loops would like, if it has any. It is the same for every GPU.
     pub(super) fn resident_threads(self, plan: &Plan) -> Option<usize> {
-        let sizes = [self.tuning.block_threads, self.tuning.wide_block_threads];
-        let wanted = |own| {
-            let multiprocessors = self.tuning.loops.multiprocessors;
-            sizes
-                .into_iter()
-                .min_by_key(|&threads| Chooser { policy: self, plan, own, threads, multiprocessors }.best().0)
+        resident_loops(plan).into_iter().map(|own| self.chooser_alone(plan, own).threads).max()
+    }
+
+    /// For a large GPU, and the size of block that suits `own` best.
+    fn chooser_alone(self, plan: &'a Plan, own: &'a Loop) -> Chooser<'a> {
+        let multiprocessors = self.tuning.loops.multiprocessors;
+        let choosers = [self.tuning.block_threads, self.tuning.wide_block_threads].map(|threads| Chooser {
+            policy: self,
+            plan,
+            own,
+            threads,
+            multiprocessors,
+        });
+        choosers.into_iter().min_by_key(|chooser| chooser.best().0).expect("there are two")
+    }
+
+    /// The schedule that `own` would have there.
+    pub(super) fn schedule_alone(self, plan: &'a Plan, inputs: &[InputSpec], own: &'a Loop) -> Resident<'a> {
+        let chooser = self.chooser_alone(plan, own);
+        chooser.resident(inputs, chooser.best().1)
+    }
+
+    /// The threads of a block of the kernel whose stages, apart from those of resident loops, have `schedules`.
+    pub(super) fn block_threads(self, plan: &Plan, schedules: &[Schedule]) -> Option<usize> {
+        schedules.first().map(|first| first.threads).or_else(|| self.resident_threads(plan))
+    }
+
+    /// The temporaries that are born and die on chip in that kernel.
+    pub fn on_chip(self, plan: &Plan, inputs: &[InputSpec], schedules: &[Schedule]) -> Vec<BufferId> {
+        let loops =
+            self.block_threads(plan, schedules).map(|threads| self.schedule_loops(plan, inputs, threads));
+        let of_loop = |Resident { own, homes, .. }: Resident<'_>| {
+            let crosses =
+                |id| own.variables.iter().any(|variable| [variable.current, variable.next].contains(&id));
+            let kept = homes.into_iter().filter(|&(id, home)| home.memory != Memory::Global && !crosses(id));
+            Vec::from_iter(kept.map(|own| own.0))
         };
-        resident_loops(plan).into_iter().filter_map(wanted).max()
+        loops.into_iter().flatten().flat_map(of_loop).collect()
     }
 
     /// The schedules of the plan's resident loops, in blocks of `threads`.
@@ -102,6 +132,7 @@ impl<'a> Policy<'a> {
         plan: &Plan,
         schedules: &[Schedule],
         loops: &[Resident<'_>],
+        threads: usize,
     ) -> usize {
         let repeats =
             |schedule: &&Schedule| plan.loops.iter().any(|own| own.stages.contains(&schedule.stage));
@@ -113,8 +144,7 @@ impl<'a> Policy<'a> {
         let repeated = schedules.iter().filter(repeats).map(Schedule::blocks).chain(loops.iter().map(pieces));
         let others = schedules.iter().map(Schedule::blocks).max().unwrap_or(1).min(self.tuning.wave_blocks);
         let meets = loops.iter().any(|own| !matches!(own.spread, Spread::Blocks { .. }));
-        let most =
-            self.tuning.loops.multiprocessors * self.gpu.threads_per_multiprocessor / schedules[0].threads;
+        let most = self.tuning.loops.multiprocessors * self.gpu.threads_per_multiprocessor / threads;
         repeated.max().unwrap_or(1).max(if meets { 1 } else { others }).min(most)
     }
 }
@@ -289,8 +319,8 @@ impl<'a> Chooser<'a> {
 }
 
 impl Resident<'_> {
-    /// Its stages' layouts in the words of ordinary schedules, of which `model` is any.
-    pub(crate) fn schedules(&self, model: Schedule) -> impl Iterator<Item = Schedule> {
+    /// Its stages' layouts in the words of ordinary schedules.
+    pub(crate) fn schedules(&self) -> impl Iterator<Item = Schedule> {
         self.layouts.iter().map(move |(&stage, &layout)| {
             let (layout, row_blocks) = match self.spread {
                 Spread::Tiles(blocking) if layout != Layout::SCALAR => {
@@ -308,18 +338,16 @@ impl Resident<'_> {
             let (vector, span, home) = (layout.items, team_size * layout.items, Home::Row);
             Schedule {
                 stage,
+                threads: self.threads,
                 team_size,
-                spacing: 1,
                 vector,
-                unroll: 1,
-                rows: 1,
                 span,
                 parts,
-                turns: 1,
+                positions: self.positions,
                 row_blocks,
                 split,
                 home,
-                ..model
+                ..Schedule::PLAIN
             }
         })
     }

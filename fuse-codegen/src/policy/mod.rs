@@ -9,12 +9,14 @@ mod classes;
 mod clusters;
 mod columns;
 mod demand;
+mod frames;
 mod gpu;
 mod grid;
 mod homes;
 mod loops;
 mod maps;
 mod occupancy;
+mod overlap;
 mod pairs;
 mod patches;
 mod products;
@@ -39,7 +41,7 @@ use gpu_fuse_core::{ArraySpec, DType, InputSpec, Plan};
 pub(crate) use tuning::{Literals, Tuning};
 
 use crate::loops::items_in_step;
-use crate::{Cover, Home, Loads, RowOrder, Schedule, Scope, Split, Stores, Walk};
+use crate::{Home, Loads, RowOrder, Schedule, Scope};
 
 /// The most vectors that a thread adds in turn. The documented bound on a sum's error rests on it.
 pub const LONGEST_CHAIN: usize = 64;
@@ -128,6 +130,7 @@ impl Policy<'_> {
         let most_points = demands.iter().map(Demand::points).max().unwrap_or(0);
         let has_segments = demands.iter().any(|demand| items_in_step(demand.stage).is_some());
         let is_brief = most_points < tuning.large_points && demands.iter().any(|demand| demand.across);
+        let beside_sorting = demands.iter().any(|demand| demand.stage.sortings().next().is_some());
         let choose = |threads| {
             stages.iter().zip(&demands).map(move |(&stage, demand)| {
                 let mut alike = held.iter().filter(|stage| stage.row_len() == demand.len).peekable();
@@ -146,6 +149,7 @@ impl Policy<'_> {
                         was_held,
                         was_selected,
                         has_segments,
+                        beside_sorting,
                         is_brief,
                     },
                     stage,
@@ -158,7 +162,10 @@ impl Policy<'_> {
         let in_one_block = |schedules: &Vec<Schedule>| schedules.iter().all(|each| each.blocks() == 1);
         let wide = Some(tuning.wide_block_threads);
         let could_widen = !alone && plan.loops.is_empty() && threads < wide && !in_one_block(&schedules);
-        could_widen.then(|| choose(wide).collect()).filter(in_one_block).unwrap_or(schedules)
+        let mut schedules =
+            could_widen.then(|| choose(wide).collect()).filter(in_one_block).unwrap_or(schedules);
+        products::count_other_blocks(plan, &mut schedules);
+        schedules
     }
 }
 
@@ -183,6 +190,8 @@ struct Context<'a> {
     was_selected: bool,
     /// Whether some stage of the kernel folds segments in loops.
     has_segments: bool,
+    /// Whether some stage of the kernel sorts or selects.
+    beside_sorting: bool,
     /// Whether the kernel folds down groups of rows and then across the groups, on so little data that its time is latency.
     is_brief: bool,
 }
@@ -236,13 +245,7 @@ fn choose(context: &Context<'_>, stage: usize) -> Schedule {
     let base = Schedule {
         stage,
         threads: context.threads.unwrap_or(tuning.block_threads),
-        team_size: 1,
-        spacing: 1,
-        vector: 1,
-        unroll: 1,
-        rows: 1,
         span: demand.len,
-        parts: 1,
         turns: demand.stage.group,
         interleaves: demand.stage.group > 1
             && !demand
@@ -250,20 +253,10 @@ fn choose(context: &Context<'_>, stage: usize) -> Schedule {
                 .steps
                 .iter()
                 .any(|step| matches!(step.action, Action::Across { any_rows: false, .. })),
-        row_blocks: 1,
-        chains: 1,
-        sure_vectors: 0,
-        ragged: false,
         prefetch: if demand.across { tuning.rows.group_prefetch_rows } else { 0 },
         positions: if demand.needs_wide_positions() { DType::I64 } else { DType::I32 },
-        row_order: RowOrder::Strided,
-        split: Split::Whole,
-        walk: Walk::Contiguous,
-        cover: Cover::Flat,
         home: if demand.stage.sweeps() > 1 || demand.across { Home::Row } else { Home::Tile },
-        loads: Loads::Direct,
-        stores: Stores::Direct,
-        tiling: None,
+        ..Schedule::PLAIN
     };
     if demand.stage.products.is_some() {
         return products::schedule(context, base);

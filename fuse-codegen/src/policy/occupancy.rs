@@ -61,7 +61,10 @@ impl Policy<'_> {
             // The whole grid then runs at once.
             return Some(tuning.full_grid_blocks / tuning.wave_blocks);
         }
-        if blocks <= occupancy.small_grid_blocks
+        // Such a kernel serves many lengths, whose grids are small and large.
+        let is_shared =
+            schedules.len() > 1 && first.ragged && first.row_blocks == 1 && blocks > tuning.wave_blocks;
+        if blocks <= occupancy.small_grid_blocks && !is_shared
             || only_reads && first.scope() == Scope::Grid && first.loops()
             || first.loads == Loads::WithLines && first.parts == 1
         {

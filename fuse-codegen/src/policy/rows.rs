@@ -49,13 +49,18 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
         schedule.rows = context.row_vector().min(context.affordable(vector, tuning.max_rows_per_thread));
         schedule.row_order = side_by_side(schedule.rows);
         schedule.unroll = context.affordable(vector * schedule.rows, unroll);
-    } else if context.is_large() && !demand.across && whole_rows {
+    } else if wants_loads_in_flight(context) && !demand.across && whole_rows {
         schedule.rows = rows_per_thread(context, &schedule).min(floor_power(demand.rows));
     }
     if context.is_large() && gains_by_rotating(context, &schedule) {
         schedule.stores = Stores::Rotated;
     }
     schedule
+}
+
+fn wants_loads_in_flight(context: &Context<'_>) -> bool {
+    context.is_large()
+        || context.beside_sorting && context.demand.points() >= context.tuning.sortings.large_neighbour_points
 }
 
 fn is_held(demand: &Demand<'_>) -> bool {
@@ -147,6 +152,9 @@ fn order_for_batch(context: &Context<'_>) -> Order {
         return order;
     }
     let held = is_held(demand) || context.was_held && demand.stage.fixed_order;
+    if let Some(order) = context.order_for_whole_vectors().filter(|_| !held && !demand.across) {
+        return order;
+    }
     let usual @ Order { vector, team_size, span } = order(context, held);
     let any_order = demand.exact || !demand.stage.fixed_order && !demand.scans;
     let streams = !is_held(demand) && !demand.across;

@@ -13,9 +13,14 @@ impl Context<'_> {
             let [loaded, stored] = demand.item_bytes();
             return Some(demand.work + (loaded + stored) * self.tuning.grid.byte_instructions);
         }
-        let monoids = demand.stage.steps.iter().filter_map(|step| step.action.monoid());
-        let mut inexact = monoids.map(|monoid| &demand.plan.monoids[monoid]).filter(|monoid| !monoid.exact);
-        inexact.try_fold(0, |most, monoid| Some(monoid.item_instructions?.max(most)))
+        self.instructions_of_whole_vector()
+    }
+
+    /// The program's instructions for each item, if the stage has inexact folds, and all are of a whole vector.
+    pub fn instructions_of_whole_vector(&self) -> Option<usize> {
+        let monoids = self.demand.stage.steps.iter().filter_map(|step| step.action.monoid());
+        let inexact = monoids.map(|monoid| &self.demand.plan.monoids[monoid]).filter(|monoid| !monoid.exact);
+        inexact.map(|monoid| monoid.item_instructions).reduce(|a, b| Some(a?.max(b?)))?
     }
 
     /// `order`, with larger teams and then more parts, until a thread has little work or the GPU is full.

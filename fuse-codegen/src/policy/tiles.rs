@@ -1,7 +1,6 @@
 //! Once a stage has its teams: how their tiles cover it, and how their parts meet.
 
 use super::budget::floor_power;
-use super::demand::Demand;
 use super::gpu::REGISTER_BYTES;
 use super::{Context, LONGEST_CHAIN, patches};
 use crate::{Cover, Home, Schedule, Scope, Split, Walk};
@@ -11,7 +10,7 @@ pub fn lay_out(context: &Context<'_>, schedule: &mut Schedule) {
     if schedule.home != Home::Row && !demand.scans && !demand.stage.fixed_order {
         patches::pad_runs(context, schedule);
     }
-    cut_chains(demand, schedule);
+    cut_chains(context, schedule);
     count_blocks(context, schedule);
     schedule.sure_vectors = sure_vectors(context, schedule);
     cut_tail(context, schedule);
@@ -19,7 +18,8 @@ pub fn lay_out(context: &Context<'_>, schedule: &mut Schedule) {
 
 /// Cuts what a thread adds in turn into chains, to bound the rounding error. A scan's carry from tile to tile
 /// is a chain too, which a look-back replaces by a tree.
-fn cut_chains(demand: &Demand<'_>, schedule: &mut Schedule) {
+fn cut_chains(context: &Context<'_>, schedule: &mut Schedule) {
+    let demand = context.demand;
     let tiles = |schedule: &Schedule| schedule.span.div_ceil(schedule.tile());
     if demand.scans && !demand.exact && tiles(schedule) > LONGEST_CHAIN {
         schedule.span = schedule.tile();
@@ -29,7 +29,17 @@ fn cut_chains(demand: &Demand<'_>, schedule: &mut Schedule) {
         true => tiles(schedule) * schedule.unroll,
         false => 1,
     };
-    schedule.chains = links.div_ceil(LONGEST_CHAIN);
+    // Counting links costs a long row little, and spares the longer ones a kernel of their own.
+    let fewest = if demand.folds
+        && context.is_general(schedule)
+        && context.is_large()
+        && has_many_tiles(context, schedule)
+    {
+        2
+    } else {
+        1
+    };
+    schedule.chains = links.div_ceil(LONGEST_CHAIN).max(fewest);
 }
 
 fn count_blocks(context: &Context<'_>, schedule: &mut Schedule) {
@@ -46,6 +56,10 @@ fn count_blocks(context: &Context<'_>, schedule: &mut Schedule) {
     schedule.row_blocks = row_blocks(schedule);
 }
 
+fn has_many_tiles(context: &Context<'_>, schedule: &Schedule) -> bool {
+    schedule.span.min(context.demand.len) >= context.tuning.grid.tail_min_tiles * schedule.tile()
+}
+
 /// Gives a long row's last items code of their own. That spares its whole tiles their bounds tests, which cost
 /// instructions, and registers that a scan needs.
 fn cut_tail(context: &Context<'_>, schedule: &mut Schedule) {
@@ -55,8 +69,7 @@ fn cut_tail(context: &Context<'_>, schedule: &mut Schedule) {
     let along = schedule.spacing == 1 || demand.lies_in_columns() && !demand.scans;
     let flat = demand.is_flat() && along && schedule.home != Home::Row;
     let long_scan = demand.scans && schedule.parts > 1 && !schedule.loops();
-    let many_tiles = schedule.span.min(demand.len) >= context.tuning.grid.tail_min_tiles * schedule.tile();
-    if tested && flat && (long_scan || many_tiles && schedule.parts > 1) {
+    if tested && flat && (long_scan || has_many_tiles(context, schedule) && schedule.parts > 1) {
         (schedule.walk, schedule.sure_vectors) = (Walk::WithTail, schedule.unroll);
         if long_scan {
             let rounds = (demand.len % schedule.span).div_ceil(schedule.round());
@@ -90,7 +103,7 @@ fn split(context: &Context<'_>, schedule: &mut Schedule, parts: usize) {
     let words = (schedule.rows * demand.fold_state_bytes).div_ceil(REGISTER_BYTES).max(1);
     let many = words == 1 && (parts > grid.gathered_words * schedule.team_size || schedule.chains > 1);
     let wanted = if many { grid.many_gathered_words } else { grid.gathered_words };
-    let batch = if parts > schedule.team_size || context.is_general(schedule) {
+    let batch = if parts > schedule.team_size || demand.rows == 1 && context.shares_a_kernel() {
         floor_power(wanted / words)
     } else {
         1

@@ -26,6 +26,17 @@ pub struct KernelSchedule<'a> {
     pub subroutines: Vec<(Op, DType)>,
     pub literals: &'a Literals,
     pub sector_bytes: usize,
+    /// Set if it may start before the kernel ahead has ended, with what it then prefetches.
+    pub overlap: Option<Vec<Prefetch>>,
+}
+
+/// An input that the blocks have the L2 cache fetch before they wait for the previous kernel.
+pub struct Prefetch {
+    pub buffer: BufferId,
+    /// The bytes of the input, of each block's share of it, and of the start of that share which the block asks for.
+    pub total: usize,
+    pub share: usize,
+    pub bytes: usize,
 }
 
 /// How blocks get their pieces of work. A block waits only for blocks that are known to have started.

@@ -206,6 +206,35 @@ pub enum Scope {
 }
 
 impl Schedule {
+    /// One thread with one item, and the first of each choice.
+    pub(crate) const PLAIN: Schedule = Schedule {
+        stage: 0,
+        threads: 1,
+        team_size: 1,
+        spacing: 1,
+        vector: 1,
+        unroll: 1,
+        rows: 1,
+        span: 1,
+        parts: 1,
+        turns: 1,
+        interleaves: false,
+        row_blocks: 1,
+        chains: 1,
+        sure_vectors: 0,
+        ragged: false,
+        prefetch: 0,
+        positions: DType::I32,
+        row_order: RowOrder::Strided,
+        split: Split::Whole,
+        walk: Walk::Contiguous,
+        cover: Cover::Flat,
+        home: Home::Tile,
+        loads: Loads::Direct,
+        stores: Stores::Direct,
+        tiling: None,
+    };
+
     /// The number of blocks.
     pub fn blocks(&self) -> usize {
         self.row_blocks * self.parts

@@ -31,6 +31,8 @@ pub struct Tiling {
     pub inner_warps: usize,
     /// How many blocks have different parts of it.
     pub inner_blocks: usize,
+    /// How many blocks the kernel's other products have, which share the GPU with these.
+    pub other_blocks: usize,
 }
 
 /// Who takes the stretches of an inner axis that a warp does not take in turn.

@@ -160,6 +160,11 @@ impl Resident<'_> {
         }
     }
 
+    /// Whether each thread has whole entries, and needs nothing of the others.
+    pub fn is_by_threads(&self) -> bool {
+        matches!(self.spread, Spread::Blocks { by_threads: true, .. })
+    }
+
     /// How many blocks share a row.
     pub fn parts(&self, layout: Layout) -> usize {
         layout.team.div_ceil(self.threads).max(1)

@@ -47,6 +47,9 @@ pub struct Loop {
     /// Unless it is [`Form::Streamed`], each stage's rows, or points if it has no fold, divide into so many equal runs, and
     /// so does each array that it both writes and reads. No run reads another's elements. Scalars are the same for all.
     pub entries: usize,
+    /// Whether a back end added it, to keep the stages round a loop on chip too. It then makes one pass and has no
+    /// variables, and all that is read after it is among the `updated`.
+    pub is_frame: bool,
     /// The node of the user's program that it came from.
     pub origin: NodeId,
 }
@@ -96,8 +99,10 @@ impl Plan {
         self.loops.iter().flat_map(move |own| {
             let steps = self.stages[own.stages.clone()].iter().flat_map(|stage| &stage.steps);
             let buffers = steps.flat_map(|step| step.action.buffers()).chain(own.passes.buffers());
-            // The rest of a body's temporaries live and die within one pass.
-            let older = buffers.filter(move |&&buffer| users(buffer).any(|user| user < own.stages.start));
+            // The rest of a body's temporaries live and die within one pass, unless its entries are at different stages.
+            let is_in_step = own.form == Form::Streamed || own.entries == 1;
+            let older = buffers
+                .filter(move |&&buffer| !is_in_step || users(buffer).any(|user| user < own.stages.start));
             // After an odd number of passes, each of a variable's buffers has the other's memory.
             let variables = own.variables.iter().flat_map(move |&Variable { current, next }| {
                 let life = users(current)
@@ -382,6 +387,7 @@ impl Lowering<'_> {
             running,
             form,
             entries,
+            is_frame: false,
             origin,
         };
         self.looping.bodies.insert(draft, Body { own, drafts, slots, inner: looping.bodies, versions });

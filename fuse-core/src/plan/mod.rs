@@ -63,6 +63,8 @@ pub struct Plan {
     pub buffers: TiVec<BufferId, Buffer>,
     /// The inputs that are lists of arrays. The address of each is that of its [table](crate::list).
     pub lists: Vec<BufferId>,
+    /// The temporaries that a back end keeps on chip, so that they need no scratch memory.
+    pub on_chip: Vec<BufferId>,
     /// What the program returns.
     pub outputs: Vec<Output>,
     /// The ways in which folds and scans combine.

@@ -79,6 +79,7 @@ impl Plan {
             fast_math: graph.fast_math(),
             host: scalars.finish(|error| graph.locate(error))?,
             lists: buffers.keys().filter(|&id| is_list(buffers[id].role)).collect(),
+            on_chip: Vec::new(),
             buffers,
             outputs,
             monoids: monoids.into_iter().collect(),

@@ -73,7 +73,9 @@ impl Plan {
         }
         self.lives_in_loops().for_each(|(buffer, stages)| users[buffer].extend(stages));
         let mut temporaries: Vec<_> = (self.buffers.iter_enumerated().zip(users))
-            .filter(|((_, buffer), users)| buffer.role == Role::Temporary && !users.is_empty())
+            .filter(|((id, buffer), users)| {
+                buffer.role == Role::Temporary && !users.is_empty() && !self.on_chip.contains(id)
+            })
             .map(|((id, buffer), users)| Temporary {
                 buffer: id,
                 bytes: (buffer.len * buffer.dtype.size()).next_multiple_of(alignment),

@@ -341,7 +341,11 @@ entry_points! { driver, true;
         driver.count("launches in a green context", driver.green.contains_key(&stream));
         *driver.calls.entry("launch attributes").or_default() += u64::from(attributes as u32);
         let mut operation = Operation { module: Some(function), ..Operation::default() };
-        let parameters = &driver.modules.get(&function).expect("the module was unloaded").0;
+        let parameters = driver.modules.get(&function).expect("the module was unloaded").0.clone();
+        for flag in ["is_invited", "invites"] {
+            let position = parameters.iter().position(|text| text.ends_with(flag));
+            driver.count(flag, position.is_some_and(|position| **values.add(position) as u32 == 1));
+        }
         for (position, declaration) in parameters.iter().enumerate().filter(|(_, text)| text.contains('*')) {
             let address = **values.add(position);
             operation.touches.push((address, !declaration.starts_with("const")));

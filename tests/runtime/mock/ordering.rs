@@ -136,3 +136,23 @@ fn the_users_graph_owns_what_its_calls_use() {
         Ok(())
     });
 }
+
+#[test]
+fn only_a_thin_product_that_follows_another_in_our_graph_starts_early() {
+    on_mock(|| {
+        let (device, product, sort) =
+            (Device::cuda(0)?, program("matmul(x, transpose(w))"), program("sort(x)"));
+        let (x, w) = (device.zeros(DType::BF16, &[4, 64])?, device.zeros(DType::BF16, &[64, 64])?);
+        let multiply = || product.call(&[(&x).into(), (&w).into()]).map(drop);
+        let calls = || {
+            (0..3).try_for_each(|_| multiply())?;
+            sort.call(&[(&x).into()])?;
+            multiply()
+        };
+        calls()?;
+        assert_eq!(["is_invited", "invites"].map(count), [0, 0]);
+        device.capture(calls)?;
+        assert_eq!(["is_invited", "invites"].map(count), [2, 2]);
+        Ok(())
+    });
+}

@@ -160,10 +160,13 @@ impl Machine {
         };
         let mut launches = Vec::new();
         for kernel in &kernels {
+            // As in a graph, so that what it prefetches is checked.
+            let mut words: Vec<_> = kernel.arguments.iter().map(word).collect();
+            kernel.overlap_flags.into_iter().for_each(|at| words[at..at + 2].fill((None, 1)));
             launches.push(Launch {
                 library: compiler::kernel_library(&kernel.name, &kernel.source, self.arch)?,
                 geometry: [kernel.grid, kernel.block, kernel.cluster, kernel.shared_bytes],
-                words: kernel.arguments.iter().map(word).collect(),
+                words,
             });
         }
         self.launch(&mut regions, &launches)?;

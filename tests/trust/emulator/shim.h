@@ -100,7 +100,10 @@ inline unsigned char* dynamic_shared_memory() { return static_cast<unsigned char
 using machine::await_previous_kernel;
 inline unsigned hidden_zero() { return 0; }
 template <class T> T load_with_line(const T* from) { return *from; }
+inline void invite_next_kernel() {}
 inline void prefetch(const void*) {}
+// It reads the stretch's last byte, so that a stretch past the end of its array is a fault.
+inline void prefetch_bulk(const void* address, unsigned bytes) { static_cast<const volatile char*>(address)[bytes - 1]; }
 inline unsigned lanes_agreeing(unsigned value, unsigned mask) { return __ballot_sync(~0u, value & mask) ^ (value & mask ? 0 : ~0u); }
 inline unsigned share_of_2_31(float share) { return __float2uint_rz(rint(share * 0x1p31f)); }
 inline void start_loads() { __syncwarp(); }

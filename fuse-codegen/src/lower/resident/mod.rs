@@ -204,7 +204,11 @@ impl<'a> Runner<'a> {
         if self.has(|memory| matches!(memory, Memory::Shared(_))) {
             self.scope.b.push(Stmt::Barrier);
         }
-        self.repeat(own, body);
+        if own.is_frame {
+            self.pass(body)
+        } else {
+            self.repeat(own, body)
+        }
         // Other blocks may still be fetching edges from where the last values go.
         if self.has(|memory| matches!(memory, Memory::Shared(array) if array.is_mirrored)) {
             self.barrier();
@@ -253,24 +257,24 @@ impl<'a> Runner<'a> {
 
     fn repeat(&mut self, own: &Loop, body: &[Region<'_>]) {
         let (scope, b) = (self.scope, self.scope.b);
-        let by_threads = matches!(scope.resident.spread, Spread::Blocks { by_threads: true, .. });
+        let by_threads = scope.resident.is_by_threads();
         let passes = scope.grid.passes(own, |buffer| self.state.scalar(buffer));
         let mask = own.running.map(|position| own.variables[position].next);
-        scope.grid.each_pass(passes, !by_threads, |running| {
+        // A thread that has one element of the mask passes only while that is true, which spares it most selects.
+        let own_flag = own
+            .running
+            .filter(|_| by_threads)
+            .and_then(|at| self.state.lone_register(own.variables[at].current));
+        let steps = scope.parameters.plan.stages[own.stages.clone()].iter().flat_map(|stage| &stage.steps);
+        let uses_memory = steps
+            .flat_map(|step| step.action.buffers())
+            .any(|buffer| scope.resident.homes.get(buffer).is_some_and(|home| home.memory != Memory::None));
+        scope.grid.each_pass(passes, own_flag.clone().unwrap_or(true.into()), by_threads, |running| {
+            own_flag.into_iter().for_each(|flag| b.run(flag.set(true)));
             // Every thread has all of a scalar mask.
             let voted = mask.filter(|mask| scope.resident.homes[mask].owner != Some(Layout::SCALAR));
             self.votes.extend(voted.map(|mask| (mask, b.mutable("vote", Bool, false))));
-            for region in body {
-                match *region {
-                    Region::Stage(number) => self.stage(number),
-                    Region::Loop(inner, ref body) => {
-                        if !(self.unsettled.is_empty() && self.in_use.is_empty()) {
-                            self.barrier();
-                        }
-                        b.block(|| self.repeat(inner, body));
-                    }
-                }
-            }
+            self.pass(body);
             match voted.map(|mask| self.votes[&mask]) {
                 Some(vote) if by_threads => b.run(running.set(vote)),
                 Some(vote) if self.spans_blocks() => {
@@ -280,7 +284,7 @@ impl<'a> Runner<'a> {
                 None => {
                     mask.into_iter().for_each(|mask| b.run(running.set(self.state.scalar(mask))));
                     // This also keeps the next pass from overwriting what some thread has yet to read.
-                    if self.has(|memory| memory != Memory::None) {
+                    if uses_memory {
                         self.barrier();
                     }
                 }
@@ -290,6 +294,21 @@ impl<'a> Runner<'a> {
                 b.push(Stmt::Barrier);
             }
         });
+    }
+
+    fn pass(&mut self, body: &[Region<'_>]) {
+        let b = self.scope.b;
+        for region in body {
+            match *region {
+                Region::Stage(number) => self.stage(number),
+                Region::Loop(inner, ref body) => {
+                    if !(self.unsettled.is_empty() && self.in_use.is_empty()) {
+                        self.barrier();
+                    }
+                    b.block(|| self.repeat(inner, body));
+                }
+            }
+        }
     }
 
     fn stage(&mut self, number: usize) {
@@ -369,8 +388,9 @@ impl<'a> Runner<'a> {
             for (&vote, (Write { value, .. }, point)) in
                 self.votes.get(&access.buffer).into_iter().cycle().zip(writes.iter().zip(&at.list))
             {
-                let counts =
-                    at.live.iter().chain([&point.exists]).flatten().cloned().fold(value.clone(), Expr::and);
+                // A thread that has its own entries runs only if it is live.
+                let live = at.live.iter().filter(|_| !self.scope.resident.is_by_threads());
+                let counts = live.chain([&point.exists]).flatten().cloned().fold(value.clone(), Expr::and);
                 b.run(vote.set(counts.or(vote)));
             }
         }

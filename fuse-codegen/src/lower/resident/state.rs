@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpu_fuse_core::plan::{Access, BufferId, Role, StepId, Variable};
+use gpu_fuse_core::plan::{Access, BufferId, StepId, Variable};
 use gpu_fuse_core::{ArraySpec, DType};
 
 use super::Scope;
@@ -49,12 +49,14 @@ impl<'a> State<'a> {
         for (&buffer, &Residence { owner, memory }) in &scope.resident.homes {
             let dtype = parameters.plan.buffers[buffer].dtype;
             let pointer = Type::Pointer(dtype, true, false);
-            let is_output = parameters.plan.buffers[buffer].role == Role::Output;
-            let start = if is_output { parameters.buffer(buffer) } else { parameters.temporary(buffer) };
             state
                 .registers
                 .extend(owner.map(|owner| (buffer, b.declare(("held", buffer), dtype, &[owner.items]))));
-            state.global.insert(buffer, b.mutable(("global", buffer), pointer, start));
+            if !parameters.plan.on_chip.contains(&buffer) {
+                state
+                    .global
+                    .insert(buffer, b.mutable(("global", buffer), pointer, parameters.buffer(buffer)));
+            }
             if let Memory::Shared(array) = memory {
                 let start = call!(Reinterpret, Expr::Type(pointer), call!(DynamicShared) + array.start);
                 state.shared.insert(buffer, b.mutable(("shared", buffer), pointer, start));
@@ -81,6 +83,15 @@ impl<'a> State<'a> {
             Residence { owner: Some(Layout::SCALAR), .. } => self.registers[&buffer].at(0),
             _ => Expr::Load(self.pointer(buffer), Box::new(0.into())),
         }
+    }
+
+    /// The register of `buffer`, if a thread has all its share in just one.
+    pub fn lone_register(&self, buffer: BufferId) -> Option<Expr> {
+        let Residence { owner: Some(Layout { items: 1, .. }), memory: Memory::None } = self.home(buffer)
+        else {
+            return None;
+        };
+        Some(self.registers[&buffer].at(0))
     }
 
     /// The number of the block's first element of a buffer, where each block has `span`.

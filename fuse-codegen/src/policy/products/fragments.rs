@@ -50,7 +50,12 @@ pub(super) fn packed(
                 let (repeat, width) = along(plan, stage, access, &extents, &sides[side], moves)?;
                 (repeat == 1 || !stage.steps[id].action.is_effect()).then_some(Packed { side, repeat, width })
             };
-            options.iter().find_map(along)
+            // One element for a whole run, as a group's scale is, gains nothing by a pack but to be loaded a pass ahead.
+            let is_single = |own: &Packed| own.repeat == sides[own.side].cut.run;
+            let changes = matches!(region, Region::Right(_))
+                && sides[1].dimensions.clone().any(|dimension| access.position.strides[dimension] != 0);
+            let packs = || options.iter().filter_map(along);
+            packs().find(|own| !is_single(own)).or_else(|| packs().find(|own| changes && own.side == 1))
         };
         let is_packed_load = |id: StepId| !stage.steps[id].action.is_effect() && pack(id).is_some();
         let steps = cone(stage, &chosen.roots(stage, region), is_packed_load);
@@ -82,8 +87,11 @@ fn along(
             .map(|(dimension, digit)| position.strides[dimension] * digit as i64)
             .sum::<i64>()
     };
-    let repeat = (1..run).find(|&item| offset(item) != 0).filter(|repeat| repeat.is_power_of_two())?;
-    if crossed.clone().any(moves) || (0..run).any(|item| offset(item) != (item / repeat) as i64) {
+    let repeat = (1..run).find(|&item| offset(item) != 0).unwrap_or(run);
+    if !repeat.is_power_of_two()
+        || crossed.clone().any(moves)
+        || (0..run).any(|item| offset(item) != (item / repeat) as i64)
+    {
         return None;
     }
     let (buffer, most) = (&plan.buffers[*buffer], ArraySpec::ALIGNMENT.ilog2());

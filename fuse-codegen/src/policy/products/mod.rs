@@ -100,10 +100,28 @@ fn has_warpgroups(gpu: &Gpu, dtype: DType) -> bool {
     gpu.arch == Arch(90) && dtype.size() == 2
 }
 
+/// Whether the stage's products have few rows and go to the tensor cores, so that their time is that of their loads.
+pub(super) fn is_thin(tuning: &Tuning, stage: &Stage) -> bool {
+    shape(stage)[1] <= tuning.products.thin_rows
+        && levels(tuning, stage).iter().all(|level| level.dtype.size() == 2)
+}
+
 /// The number of matrices, of their rows and of their columns.
 fn shape(stage: &Stage) -> [usize; 3] {
     let (batch, rows) = stage.rows.split_at(stage.products.as_ref().map_or(0, |products| products.batch));
     [batch.iter().product(), rows.iter().product(), stage.row_len()]
+}
+
+/// Tells each stage with products how many blocks run beside it: those of the others that wait for the same stages.
+pub(super) fn count_other_blocks(plan: &Plan, schedules: &mut [Schedule]) {
+    let all = Vec::from_iter(schedules.iter().filter(|own| own.tiling.is_some()).copied());
+    for schedule in schedules {
+        let needs = &plan.stages[schedule.stage].needs;
+        let others =
+            all.iter().filter(|own| own.stage != schedule.stage && plan.stages[own.stage].needs == *needs);
+        let blocks = others.map(Schedule::blocks).sum();
+        schedule.tiling.iter_mut().for_each(|tiling| tiling.other_blocks = blocks);
+    }
 }
 
 impl Policy<'_> {
@@ -125,7 +143,8 @@ impl Policy<'_> {
             schedule.rows == 2 && schedule.tiling.is_some_and(|own| own.row_warps > tuning.block_warps);
         let is_light = levels.len() == 1
             && (has_groups || schedule.items() * levels[0].sum_registers() <= tuning.light_sum_registers);
-        let threads = schedule.blocks() * schedule.threads;
+        let threads =
+            (schedule.blocks() + schedule.tiling.map_or(0, |own| own.other_blocks)) * schedule.threads;
         schedule.threads >= tuning.resident_threads
             || is_light && threads > self.tuning.wave_blocks * tuning.resident_threads / 2
     }

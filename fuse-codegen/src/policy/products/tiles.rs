@@ -65,6 +65,16 @@ impl Problem<'_> {
         self.is_chain || self.folds
     }
 
+    /// Whether there are too many rows for each warp to load them itself, and columns enough that warps need not share
+    /// out the inner axis. They then share the rows.
+    fn shares_rows(&self) -> bool {
+        let (tuning, [batch, m, n]) = (&self.context.tuning.products, self.shape);
+        let tiles = batch
+            * m.div_ceil(LINE_LANES * MOST_ROWS)
+            * (n * self.top.products.len() / (RUN_LANES * MOST_ROWS));
+        !self.has_whole_rows() && m > tuning.thin_rows && tiles >= tuning.few_warps
+    }
+
     fn folds_by_groups(&self) -> bool {
         self.folds && has_warpgroups(self.context.gpu, self.top.dtype)
     }
@@ -108,8 +118,10 @@ impl Problem<'_> {
         if !has_whole_rows && m <= LINE_LANES * MOST_WHOLE_ROWS {
             columns = columns.min(narrowest * if rows <= 2 { 2 } else { 1 });
         }
-        let most_warps =
-            |tile| self.warps(tile) * if self.folds { 1 } else { top.order.segments * top.order.parts };
+        let most_warps = |tile| {
+            self.warps(tile)
+                * if self.folds || self.shares_rows() { 1 } else { top.order.segments * top.order.parts }
+        };
         while !has_whole_rows && columns > narrowest && most_warps([rows, columns]) < tuning.full_warps {
             columns /= 2;
         }
@@ -123,7 +135,9 @@ impl Problem<'_> {
     fn sharing(&self, tile: Tile) -> (Sharing, usize) {
         let (tuning, Order { segments, parts, .. }) = (&self.context.tuning.products, self.top.order);
         match self.warps(tile) {
-            warps if self.folds || self.is_wide || warps >= tuning.full_warps => (Sharing::None, 1),
+            warps if self.folds || self.is_wide || self.shares_rows() || warps >= tuning.full_warps => {
+                (Sharing::None, 1)
+            }
             warps if (2..=tuning.max_segments).contains(&parts) && 2 * warps * parts >= tuning.full_warps => {
                 (Sharing::PartsInWarps, parts)
             }
@@ -168,6 +182,6 @@ impl Problem<'_> {
         }
         let run = columns.min(fragments::column_run(context.demand.stage, top.dtype));
         let columns = Cut { tiles: columns / run, run };
-        Tiling { rows, columns, row_warps, column_warps, sharing, inner_warps, inner_blocks }
+        Tiling { rows, columns, row_warps, column_warps, sharing, inner_warps, inner_blocks, other_blocks: 0 }
     }
 }

@@ -7,7 +7,7 @@ figures! {
         items: [usize; 4] = [8, 24, 32, 64],
         /// Between these lengths, a power of two has a kernel with no bounds tests: such lengths are common, and few.
         /// Case: `sum_abs n=4096`.
-        round_lengths: [usize; 2] = [2048, 1 << 27],
+        round_lengths: [usize; 2] = [2048, 1 << 23],
         /// A tile may be more than half empty if all the stage's tiles have at most this many points. No case.
         idle_points: usize = 1 << 18,
         /// Up to this many threads in all, a stage's blocks are those of a small stage. Case: `cross_entropy m=64 n=10`.

@@ -12,6 +12,9 @@ figures! {
         /// The most of one with a guard. A block may skip all its tiles, and its ticket and its wait are then all its time.
         /// Case: `embedding_update`.
         max_guarded_blocks: usize = 1024,
+        /// The most threads of one in a kernel with products. So few of its blocks are resident that none hides
+        /// another's ticket. Case: `vector_search`.
+        max_threads_beside_products: usize = 1 << 17,
         /// The most persistent blocks that go on from one stage to the next. They should all run at once.
         /// Case: `bincount n=67108864 bins=4000000`.
         max_persistent_blocks: usize = 512,
@@ -33,6 +36,11 @@ figures! {
         /// From this many bytes, a pass over an array may push its own start out of the L2 cache.
         /// Case: `normalize n=134217728`.
         evicting_bytes: usize = 16 << 20,
+        /// The most bytes that a kernel prefetches while it waits for the previous one, whose own data must stay in the
+        /// cache. Case: `decode_step`.
+        early_bytes: usize = 6 << 20,
+        /// The same where a length on the device may leave them unread. Case: `decode_step`.
+        early_bounded_bytes: usize = 4 << 20,
         /// The most persistent blocks of a long scan for each multiprocessor. More would start only to leave.
         /// Case: `filter n=134217728`.
         scan_blocks_per_multiprocessor: usize = 8,

@@ -24,6 +24,8 @@ figures! {
         /// With fewer warps than this, they take smaller tiles even though that repeats loads.
         /// Case: `gated_projection m=16 d=768`.
         few_warps: usize = 512,
+        /// Up to this many rows, a product's time is that of loading its right operand. Case: `decode_step`.
+        thin_rows: usize = 32,
         /// The warps of a block. Case: `square_product`.
         block_warps: usize = 4,
         /// The registers for the sums of a product. Case: `assign_to_centroids`.

@@ -37,6 +37,9 @@ figures! {
         /// items that the partition allows. Case: `embedding_update`.
         short_partition_max_len: usize = 1 << 19,
         short_partition_items: usize = 8,
+        /// A kernel with a sorting has few resident threads, so from this many points its other stages keep as many loads in flight
+        /// as large ones do. Case: `topk_logits`.
+        large_neighbour_points: usize = 1 << 20,
         /// The registers that each thread of a large kernel with a sorting may have. Case: `sort m=1 n=67108864`.
         registers: usize = 64,
     }
