@@ -125,6 +125,6 @@ fn time(options: &Options, config: &Config, device: &Device) -> Result<()> {
     let start = Instant::now();
     (0..steps).try_for_each(|_| step.launch())?;
     device.synchronize()?;
-    println!("{device:?}: {:.1?} a token", start.elapsed() / steps);
+    println!("{device:?}: {} µs a token", (start.elapsed() / steps).as_micros());
     Ok(())
 }
