@@ -20,11 +20,9 @@ const SOURCES: &[(&str, &str)] = &[
 ];
 
 const COMMON_FLAGS: &str = "-std=c++17 -pipe -ffp-contract=off -fno-exceptions -fno-strict-aliasing";
-/// A fortified `longjmp` refuses to switch stacks.
-const RUNNER_FLAGS: &str =
-    "-O2 -U_FORTIFY_SOURCE -rdynamic runner.cpp scheduler.cpp races.cpp instructions.cpp -ldl";
-/// Unoptimised, because most kernels take longer to compile than to run. The runner has the sanitizers' hooks.
-const KERNEL_FLAGS: &str = "-O0 -w -shared -fPIC -nostdlib -fvisibility=hidden -fno-asynchronous-unwind-tables \
+const RUNNER_FLAGS: &str = "-O2 -flto -rdynamic runner.cpp scheduler.cpp races.cpp instructions.cpp -ldl";
+/// The runner has the sanitizers' hooks.
+const KERNEL_FLAGS: &str = "-w -shared -fPIC -nostdlib -fvisibility=hidden -fno-asynchronous-unwind-tables \
     -fno-stack-protector -ftrivial-auto-var-init=pattern -include shim.h -fno-sanitize-recover=all \
     -fsanitize=thread --param=tsan-instrument-func-entry-exit=0 \
     -fsanitize=alignment,bounds-strict,shift-exponent,signed-integer-overflow,integer-divide-by-zero,float-cast-overflow";
@@ -83,8 +81,13 @@ pub fn runner() -> &'static Path {
 }
 
 /// A shared library whose `entry` runs one thread of the kernel `name`. Its source lies beside it, as `.cu`.
-pub fn kernel_library(name: &str, source: &str, arch: Arch) -> Result<PathBuf, String> {
+/// Only one that `runs_long` is optimised, because most kernels take longer to compile than to run.
+pub fn kernel_library(name: &str, source: &str, arch: Arch, runs_long: bool) -> Result<PathBuf, String> {
     let stem = format!("{:016x}", hash((source, arch)));
     save(&folder().join(format!("{stem}.cu")), &format!("{source}\nENTRY({name})\n"));
-    compile(&format!("{stem}.so"), &format!("{KERNEL_FLAGS} -D__CUDA_ARCH__={}0 -x c++ {stem}.cu", arch.0))
+    let level = u8::from(runs_long);
+    compile(
+        &format!("{stem}-{level}.so"),
+        &format!("{KERNEL_FLAGS} -O{level} -D__CUDA_ARCH__={}0 -x c++ {stem}.cu", arch.0),
+    )
 }

@@ -20,6 +20,8 @@ use crate::lists::Packed;
 use crate::tensor::Tensor;
 use crate::tools::{missing, on_gpu, skipped};
 
+/// From this many points, optimising a kernel takes less time than it saves.
+const LONG_RUN_POINTS: usize = 1 << 20;
 /// As a float or an integer it is far from any value that a test expects.
 const POISON: u8 = 0x7b;
 
@@ -158,13 +160,14 @@ impl Machine {
             Argument::Uniform(index) => (None, uniforms[index]),
             Argument::Value(bits) => (None, bits),
         };
-        let mut launches = Vec::new();
+        let points: usize = plan.stages.iter().map(|stage| stage.row_count() * stage.row_len()).sum();
+        let (runs_long, mut launches) = (points >= LONG_RUN_POINTS, Vec::new());
         for kernel in &kernels {
             // As in a graph, so that what it prefetches is checked.
             let mut words: Vec<_> = kernel.arguments.iter().map(word).collect();
             kernel.overlap_flags.into_iter().for_each(|at| words[at..at + 2].fill((None, 1)));
             launches.push(Launch {
-                library: compiler::kernel_library(&kernel.name, &kernel.source, self.arch)?,
+                library: compiler::kernel_library(&kernel.name, &kernel.source, self.arch, runs_long)?,
                 geometry: [kernel.grid, kernel.block, kernel.cluster, kernel.shared_bytes],
                 words,
             });

@@ -1,7 +1,6 @@
 // Runs one launch. Threads are fibers. A few clusters are resident at a time, started in a shuffled
 // order. A warp runs far ahead of the others before it is switched out, and its lanes run in a
 // shuffled order, so that a missing barrier shows. All choices follow from the seed.
-#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
@@ -18,7 +17,9 @@ namespace {
 constexpr size_t STACK_BYTES = 512 << 10;
 constexpr unsigned POISON = 0xa5a5a5a5;
 
-struct Fiber { jmp_buf context; };
+// What `__builtin_setjmp` saves.
+using Context = void*[5];
+struct Fiber { Context context; };
 struct Block;
 struct Cluster;
 struct Warp;
@@ -63,7 +64,7 @@ struct Cluster {
 };
 
 const Launch* launch;
-jmp_buf scheduler;
+Context scheduler;
 Thread* current;
 bool exited;
 std::vector<Fiber*> idle;
@@ -94,9 +95,12 @@ void wake_all(std::vector<Thread*>& threads) {
   threads.clear();
 }
 
-// `_setjmp` switches stacks without the system call that `swapcontext` makes.
+// It may not be in the function that saved the context.
+[[noreturn]] __attribute__((noinline)) void jump(Context& context) { __builtin_longjmp(context, 1); }
+
+// The built-ins switch stacks without the system call that `swapcontext` makes.
 __attribute__((noinline)) void suspend() {
-  if (!_setjmp(current->fiber->context)) _longjmp(scheduler, 1);
+  if (!__builtin_setjmp(current->fiber->context)) jump(scheduler);
 }
 
 void release_if_complete(Barrier& barrier) {
@@ -126,12 +130,12 @@ __attribute__((noinline)) void resume(Thread* thread) {
   current = thread;
   threadIdx.x = thread->index;
   blockIdx.x = thread->warp->block->index;
-  if (_setjmp(scheduler)) return;
+  if (__builtin_setjmp(scheduler)) return;
   if (!thread->fiber && !idle.empty()) {
     thread->fiber = idle.back();
     idle.pop_back();
   }
-  if (thread->fiber) _longjmp(thread->fiber->context, 1);
+  if (thread->fiber) jump(thread->fiber->context);
   static ucontext_t context;
   static char *stacks, *stacks_end;
   if (!stacks) getcontext(&context);

@@ -35,7 +35,7 @@ fn run(body: &str, cluster: u32, seed: u64) -> Result<Vec<u32>, String> {
             {body}
         }}"
     );
-    let library = compiler::kernel_library("test", &source, Arch(90))?;
+    let library = compiler::kernel_library("test", &source, Arch(90), false)?;
     let words = (0..3).map(|region| (Some(region), 0)).collect();
     let bytes: Vec<u8> = (0..BLOCKS * THREADS).flat_map(u32::to_le_bytes).collect();
     let out = Region::filled("out", POISON, bytes.len());

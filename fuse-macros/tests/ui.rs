@@ -1,6 +1,6 @@
 //! Mistakes in `fuse!` are compile errors on the offending token. This test needs cargo.
 //!
-//! After a change of wording, `TRYBUILD=overwrite cargo test --test ui` rewrites the expected errors.
+//! After a change of wording, `TRYBUILD=overwrite cargo test -p gpu-fuse-macros --test ui` rewrites the expected errors.
 
 #[test]
 fn mistakes_are_compile_errors() {
