@@ -173,17 +173,22 @@ pub(crate) fn scheduled_walks(compiled: &Compiled) -> Vec<Walk> {
     let stages = super::schedules(compiled).map(|schedule| (schedule.stage, Some(schedule)));
     let mut walks: Vec<_> =
         stages.flat_map(|(stage, schedule)| stage_walks(&compiled.plan, stage, schedule)).collect();
+    walks.retain(|walk| !compiled.plan.on_chip.contains(&walk.buffer));
     // A block takes its entries through all of a frame's stages, so it still has what it has read in one of them.
-    let (plan, all) = (&compiled.plan, walks.clone());
-    let is_repeated = |walk: &Walk| {
-        let frame = plan.loops.iter().find(|own| own.is_frame && own.stages.contains(&walk.stage));
-        let earlier = frame.map_or(0..0, |frame| frame.stages.start..walk.stage);
-        let covers = |other: &Walk| {
-            earlier.contains(&other.stage) && other.buffer == walk.buffer && other.reach.covers(walk.reach)
-        };
-        !walk.writes && all.iter().any(covers)
-    };
-    walks.retain(|walk| !plan.on_chip.contains(&walk.buffer) && !is_repeated(walk));
+    for frame in compiled.plan.loops.iter().filter(|own| own.is_frame) {
+        let mut seen: Vec<Walk> = Vec::new();
+        walks.retain(|walk| {
+            if !frame.stages.contains(&walk.stage) {
+                return true;
+            }
+            let covers = |other: &Walk| {
+                other.stage < walk.stage && other.buffer == walk.buffer && other.reach.covers(walk.reach)
+            };
+            let is_repeated = !walk.writes && seen.iter().any(covers);
+            seen.push(walk.clone());
+            !is_repeated
+        });
+    }
     cache::mark_hits(&mut walks);
     walks
 }

@@ -5,7 +5,6 @@
 //! may have no fold whose order matters.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use gpu_fuse_core::plan::{Access, Action, BufferId, Form, Loop, Region, Role, Stage, StepId};
 use gpu_fuse_core::{DType, InputSpec, Plan, Scalar};
@@ -42,10 +41,7 @@ impl Policy<'_> {
 
 /// The frame of `own`, if it can have one.
 fn frame(plan: &Plan, own: &Loop) -> Option<Loop> {
-    let uses = |stage: &Stage, buffer: BufferId| {
-        stage.steps.iter().any(|step| step.action.buffers().contains(&buffer))
-    };
-    let has_variable = |stage: &Stage| own.variables.iter().any(|variable| uses(stage, variable.current));
+    let has_variable = |stage: &Stage| own.variables.iter().any(|variable| stage.uses(variable.current));
     let stages = plan.stages.iter().position(has_variable)?.min(own.stages.start)
         ..(plan.stages.iter().rposition(has_variable)? + 1).max(own.stages.end);
     let is_outermost =
@@ -68,13 +64,16 @@ fn frame(plan: &Plan, own: &Loop) -> Option<Loop> {
     let mut updated = inner.iter().flat_map(|inner| &inner.updated);
     let is_captured = |id: &BufferId| of_borders.contains(id) && !is_variable(id);
     let divides = borders().all(|stage| is_plain(plan, stage, own.entries))
-        && !updated.any(|&id| borders().any(|stage| uses(stage, id)))
+        && !updated.any(|&id| borders().any(|stage| stage.uses(id)))
         && borders().all(|stage| keeps_to_entries(stage, &|id| of_borders.contains(id)))
         && plan.stages[own.stages.clone()].iter().all(|stage| keeps_to_entries(stage, &is_captured));
 
     let is_used_outside = |&id: &BufferId| {
         plan.buffers[id].role != Role::Temporary
-            || outside(&stages, plan).any(|stage| uses(stage, id))
+            || plan.stages[..stages.start]
+                .iter()
+                .chain(&plan.stages[stages.end..])
+                .any(|stage| stage.uses(id))
             || others.iter().any(|other| other.passes.buffers().contains(&id))
     };
     let updated: Vec<_> = of_borders.iter().copied().filter(is_used_outside).collect();
@@ -92,10 +91,6 @@ fn frame(plan: &Plan, own: &Loop) -> Option<Loop> {
         is_frame: true,
         ..own.clone()
     })
-}
-
-fn outside<'a>(stages: &Range<usize>, plan: &'a Plan) -> impl Iterator<Item = &'a Stage> {
-    plan.stages[..stages.start].iter().chain(&plan.stages[stages.end..])
 }
 
 /// Whether a resident loop of so many `entries` can run `stage`, with the bits that it has elsewhere.

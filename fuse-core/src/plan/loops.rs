@@ -93,7 +93,7 @@ impl Plan {
     /// For each buffer that a loop uses, all the stages for which it must stay alive.
     pub fn lives_in_loops(&self) -> impl Iterator<Item = (BufferId, Range<usize>)> {
         let users = |buffer: BufferId| {
-            let uses = |stage: &Stage| stage.steps.iter().any(|step| step.action.buffers().contains(&buffer));
+            let uses = |stage: &Stage| stage.uses(buffer);
             self.stages.iter().position(uses).into_iter().chain(self.stages.iter().rposition(uses))
         };
         self.loops.iter().flat_map(move |own| {

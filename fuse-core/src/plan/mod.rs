@@ -142,6 +142,11 @@ pub struct Stage {
 }
 
 impl Stage {
+    /// Whether it reads or writes `buffer`.
+    pub fn uses(&self, buffer: BufferId) -> bool {
+        self.steps.iter().any(|step| step.action.buffers().contains(&buffer))
+    }
+
     /// The number of rows.
     pub fn row_count(&self) -> usize {
         self.rows.iter().product()
