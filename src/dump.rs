@@ -37,7 +37,7 @@ pub(crate) fn source_path(kernel: &Kernel, arch: Arch) -> Option<PathBuf> {
 }
 
 fn stem(kernel: &Kernel, arch: Arch) -> String {
-    format!("{}-{arch}-{}", kernel.name, &blake3::hash(kernel.source.as_bytes()).to_hex()[..12])
+    format!("{}-{arch}-{}", kernel.name, &blake3::Hash::from(kernel.digest).to_hex()[..12])
 }
 
 pub(crate) fn kernels(compiled: &Compiled, arch: Arch) -> Result<()> {

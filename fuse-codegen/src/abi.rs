@@ -82,6 +82,8 @@ pub struct Kernel {
     pub name: String,
     /// Complete CUDA C++ that includes no header.
     pub source: String,
+    /// The BLAKE3 hash of `source`.
+    pub digest: [u8; 32],
     /// The NVRTC options that it needs, other than the architecture.
     pub options: Vec<&'static str>,
     /// Whether it is faster compiled for `sm_90a`, which has the tensor instructions of warpgroups.

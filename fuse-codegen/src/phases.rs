@@ -40,8 +40,8 @@ impl Phases {
         // A loop stands for the steps inside it, which belong to no phase.
         let (loops, counts) = (Loop::all(stage), stage.loop_counts());
         let operands = |(id, step): (StepId, &Step)| match loops.get(&id) {
-            Some(own) => [own.reads.clone(), own.rest.to_vec()].concat(),
-            None if counts[id].is_some() => Vec::new(),
+            Some(own) => [own.reads.clone(), own.rest.to_vec()].concat().into(),
+            None if counts[id].is_some() => Default::default(),
             None => step.action.operands(),
         };
         let operands: TiVec<StepId, _> = steps.iter_enumerated().map(operands).collect();

@@ -34,6 +34,7 @@ pub fn compile_cubin(kernel: &Kernel, arch: Arch) -> Result<Cubin> {
 /// All that is given to NVRTC for one kernel.
 pub(super) struct Job<'a> {
     source: &'a str,
+    digest: blake3::Hash,
     file_name: String,
     options: Vec<String>,
     arch: Arch,
@@ -60,13 +61,13 @@ impl Job<'_> {
         let dumped = crate::dump::source_path(kernel, arch);
         options.extend(dumped.is_some().then(|| "--generate-line-info".into()));
         let file_name = dumped.map_or(format!("{}.cu", kernel.name), |path| path.display().to_string());
-        Job { source: &kernel.source, file_name, options, arch, newer_gpu }
+        Job { source: &kernel.source, digest: kernel.digest.into(), file_name, options, arch, newer_gpu }
     }
 
     pub fn key(&self) -> cache::Key {
         let newer_gpu = self.newer_gpu.map(|arch| arch.to_string());
         let options = self.options.iter().chain(&newer_gpu).map(String::as_str);
-        cache::key([self.source, &self.file_name].into_iter().chain(options))
+        cache::key([self.digest.to_hex().as_str(), &self.file_name].into_iter().chain(options))
     }
 
     pub fn compile(&self) -> Result<Cubin> {

@@ -14,7 +14,7 @@ mod warm_up;
 use std::fmt;
 use std::sync::Arc;
 
-use gpu_fuse_codegen::{Arch, Compiled};
+use gpu_fuse_codegen::{Arch, Compiled, Generator};
 use gpu_fuse_core::{Graph, InputSpec, Result};
 
 use crate::{Arg, Array, Device};
@@ -41,12 +41,19 @@ pub use streaming::{HostArray, HostOutput};
 pub struct Program {
     graph: Arc<Graph>,
     fuse: bool,
+    generator: Arc<Generator>,
     recent: Arc<Recent>,
 }
 
 impl From<Graph> for Program {
     fn from(graph: Graph) -> Program {
-        Program { graph: Arc::new(graph), fuse: true, recent: Arc::default() }
+        let graph = Arc::new(graph);
+        Program {
+            generator: Arc::new(Generator::new(graph.clone())),
+            graph,
+            fuse: true,
+            recent: Arc::default(),
+        }
     }
 }
 
@@ -68,7 +75,7 @@ impl Program {
 
     /// The same program, run as one kernel for each operation. It gives the baseline that fusing is measured against.
     pub fn unfused(&self) -> Program {
-        Program { graph: self.graph.clone(), fuse: false, recent: Arc::default() }
+        Program { fuse: false, recent: Arc::default(), ..self.clone() }
     }
 
     /// Whether it runs as one kernel: all do but those from [`unfused`](Program::unfused).
@@ -118,8 +125,7 @@ impl Program {
 
     fn generate_for(&self, inputs: &[InputSpec], gpu: gpu_fuse_codegen::Gpu) -> Result<Compiled> {
         self.expect_arguments(inputs.len())?;
-        gpu_fuse_codegen::generate(&self.graph, inputs, gpu, self.fuse)
-            .map_err(|error| self.graph.locate(error))
+        self.generator.generate(inputs, gpu, self.fuse).map_err(|error| self.graph.locate(error))
     }
 
     /// The CUDA source for `inputs` on `arch`. It needs no GPU.

@@ -205,7 +205,8 @@ pub(super) struct Recent {
     /// A number that no other program has, other than this one's clones.
     pub id: usize,
     /// It has no lock, which another thread could be holding when the process forks.
-    entries: ArcSwap<Vec<Arc<Prepared>>>,
+    /// Each has the [`fingerprint`] of its inputs.
+    entries: ArcSwap<Vec<(usize, Arc<Prepared>)>>,
     /// Where the search starts. Calls tend to repeat the last layout, or to go round several in order.
     last: AtomicUsize,
     replaced: AtomicUsize,
@@ -224,11 +225,13 @@ impl Recent {
     pub fn find(&self, device: &Device, inputs: &[Input<'_>]) -> Option<Arc<Prepared>> {
         let entries = self.entries.load();
         let last = self.last.load(Relaxed).min(entries.len());
-        let found = (last..entries.len()).chain(0..last).find(|&at| entries[at].suits(device, inputs))?;
+        let wanted = fingerprint(inputs);
+        let suits = |&at: &usize| entries[at].0 == wanted && entries[at].1.suits(device, inputs);
+        let found = (last..entries.len()).chain(0..last).find(suits)?;
         if found != last {
             self.last.store(found, Relaxed);
         }
-        Some(entries[found].clone())
+        Some(entries[found].1.clone())
     }
 
     /// The program prepared for `inputs` on `device`. Its kernels are put in `loaded`, which keeps them loaded.
@@ -255,15 +258,22 @@ impl Recent {
 
     #[cold]
     fn insert(&self, prepared: Arc<Prepared>, device: &Device, inputs: &[Input<'_>]) {
+        let new = (fingerprint(inputs), prepared);
         self.entries.rcu(|entries| {
             let mut entries = Vec::clone(entries);
-            let stale = entries.iter().position(|entry| entry.suits(device, inputs));
+            let stale = entries.iter().position(|entry| entry.0 == new.0 && entry.1.suits(device, inputs));
             let full = entries.len() == REMEMBERED;
             match stale.or_else(|| full.then(|| self.replaced.fetch_add(1, Relaxed) % REMEMBERED)) {
-                Some(at) => entries[at] = prepared.clone(),
-                None => entries.push(prepared.clone()),
+                Some(at) => entries[at] = new.clone(),
+                None => entries.push(new.clone()),
             }
             entries
         });
     }
+}
+
+/// The number of elements in all. It tells most layouts apart, so a search seldom follows an entry's pointers.
+fn fingerprint(inputs: &[Input<'_>]) -> usize {
+    let len = |input: &Input<'_>| if let Input::Array { layout, .. } = input { layout.len() } else { 0 };
+    inputs.iter().map(len).fold(0, usize::wrapping_add)
 }

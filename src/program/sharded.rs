@@ -46,8 +46,7 @@ impl Program {
         for name in names {
             split[self.position(name)?] = true;
         }
-        let graph = Arc::new(self.graph.sharded(Sharding { split, step }));
-        Ok(Program { graph, fuse: self.fuse, recent: Arc::default() })
+        Ok(Program { fuse: self.fuse, ..Program::from(self.graph.sharded(Sharding { split, step })) })
     }
 }
 

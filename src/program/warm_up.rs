@@ -102,5 +102,5 @@ fn without_clusters(mut gpu: Gpu) -> Gpu {
 
 fn distinct_kernels(compiled: Vec<Compiled>) -> Vec<Kernel> {
     let kernels = compiled.into_iter().flat_map(|compiled| compiled.kernels);
-    BTreeMap::from_iter(kernels.map(|kernel| (kernel.source.clone(), kernel))).into_values().collect()
+    BTreeMap::from_iter(kernels.map(|kernel| (kernel.digest, kernel))).into_values().collect()
 }

@@ -214,8 +214,13 @@ impl Builder {
         self.repeat(Loop { start: Some((var, start)), condition, step, rolled }, || build(var));
     }
 
-    pub fn finish(&self, parameters: Vec<(Var, Argument)>, constants: Vec<(Var, Expr)>) -> Kernel {
+    pub fn finish(
+        &self,
+        declaration: Declaration,
+        parameters: Vec<Var>,
+        constants: Vec<(Var, Expr)>,
+    ) -> Kernel {
         let (variables, monoids, body) = (self.variables.take(), self.monoids.take(), self.statements.take());
-        Kernel { variables, monoids, parameters, constants, body }
+        Kernel { declaration, variables, monoids, parameters, constants, body }
     }
 }

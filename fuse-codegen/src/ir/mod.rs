@@ -15,16 +15,38 @@ use gpu_fuse_core::scalar::Constant;
 use gpu_fuse_core::{DType, NodeId, Op};
 pub use verify::verify;
 
-use crate::Argument;
+use crate::Arch;
 
-#[derive(Debug)]
+/// With the program's graph, it is all that the source depends on. So layouts of one class have equal kernels.
+#[derive(Debug, PartialEq)]
 pub struct Kernel {
+    pub declaration: Declaration,
     pub variables: Vec<Variable>,
     pub monoids: Vec<Monoid>,
-    pub parameters: Vec<(Var, Argument)>,
+    pub parameters: Vec<Var>,
     /// What would be parameters, if there were room for them.
     pub constants: Vec<(Var, Expr)>,
     pub body: Vec<Stmt>,
+}
+
+/// What the source says of the kernel as a whole.
+#[derive(Debug, PartialEq)]
+pub struct Declaration {
+    pub name: String,
+    pub arch: Arch,
+    pub fast_math: bool,
+    /// These four are the [schedule](crate::schedule::KernelSchedule)'s.
+    pub threads: usize,
+    pub min_resident_blocks: Option<usize>,
+    pub cluster: usize,
+    pub subroutines: Vec<(Op, DType)>,
+}
+
+impl Declaration {
+    /// The NVRTC options, other than the architecture.
+    pub fn options(&self) -> Vec<&'static str> {
+        vec!["--std=c++17", if self.fast_math { "--fmad=true" } else { "--fmad=false" }]
+    }
 }
 
 /// A position in [`Kernel::variables`].
@@ -67,7 +89,7 @@ pub struct Name {
     pub stage: Option<usize>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Variable {
     pub name: Name,
     pub ty: Type,
@@ -183,7 +205,7 @@ pub struct Sums {
 pub type Field = (StepId, usize);
 
 /// The operator that collectives take.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Monoid {
     pub name: Name,
     /// The plan's names for the monoids that it joins.
@@ -235,7 +257,7 @@ pub enum Binary {
     Assign, AddAssign,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Stmt {
     Let(Var, Option<Expr>),
     /// An assignment, or a call for its effect.
@@ -271,7 +293,7 @@ pub enum Stmt {
     },
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Loop {
     pub start: Option<(Var, Expr)>,
     pub condition: Option<Expr>,

@@ -40,9 +40,7 @@ pub fn verify(kernel: &Kernel) -> Verdict {
         monoid.captures.iter().for_each(|var| verifier.visible[var.index()] = None);
     }
     let shared = kernel.vars().filter(|&var| matches!(kernel.variable(var).space, Space::Shared { .. }));
-    shared
-        .chain(kernel.parameters.iter().map(|parameter| parameter.0))
-        .try_for_each(|var| verifier.declare(var, None))?;
+    shared.chain(kernel.parameters.iter().copied()).try_for_each(|var| verifier.declare(var, None))?;
     kernel.constants.iter().try_for_each(|(var, value)| verifier.declare(*var, Some(value)))?;
     verifier.block(&kernel.body)
 }

@@ -6,6 +6,7 @@ use gpu_fuse_core::host::HostStep;
 use gpu_fuse_core::plan::{BufferId, Role, Scratch};
 use gpu_fuse_core::{ArraySpec, DType, Error, ErrorKind, Plan, Result};
 use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxBuildHasher;
 
 use crate::Argument;
 use crate::ir::{self, Builder, Expr, Intrinsic, Name, Space, Stmt, Type, Var, call};
@@ -47,7 +48,7 @@ pub struct Parameters<'a> {
     pub plan: &'a Plan,
     pub schedule: &'a KernelSchedule<'a>,
     memory: &'a Memory,
-    list: RefCell<IndexMap<Name, (Var, Argument)>>,
+    list: RefCell<IndexMap<Name, (Var, Argument), FxBuildHasher>>,
     uniforms: RefCell<IndexSet<usize>>,
     private_bytes: Cell<usize>,
     counter_bytes: Cell<usize>,
@@ -222,8 +223,8 @@ impl<'a> Parameters<'a> {
         }
     }
 
-    /// The kernel, with pointers as its first parameters. Of those past the schedule's limit, all that can be are constants.
-    pub fn finish(self) -> Result<ir::Kernel> {
+    /// The kernel and its arguments, with pointers first. Of those past the schedule's limit, all that can be are constants.
+    pub fn finish(self, declaration: ir::Declaration) -> Result<(ir::Kernel, Vec<Argument>)> {
         let passed = self.list.borrow().len().min(self.schedule.literals.past_parameters);
         let (rest, mut constants) = (self.list.borrow_mut().split_off(passed), Vec::new());
         for (name, (var, argument)) in rest {
@@ -242,6 +243,7 @@ impl<'a> Parameters<'a> {
             );
         }
         list.sort_by_key(|&(var, _)| !matches!(self.b.type_of(var), Type::Pointer(..) | Type::List(..)));
-        Ok(self.b.finish(list, constants))
+        let (parameters, arguments) = list.into_iter().unzip();
+        Ok((self.b.finish(declaration, parameters, constants), arguments))
     }
 }

@@ -49,8 +49,6 @@ impl Display for Name {
 pub(super) struct Printer<'a> {
     graph: &'a Graph,
     pub kernel: &'a Kernel,
-    /// The ops that are called rather than spelt out.
-    pub subroutines: &'a [(Op, DType)],
     pub out: String,
     pub depth: usize,
     /// Those that define what has been printed.
@@ -65,21 +63,10 @@ pub(super) struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    pub fn new(graph: &'a Graph, kernel: &'a Kernel, subroutines: &'a [(Op, DType)]) -> Printer<'a> {
+    pub fn new(graph: &'a Graph, kernel: &'a Kernel) -> Printer<'a> {
         let names = vec![String::new(); kernel.variables.len()];
         let (out, headers, visible, descriptions) = Default::default();
-        Printer {
-            graph,
-            kernel,
-            subroutines,
-            out,
-            depth: 0,
-            headers,
-            names,
-            visible,
-            quoted: None,
-            descriptions,
-        }
+        Printer { graph, kernel, out, depth: 0, headers, names, visible, quoted: None, descriptions }
     }
 
     pub fn text(&mut self, text: &str) -> &mut Self {
@@ -264,7 +251,9 @@ impl<'a> Printer<'a> {
                 .into_iter()
                 .zip(&**three)
                 .try_for_each(|(mark, part)| self.text(mark).expr(part, SELECT + 1)),
-            Expr::Map(op, dtype, operands) if self.subroutines.contains(&(*op, *dtype)) => {
+            Expr::Map(op, dtype, operands)
+                if self.kernel.declaration.subroutines.contains(&(*op, *dtype)) =>
+            {
                 self.text(&subroutine_name(*op, *dtype)).list('(', operands, ')')
             }
             Expr::Map(op, dtype, operands) => {

@@ -3,6 +3,7 @@
 mod print;
 mod sorting;
 
+use smallvec::SmallVec;
 use typed_index_collections::TiVec;
 
 pub use self::sorting::{DIGIT_BITS, MOST_LEAST, Sorting};
@@ -237,48 +238,51 @@ impl Access {
     }
 }
 
-impl Action {
-    /// The steps that it reads.
-    pub fn operands(&self) -> Vec<StepId> {
-        let mut operands = Vec::new();
-        self.clone().for_each_operand(|operand| operands.push(*operand));
-        operands
-    }
-
-    /// Lets `visit` read or renumber each of those steps.
-    pub fn for_each_operand(&mut self, mut visit: impl FnMut(&mut StepId)) {
-        if let Some(dynamic) = self.position_mut().and_then(|position| position.dynamic.as_mut()) {
-            visit(dynamic);
-        }
-        match self {
-            Action::Constant(_)
-            | Action::Uniform(_)
-            | Action::State { .. }
-            | Action::Counter { .. }
-            | Action::Index(_)
-            | Action::Load(_) => {}
+/// Calls `$visit` on each operand of `$action`, with the same kind of reference as that is.
+macro_rules! visit_operands {
+    ($action:expr, $visit:ident) => {
+        match $action {
+            Action::Constant(_) | Action::Uniform(_) | Action::State { .. } | Action::Counter { .. } => {}
+            Action::Index(Position { dynamic, .. })
+            | Action::Load(Access { position: Position { dynamic, .. }, .. }) => {
+                dynamic.into_iter().for_each($visit)
+            }
             Action::Loop { state, rest, passes, .. } => {
-                state.iter_mut().chain(rest).chain(passes).for_each(visit)
+                state.into_iter().chain(rest).chain(passes).for_each($visit)
             }
             Action::Map(_, operands)
             | Action::Fold(_, operands)
             | Action::Sorting(_, operands)
             | Action::Scan { operands, .. }
-            | Action::Across { operands, .. } => {
-                operands.iter_mut().for_each(visit);
-            }
+            | Action::Across { operands, .. } => operands.into_iter().for_each($visit),
             Action::Product { left, right, length, .. } => {
-                [left, right].into_iter().chain(length).for_each(visit)
+                [left, right].into_iter().chain(length).for_each($visit)
             }
-            Action::Select(operands) => operands.iter_mut().for_each(visit),
+            Action::Select(operands) => operands.into_iter().for_each($visit),
             Action::Cast(operand)
             | Action::Bits(operand)
             | Action::Part(operand, _)
-            | Action::Raise(operand) => visit(operand),
-            Action::Store { value, mask, .. } | Action::Add { value, mask, .. } => {
-                std::iter::once(value).chain(mask).for_each(visit);
-            }
+            | Action::Raise(operand) => [operand].into_iter().for_each($visit),
+            Action::Store { access: Access { position: Position { dynamic, .. }, .. }, value, mask }
+            | Action::Add {
+                access: Access { position: Position { dynamic, .. }, .. }, value, mask, ..
+            } => dynamic.into_iter().chain([value]).chain(mask).for_each($visit),
         }
+    };
+}
+
+impl Action {
+    /// The steps that it reads.
+    pub fn operands(&self) -> SmallVec<[StepId; 4]> {
+        let mut operands = SmallVec::new();
+        let visit = |operand: &StepId| operands.push(*operand);
+        visit_operands!(self, visit);
+        operands
+    }
+
+    /// Lets `visit` read or renumber each of those steps.
+    pub fn for_each_operand(&mut self, visit: impl FnMut(&mut StepId)) {
+        visit_operands!(self, visit)
     }
 
     /// The memory that it reads or writes by position.

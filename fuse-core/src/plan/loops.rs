@@ -9,6 +9,7 @@ use std::mem::take;
 use std::ops::Range;
 
 use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 use typed_index_collections::{TiSlice, TiVec};
 
 use super::draft::{Draft, Drafts, Place, Slot};
@@ -400,7 +401,7 @@ pub(super) struct Finishing<'a> {
     pub options: PlanOptions,
     pub buffers: &'a mut TiVec<BufferId, Buffer>,
     pub scalars: &'a mut Scalars,
-    pub monoids: &'a mut IndexSet<Monoid>,
+    pub monoids: &'a mut IndexSet<Monoid, FxBuildHasher>,
     /// Gets the next route of each variable whose updates race.
     pub racing: &'a mut Routes,
 }

@@ -110,7 +110,7 @@ fn number(draft: &Draft, slots: &TiSlice<StepId, Slot>) -> TiVec<StepId, Step> {
                 {
                     (vec![parts[*part]], None)
                 }
-                Definition::Step(action) => (action.operands(), Some(action)),
+                Definition::Step(action) => (action.operands().into_vec(), Some(action)),
                 Definition::Same(other) => (vec![*other], None),
                 Definition::Tuple(_) => unreachable!("only parts refer to a tuple"),
             };

@@ -1,6 +1,7 @@
 //! From a graph to a plan: every pass, in order.
 
 use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 use typed_index_collections::TiVec;
 
 use super::draft::{Drafts, Place};
@@ -141,7 +142,7 @@ impl Planner<'_> {
     fn stages(
         &self,
         buffers: Buffers,
-        monoids: &mut IndexSet<Monoid>,
+        monoids: &mut IndexSet<Monoid, FxBuildHasher>,
         scalars: &mut Scalars,
         routes: &Routes,
     ) -> Result<(Sequence, Buffers), Routes> {

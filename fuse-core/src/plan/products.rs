@@ -232,7 +232,7 @@ impl Lowering<'_> {
                     | Action::Part(..)
                     | Action::Product { .. }
                     | Action::Store { .. }
-                    | Action::Raise(_) => (action.operands(), per_row),
+                    | Action::Raise(_) => (action.operands().into_vec(), per_row),
                     _ => return None,
                 },
             };

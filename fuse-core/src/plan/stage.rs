@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 use typed_index_collections::{TiSlice, TiVec};
 
 use super::nest::Nest;
@@ -17,7 +18,7 @@ const CACHED_BYTES: usize = 16 << 20;
 
 pub(super) fn finish(
     mut nest: Nest,
-    monoids: &mut IndexSet<Monoid>,
+    monoids: &mut IndexSet<Monoid, FxBuildHasher>,
     buffers: &TiSlice<BufferId, Buffer>,
 ) -> Stage {
     nest.drop_idle_inner();
@@ -71,7 +72,7 @@ pub(super) fn finish(
 /// The dimensions of the rows and of the axis, each slowest first, in the order that suits memory where any is allowed.
 fn memory_order(
     nest: &Nest,
-    monoids: &IndexSet<Monoid>,
+    monoids: &IndexSet<Monoid, FxBuildHasher>,
     buffers: &TiSlice<BufferId, Buffer>,
 ) -> [Vec<usize>; 2] {
     let [mut rows, mut axis]: [Vec<_>; 2] =

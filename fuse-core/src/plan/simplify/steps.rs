@@ -319,7 +319,7 @@ impl<'a> Steps<'a> {
             _ => None,
         };
         let states = match action {
-            Action::Loop { state, rest, .. } => [&state[..], rest].concat(),
+            Action::Loop { state, rest, .. } => [&state[..], rest].concat().into(),
             _ => action.operands(),
         };
         let mut operands = states.into_iter().enumerate();
