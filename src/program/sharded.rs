@@ -1,7 +1,5 @@
 //! Reductions over data that is cut along its first axis: a state for each shard, then one merge.
 
-use std::sync::Arc;
-
 use gpu_fuse_core::Result;
 use gpu_fuse_core::shards::{Sharding, Step};
 

@@ -30,7 +30,7 @@ pub struct Kernel {
 }
 
 /// What the source says of the kernel as a whole.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Declaration {
     pub name: String,
     pub arch: Arch,

@@ -267,7 +267,7 @@ fn each_invariant_is_enforced() {
     for (rule, build) in faults {
         let b = Builder::default();
         build(&b);
-        let complaint = verify(&b.finish(Vec::new(), Vec::new())).unwrap_err();
+        let complaint = verify(&b.finish(Declaration::default(), Vec::new(), Vec::new())).unwrap_err();
         assert!(complaint.starts_with(rule), "{complaint}");
     }
 }

@@ -25,6 +25,8 @@ pub struct Tiling {
     pub row_warps: usize,
     /// How many have different columns.
     pub column_warps: usize,
+    /// How many matrices a block has. Warps that fold have all the columns, so each of those has another matrix.
+    pub matrices: usize,
     /// How the inner axis is shared out.
     pub sharing: Sharing,
     /// How many warps have different stretches of it.
@@ -72,7 +74,7 @@ impl Cut {
 impl Tiling {
     /// The rows and the columns of a block.
     pub fn block(self) -> [usize; 2] {
-        [LINE_LANES * self.rows * self.row_warps, self.columns.reach() * self.column_warps]
+        [LINE_LANES * self.rows * self.row_warps, self.columns.reach() * self.column_warps / self.matrices]
     }
 }
 

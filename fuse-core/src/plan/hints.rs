@@ -85,7 +85,7 @@ pub(super) fn hints(
             | Primitive::Scatter(_)
             | Primitive::Update(_)
             | Primitive::Join(_)
-            | Primitive::Product(_) => None,
+            | Primitive::Product(..) => None,
             Primitive::Repeat { .. } | Primitive::Final(_) => None,
             Primitive::Gather(_) => inherited(&operands[1..]),
             primitive => inherited(operands).filter(|_| primitive.keeps_order()),
@@ -106,7 +106,7 @@ pub(super) fn hints(
         let inherited = as_long.map(|&operand| hints[operand].work).max().unwrap_or(0);
         let work = match term.primitive {
             Primitive::Map(op) => inherited + Action::Map(op, Vec::new()).instructions(),
-            Primitive::Product(_) => 0,
+            Primitive::Product(..) => 0,
             _ if anchor == Some(id) => 0,
             _ => inherited,
         };
@@ -162,7 +162,7 @@ fn spans(term: &Term, mut inherited: Vec<u32>) -> Vec<u32> {
         | Primitive::Reshape
         | Primitive::Gather(_)
         | Primitive::Join(_)
-        | Primitive::Product(_)
+        | Primitive::Product(..)
         | Primitive::Scatter(_)
         | Primitive::Update(_)
         | Primitive::Segments { .. }

@@ -246,7 +246,7 @@ impl Lowering<'_> {
         let (terms, term) = (&self.typed.terms, &self.typed.terms[id]);
         let is_crowded = self.requests[id].len() > MOST_RECOMPUTED_INDICES;
         match term.primitive {
-            Primitive::Product(_) => true,
+            Primitive::Product(..) => true,
             _ if self.requests[id].keys().any(|request| self.suits_products(id, request) == Some(false)) => {
                 true
             }

@@ -21,7 +21,7 @@ use super::{Access, Action, Buffer, BufferId, MonoidId, PlanOptions, Role, StepI
 use crate::action::Sorting;
 use crate::signature::row_major_strides;
 use crate::target::LONGEST_HELD_COLUMN;
-use crate::term::{AxisMap, Primitive, Scatter, Term, TermId, element_count};
+use crate::term::{Primitive, Scatter, TermId, element_count};
 use crate::{DType, NodeId, Op, Scalar};
 
 /// A term wanted at more indices, or by more stages, is stored, so that code grows linearly.
@@ -126,7 +126,7 @@ impl<'a> Lowering<'a> {
             self.drafts.origin = self.typed.facts[id].origin;
             match term.primitive {
                 _ if self.crosses_loop(id) => {}
-                Primitive::Product(_) => self.product(id),
+                Primitive::Product(..) => self.product(id),
                 Primitive::Scatter(how) => self.scatter(id, how),
                 Primitive::Update(ref update) => self.update(id, update),
                 Primitive::Across { monoid, group, any_rows, .. } => self.across(id, monoid, group, any_rows),
@@ -412,7 +412,8 @@ impl<'a> Lowering<'a> {
                 return source_at(self, index);
             }
             Primitive::View(_)
-                if matches!(request.index, Index::Flat(_)) && only_renames_axes(term, source_shape()) =>
+                if matches!(request.index, Index::Flat(_))
+                    && term.primitive.only_renames_axes(source_shape(), &term.shape) =>
             {
                 return source_at(self, request.index.clone());
             }
@@ -573,13 +574,4 @@ impl<'a> Lowering<'a> {
             Action::Across { monoid, operands, buffers, any_rows },
         );
     }
-}
-
-/// Whether a view only adds or drops axes of extent 1.
-fn only_renames_axes(view: &Term, source: &[usize]) -> bool {
-    let Primitive::View(maps) = &view.primitive else { return false };
-    let whole = |(map, &extent): (&AxisMap, &usize)| {
-        extent == 1 || matches!(map.steps[..], [(from, 1)] if view.shape[from] == extent)
-    };
-    view.primitive.keeps_order() && view.len() == element_count(source) && maps.iter().zip(source).all(whole)
 }

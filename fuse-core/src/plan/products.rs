@@ -30,6 +30,8 @@ const MOST_REPEATS: usize = 2;
 /// A warp that has whole rows is no help to them, so a GPU needs this many rows, or a right operand this small.
 const FEWEST_ROWS: usize = 4096;
 const SMALL_MATRIX: usize = 1 << 14;
+/// A warp's tile has at least this many rows, however few the matrix has.
+const TILE_ROWS: usize = 16;
 /// Up to this many rows, the bytes of the right operand set the time.
 const THIN_ROWS: usize = 64;
 
@@ -48,7 +50,7 @@ pub(super) struct Contraction {
 /// has that dimension reads the pieces at plain strides, so products in them can join it, as under a rotary embedding.
 pub(super) fn split_joins(program: &Program) -> Vec<Vec<usize>> {
     let terms = &program.terms;
-    let first = terms.iter().position(|term| matches!(term.primitive, Primitive::Product(_)));
+    let first = terms.iter().position(|term| matches!(term.primitive, Primitive::Product(..)));
     let split = terms.iter().skip(first.unwrap_or(terms.len())).filter_map(|term| {
         let (Primitive::Join(axis), pieces) = (&term.primitive, &term.operands) else { return None };
         let mut shape = terms[pieces[0]].shape.clone();
@@ -156,7 +158,7 @@ impl Lowering<'_> {
         let of = |indices: &[Affine]| dimensions(Index::Axes(indices.to_vec()).variables());
         let Some((columns, rows)) = of(std::slice::from_ref(column)).zip(of(rows)) else { return false };
         let (extents, outer) = (&draft.space.extents, draft.space.extents.len() - draft.contractions.len());
-        let has_many_rows = rows.iter().map(|&row| extents[row]).product::<usize>() >= FEWEST_ROWS;
+        let points = |own: &BTreeSet<usize>| own.iter().map(|&own| extents[own]).product::<usize>();
         let (depth, suits) = match request.level {
             Level::Item => {
                 // A few repeats of a few rows are free, since they only fill a tile.
@@ -168,7 +170,10 @@ impl Lowering<'_> {
                 let covers = rows.is_disjoint(&columns) && (repeats == 1 || is_thin);
                 let along: BTreeSet<_> =
                     draft.space.dimensions(true).into_iter().filter(|&own| own < outer).collect();
-                let suits = |folds: bool| !folds || has_many_rows && columns == along;
+                // Where a fold takes a few of the columns, each such stretch counts as another matrix.
+                let has_many_rows =
+                    points(&rows).max(TILE_ROWS) * points(&(&columns - &along)) >= FEWEST_ROWS;
+                let suits = |folds: bool| !folds || has_many_rows && columns.is_superset(&along);
                 (0, covers && self.folds_only_exactly(request.stage).is_some_and(suits))
             }
             Level::Left(depth) => {
@@ -178,7 +183,9 @@ impl Lowering<'_> {
                         <= SMALL_MATRIX;
                 let gains = match inner.weights {
                     Weights::Softmax => true,
-                    Weights::Plain => inner.columns <= TILE_COLUMNS && (has_many_rows || is_small),
+                    Weights::Plain => {
+                        inner.columns <= TILE_COLUMNS && (points(&rows) >= FEWEST_ROWS || is_small)
+                    }
                 };
                 (depth + 1, gains && !loads_left && !rows.contains(&(outer + depth)))
             }
@@ -243,7 +250,7 @@ impl Lowering<'_> {
 
     fn inner(&self, id: TermId) -> Inner {
         let (terms, term) = (&self.typed.terms, &self.typed.terms[id]);
-        let (Primitive::Product(weights), &[.., len, columns]) =
+        let (&Primitive::Product(weights, columns), &[.., len, _]) =
             (&term.primitive, &terms[term.operands[1]].shape[..])
         else {
             unreachable!("it is a product of matrices")
@@ -259,7 +266,7 @@ impl Lowering<'_> {
                 && (own.dtype.size() == 1 || own.dtype.is_integer());
             pending.extend(sources.iter().filter(|&&source| seen.insert(source)));
         }
-        Inner { extents: vec![len], columns, weights: *weights, is_packed }
+        Inner { extents: vec![len], columns, weights, is_packed }
     }
 
     /// Whether the term does more than load and convert.

@@ -29,7 +29,7 @@ pub(crate) fn rewrite(program: &Program, options: PlanOptions) -> Cow<'_, Progra
     if marks::are_left(&program) {
         program = Cow::Owned(marks::remove(&program));
     }
-    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Product(_))) {
+    if program.terms.iter().any(|term| matches!(term.primitive, Primitive::Product(..))) {
         let loops = loops_round(&program.terms);
         program = Cow::Owned(rebuild(&program, |site| {
             products::choose_form(site, options, !loops[site.id].is_empty())

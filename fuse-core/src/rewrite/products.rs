@@ -12,7 +12,7 @@ const LARGEST_REPEATED_MATRIX: usize = 1024;
 
 /// `is_repeated` says whether the passes of a loop change the product.
 pub(super) fn choose_form<'t>(site: &Site<'t>, options: PlanOptions, is_repeated: bool) -> Option<Expr<'t>> {
-    let (Primitive::Product(_), &[a, b, ..]) = (&site.primitive, &site.operands[..]) else { return None };
+    let (Primitive::Product(..), &[a, b, ..]) = (&site.primitive, &site.operands[..]) else { return None };
     let [.., inner, columns] = b.shape()[..] else { unreachable!("its operands are matrices") };
     // These would leave most of a tile idle, and as folds they fuse with more.
     let is_slight = columns == 1

@@ -244,7 +244,7 @@ impl Terms {
                     _ => combiner().fold(&[codes], axes)[0],
                 })
             }
-            Primitive::Product(_) => {
+            Primitive::Product(..) => {
                 let along = |mut fault: Expr<'t>, axis: usize| {
                     if let Some(&length) = operands.get(2) {
                         let mut shape = length.shape();

@@ -106,8 +106,9 @@ pub(crate) enum Primitive {
         /// Whether any rows may share a group, since the results are only folded together, in any order.
         any_rows: bool,
     },
-    /// Matrices times matrices: see [`Expr::matmul`].
-    Product(Weights),
+    /// Matrices times matrices: see [`Expr::matmul`]. It adds in the order of a product with so many columns, which is
+    /// more than it has where it repeats some of another's.
+    Product(Weights, usize),
     /// The positions in each row of the first operand of the items that have these places in its order. The rewrite
     /// pass expands it, so it never reaches the planner.
     Positions(Places),
@@ -193,6 +194,17 @@ impl Primitive {
             | Primitive::Across { monoid, .. } => Some(monoid),
             _ => None,
         }
+    }
+
+    /// Whether it is a view that only adds or drops axes of extent 1, in going from `source` to `shape`.
+    pub fn only_renames_axes(&self, source: &[usize], shape: &[usize]) -> bool {
+        let Primitive::View(maps) = self else { return false };
+        let whole = |(map, &extent): (&AxisMap, &usize)| {
+            extent == 1 || matches!(map.steps[..], [(from, 1)] if shape[from] == extent)
+        };
+        self.keeps_order()
+            && element_count(shape) == element_count(source)
+            && maps.iter().zip(source).all(whole)
     }
 
     /// Whether it is no view that transposes or reverses.

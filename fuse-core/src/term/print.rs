@@ -59,7 +59,7 @@ impl Display for Primitive {
                 write!(f, "fold m{monoid} of up to {} along {axis} ", lengths.longest)
             }
             Primitive::Across { monoid, group, .. } => write!(f, "across m{monoid} in groups of {group} "),
-            Primitive::Product(weights) => write!(f, "product {weights:?} "),
+            Primitive::Product(weights, columns) => write!(f, "product {weights:?} of {columns} columns "),
             Primitive::Positions(places) => write!(f, "positions {places:?} "),
             Primitive::Sorting(sorting) => write!(f, "{sorting:?} "),
             Primitive::Mark(number) => write!(f, "mark {number} "),

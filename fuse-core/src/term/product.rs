@@ -26,7 +26,7 @@ impl<'t> Expr<'t> {
             return self.terms.literal(0).cast(dtype).broadcast(&shape);
         }
         self.terms.push(
-            Primitive::Product(weights),
+            Primitive::Product(weights, other.row_len()),
             &Vec::from_iter([self, other].into_iter().chain(length)),
             dtype,
             &shape,

@@ -44,7 +44,7 @@ impl Program {
             (Primitive::Select, &[DType::Bool, yes, no]) => yes == term.dtype && no == term.dtype,
             (Primitive::Choice(_), [DType::Bool, _, _]) | (Primitive::Cast, [_]) => true,
             (Primitive::Join(_), [_, _, ..]) => dtypes.iter().all(|&dtype| dtype == term.dtype),
-            (Primitive::Product(_), [a, b] | [a, b, DType::I64]) => {
+            (Primitive::Product(..), [a, b] | [a, b, DType::I64]) => {
                 a.wide() == term.dtype && b.wide() == term.dtype
             }
             (Primitive::Bits, [from]) => from.size() == term.dtype.size(),
@@ -131,7 +131,7 @@ impl Program {
                 shapes.iter().all(|shape| element_count(shape) > 0 && others(shape) == others(&term.shape))
                     && shapes.iter().map(|shape| shape[*axis]).sum::<usize>() == term.shape[*axis]
             }
-            Primitive::Product(_) => {
+            Primitive::Product(..) => {
                 let ([batch @ .., m, n], Some(k)) = (&term.shape[..], shapes[0].last()) else { return false };
                 *shapes[0] == [batch, &[*m, *k]].concat()
                     && *shapes[1] == [batch, &[*k, *n]].concat()

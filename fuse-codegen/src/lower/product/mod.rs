@@ -9,7 +9,7 @@ mod sums;
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 
-use gpu_fuse_core::DType::{I32, U32};
+use gpu_fuse_core::DType::{Bool, I32, U32};
 use gpu_fuse_core::plan::{Action, StepId};
 
 use self::patch::{Packs, Patch, Point, Stretch, each, pack_type};
@@ -21,7 +21,7 @@ use super::stage::{Handover, in_first_thread};
 use crate::bundle::Bundle;
 use crate::ir::Collective::{JoinBlocks, JoinWarps, TeamFold};
 use crate::ir::Intrinsic::*;
-use crate::ir::{Expr, Stmt, Type, Var, call};
+use crate::ir::{Expr, Stmt, Type, Var, call, lesser};
 use crate::schedule::{LINE_LANES, ProductSchedule, RUN_LANES, Region, WARP};
 
 /// What places a thread, and what its warp keeps for the whole piece. What does not exist is [`Var::ZERO`].
@@ -39,6 +39,8 @@ pub struct Warp<'a> {
     tile: Var,
     /// The coordinates of the matrix.
     matrix: Vec<Var>,
+    /// Whether there is such a matrix, where a block has several. A warp with none repeats the last, and stores nothing.
+    is_live: Option<Var>,
     rows: Stretch,
     /// For each depth, the length of the inner axis, if data sets it.
     lengths: Vec<Option<Var>>,
@@ -123,7 +125,14 @@ impl<'a> Warp<'a> {
                 take(["row_block", "column_block"][side], ["row_blocks", "column_blocks"][side], count).0;
         }
         let start = cx.bind("first_row", blocks[0] * height + row_warp * (LINE_LANES * tiling.rows));
+        let is_live = (tiling.matrices > 1).then(|| {
+            let count = cx.number("matrices", extents[..chosen.dimensions[0].start].iter().product());
+            let wanted = cx.bind("wanted", rest * tiling.matrices + column_warp);
+            rest = cx.bind("matrix", lesser(wanted, count - 1));
+            b.bind("live", Bool, wanted.below(count))
+        });
         let warp = Warp {
+            is_live,
             cx,
             chosen,
             lane,
@@ -187,7 +196,11 @@ impl<'a> Warp<'a> {
     fn exists(&self, at: &Point<'_>) -> Vec<Expr> {
         let inside = [self.rows.limit, Some(self.column_count())].into_iter().flatten().enumerate();
         let is_first = (self.sharer != Var::ZERO).then(|| self.sharer.equals(0));
-        inside.map(|(side, limit)| at.along(side).below(limit)).chain(is_first).collect()
+        inside
+            .map(|(side, limit)| at.along(side).below(limit))
+            .chain(is_first)
+            .chain(self.is_live.map(Expr::from))
+            .collect()
     }
 
     /// Multiplies for the warp's columns from `start`, and does all that follows for each element.

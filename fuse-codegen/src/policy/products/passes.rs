@@ -46,8 +46,10 @@ impl Policy<'_> {
             && registers[0] * span / tile <= tuning.sum_registers;
         // Warps with different segments make different numbers of passes, so they cannot meet.
         let meet = |warps: usize, can: bool| if can && tiling.inner_warps == 1 { warps } else { 1 };
+        let has_one_left = tiling.matrices == 1
+            || stage.varying_dimensions()[left].iter().all(|&own| own >= outer.dimensions[0].start);
         let mut sharers = [
-            meet(tiling.column_warps, nested.is_none() && !is_softmax && !holds_left),
+            meet(tiling.column_warps, has_one_left && nested.is_none() && !is_softmax && !holds_left),
             meet(tiling.row_warps, true),
         ];
         let groups = [tiling.row_warps, tiling.column_warps];

@@ -1,6 +1,6 @@
 //! How large a warp's tile of the result is, and how a block's warps share out rows, columns and the inner axis.
 
-use super::{Level, exchanged_bytes, fragments, has_warpgroups, levels, shape};
+use super::{Level, exchanged_bytes, factors, fragments, has_warpgroups, levels, shape};
 use crate::policy::Context;
 use crate::policy::budget::floor_power;
 use crate::schedule::{LINE_LANES, Order, RUN_LANES, WARP};
@@ -53,7 +53,7 @@ pub(in crate::policy) fn schedule(context: &Context<'_>, base: Schedule) -> Sche
         unroll: tiling.columns.tiles,
         rows: tiling.rows,
         parts,
-        row_blocks: batch * m.div_ceil(tiling.block()[0]),
+        row_blocks: batch.div_ceil(tiling.matrices) * m.div_ceil(tiling.block()[0]),
         split: if parts > 1 { Split::Independent } else { Split::Whole },
         tiling: Some(tiling),
         ..base
@@ -75,8 +75,15 @@ impl Problem<'_> {
         !self.has_whole_rows() && m > tuning.thin_rows && tiles >= tuning.few_warps
     }
 
+    /// Whether a fold's matrix has rows for one warp at most, so that a block should have several matrices.
+    /// Those must make the same passes, which a length on the device would not ensure.
+    fn folds_few_rows(&self) -> bool {
+        let has_length = factors(self.context.demand.stage, self.top.products[0]).2.is_some();
+        self.folds && !self.is_chain && !has_length && self.shape[1] <= LINE_LANES * MOST_WHOLE_ROWS
+    }
+
     fn folds_by_groups(&self) -> bool {
-        self.folds && has_warpgroups(self.context.gpu, self.top.dtype)
+        self.folds && !self.folds_few_rows() && has_warpgroups(self.context.gpu, self.top.dtype)
     }
 
     /// How many warps' tiles go down a matrix, and how many across it.
@@ -153,6 +160,7 @@ impl Problem<'_> {
         let matrix_warps = (warps / self.shape[0]).next_power_of_two();
         // The more warps share an operand, the less of it each loads.
         match tuning.block_warps {
+            usual if self.folds_few_rows() => usual,
             usual if self.is_wide || is_tall || self.folds_by_groups() => 2 * usual,
             usual => sharers * (usual / sharers).clamp(1, matrix_warps),
         }
@@ -175,13 +183,27 @@ impl Problem<'_> {
         let (others, [down, across]) = (warps / inner_warps, self.tiles(tile).map(usize::next_power_of_two));
         let is_column = self.has_whole_rows() || self.is_wide;
         let wanted = if is_column { others } else { floor_power(others.isqrt()).max(others / across) };
-        let row_warps = if self.folds { others } else { wanted.min(down).min(1 << others.trailing_zeros()) };
+        let row_warps = match self.folds && !self.folds_few_rows() {
+            true => others,
+            false => wanted.min(down).min(1 << others.trailing_zeros()),
+        };
         let column_warps = others / row_warps;
-        while columns > 2 && RUN_LANES * columns * column_warps >= 2 * self.shape[2] {
+        let matrices = if self.folds { column_warps } else { 1 };
+        while columns > 2 && RUN_LANES * columns * column_warps / matrices >= 2 * self.shape[2] {
             columns /= 2;
         }
         let run = columns.min(fragments::column_run(context.demand.stage, top.dtype));
         let columns = Cut { tiles: columns / run, run };
-        Tiling { rows, columns, row_warps, column_warps, sharing, inner_warps, inner_blocks, other_blocks: 0 }
+        Tiling {
+            rows,
+            columns,
+            row_warps,
+            column_warps,
+            matrices,
+            sharing,
+            inner_warps,
+            inner_blocks,
+            other_blocks: 0,
+        }
     }
 }

@@ -87,7 +87,7 @@ impl<'t> Linear<'t> {
             Primitive::Gather(axis) => tangents[0].gather(axis, y.operands()[1]),
             Primitive::Scatter(_) => indices::scatter(self, y),
             Primitive::Update(update) => indices::update(self, update, y),
-            Primitive::Product(_) => moves::product(self, y),
+            Primitive::Product(..) => moves::product(self, y),
             Primitive::Final(part) => loops::last(self, y.operands()[0], part),
             Primitive::Part(part) => recurrence::part(self, y.operands()[0], part),
             _ => self.refuse("this"),

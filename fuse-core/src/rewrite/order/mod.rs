@@ -5,6 +5,7 @@
 //! data is no special case.
 
 mod keys;
+mod products;
 mod select;
 mod sort;
 mod top;
@@ -56,7 +57,17 @@ pub(super) fn expand(program: &Program, options: PlanOptions) -> Program {
     let shapes = uses.keys().map(|&id| &program.terms[program.terms[id].operands[0]].shape[..]);
     let ordered = shapes.filter(|shape| shape.last() <= Some(&LONGEST_HELD_ROW)).collect();
     let is_exact = program.monoids.iter().all(|monoid| monoid.exact);
+    let ranked =
+        if options.fuse && options.many_threads { products::only_ranked(program) } else { BTreeSet::new() };
+    let ranked_copies = RefCell::new(BTreeSet::new());
     rebuild(program, |site| {
+        if ranked.contains(&site.id) {
+            let dtype = program.terms[site.id].dtype;
+            let copy =
+                site.operands[0].terms.push(site.primitive.clone(), &site.operands, dtype, &site.shape);
+            ranked_copies.borrow_mut().insert(copy.id);
+            return Some(copy);
+        }
         if let Some(item) = item_of_scan(site, &ordered) {
             return Some(item);
         }
@@ -67,7 +78,9 @@ pub(super) fn expand(program: &Program, options: PlanOptions) -> Program {
         let (x, others) = (site.operands[0], &site.operands[1..]);
         let order = Order { keys: Keys::of(x, places), uses: *uses.get(&site.id)?, options, is_exact };
         let found = match places {
-            Places::Leading { .. } => order.leading(x, site.shape[site.shape.len() - 1]),
+            Places::Leading { .. } => {
+                order.leading(x, site.shape[site.shape.len() - 1], &ranked_copies.borrow())
+            }
             Places::Ranked(neighbour) => order.ranked(x, others[0], neighbour),
             Places::Weighted => order.weighted(x, others[0], others[1]),
         };

@@ -4,13 +4,16 @@
 //! the `k` chunks whose own come first, so only those are looked at again. That is one read of the row, whatever
 //! computes it and whatever its values are. Both smaller problems are solved in the same way.
 
+use std::collections::BTreeSet;
+
+use super::products::Scores;
 use super::select::Found;
 use super::{Items, Order, placed, positions_in, running_sums};
 use crate::DType;
 use crate::action::{MOST_LEAST, Sorting};
 use crate::library::monoids::{self, End};
 use crate::target::LONGEST_SORTED_ROW;
-use crate::term::{AxisMap, Combiner, Expr};
+use crate::term::{AxisMap, Combiner, Expr, TermId};
 
 /// One warp finds the first few items of a row of such a length, one after another.
 const WARP_ROW_LENGTHS: std::ops::RangeInclusive<usize> = 33..=512;
@@ -34,7 +37,8 @@ fn in_pieces(x: Expr<'_>, count: usize, len: usize) -> Expr<'_> {
 }
 
 impl Order {
-    pub(super) fn leading<'t>(self, x: Expr<'t>, k: usize) -> Items<'t> {
+    /// `ranked` are the products that nothing but a top-k reads.
+    pub(super) fn leading<'t>(self, x: Expr<'t>, k: usize, ranked: &BTreeSet<TermId>) -> Items<'t> {
         let (len, positions) = (x.row_len(), positions_in(x));
         let sliced = |all: Items<'t>| all.map(|all| all.slice(x.rank() - 1, 0, k));
         if !self.options.many_threads {
@@ -62,8 +66,15 @@ impl Order {
             let all = self.sorted(x, positions);
             return if k == len { all } else { first_of(all, LONGEST_SORTED_ROW) };
         }
-        // The batch has no say here, since a float sum that shares the selection's stage takes its order.
-        let [values, positions] = self.narrowed(x, positions, k, false);
+        // The batch has no say here if a float sum could share a selection's stage, since it would take its order.
+        let is_large = len > LONGEST_UNCHUNKED && !(self.is_exact && x.len() <= FEW_ITEMS);
+        let [values, positions] = match is_large.then(|| Scores::of(x, k, ranked)).flatten() {
+            Some(scores) => {
+                let candidates = self.candidates(x, k, scores.chunk);
+                self.narrowed_further(scores.pick(candidates), positions.pick(candidates), k)
+            }
+            None => self.narrowed(x, positions, k, false),
+        };
         if self.gains_by_counting(values) {
             return self.by_counting(values, positions, k);
         }
@@ -104,9 +115,15 @@ impl Order {
     }
 
     fn by_chunks<'t>(self, x: Expr<'t>, positions: Expr<'t>, k: usize) -> [Expr<'t>; 2] {
-        let (len, last) = (x.row_len(), x.rank() - 1);
         // That leaves about as many leaders as candidates, or more, since the candidates must be gathered.
-        let chunk = (1 << (len / k).isqrt().ilog2()).max(SHORTEST_CHUNK);
+        let chunk = (1 << (x.row_len() / k).isqrt().ilog2()).max(SHORTEST_CHUNK);
+        let candidates = self.candidates(x, k, chunk);
+        self.narrowed_further(x.pick(candidates), positions.pick(candidates), k)
+    }
+
+    /// The `i64` positions of the items of the `k` chunks whose leaders come first, and of those after the last chunk.
+    fn candidates(self, x: Expr<'_>, k: usize, chunk: usize) -> Expr<'_> {
+        let (len, last) = (x.row_len(), x.rank() - 1);
         let (chunks, rest) = (len / chunk, len % chunk);
         let leaders = self.leaders(in_pieces(x, chunks, chunk));
         let leaders = leaders.reshape(&x.shape_with_rows_of(chunks));
@@ -121,8 +138,7 @@ impl Order {
             .reshape(&[chosen.shape(), vec![1]].concat());
         let candidates = starts + x.terms.iota(chunk, DType::I32).cast(starts.dtype());
         let candidates = candidates.reshape(&x.shape_with_rows_of(chosen.row_len() * chunk));
-        let candidates = candidates.slice(last, 0, k * chunk + rest).cast(DType::I64);
-        self.narrowed_further(x.pick(candidates), positions.pick(candidates), k)
+        candidates.slice(last, 0, k * chunk + rest).cast(DType::I64)
     }
 
     /// The value that comes first in each row of `x`, but for the sign of a zero.
