@@ -78,6 +78,23 @@ fn lengths_share_a_few_kernels() {
     });
 }
 
+/// A program prints each class's source once, and must not take one class for another.
+#[test]
+fn a_program_that_has_met_other_lengths_gives_the_same_kernel() {
+    check_each(&MOST_KERNELS, |(text, _)| {
+        let used = Program::parse(text).unwrap();
+        lengths(100).into_iter().try_for_each(|length| {
+            let [own, fresh] =
+                [&used, &Program::parse(text).unwrap()].map(|own| generate(own, &[length], 0.5.into()));
+            if own.kernels == fresh.kernels {
+                Ok(())
+            } else {
+                Err(format!("{text} differs at length {length}"))
+            }
+        })
+    });
+}
+
 #[test]
 fn a_batch_of_rows_of_any_width_takes_a_few_kernels() {
     let program = Program::parse("softmax(x)").unwrap();

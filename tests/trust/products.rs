@@ -77,6 +77,59 @@ fn products_store_nothing_of_their_size() {
     }
 }
 
+#[test]
+fn top_k_stores_no_scores() {
+    for (program, inputs) in [
+        ("matmul(q, transpose(x))", "q=bf16[32,384] x=bf16[1048576,384]"),
+        ("2 * matmul(q, x) - b", "q=f16[4,1000,64] x=f16[64,500001] b=f32[500001]"),
+        ("matmul(q, transpose(x as bf16)) * s", "q=bf16[128] x=i8[9000000,128] s=f32[9000000]"),
+    ] {
+        let line = format!("topk({program}, 10) @ {inputs}");
+        let scores = generate(&format!("{program} @ {inputs}"), Arch(90)).plan.outputs.remove(0).shape;
+        let compiled = generate(&line, Arch(90));
+        let quarter_of_a_byte_each = scores.iter().product::<usize>() / 4;
+        assert!(compiled.scratch_bytes < quarter_of_a_byte_each, "{line}\n{}", compiled.plan);
+    }
+}
+
+/// Top-k multiplies the best columns a second time, and must find what it would among the stored scores. The float
+/// sums make it do so even for arrays that are this small.
+#[test]
+fn top_k_gives_the_bits_of_the_whole_product() {
+    let mut cases = vec![
+        ("matmul(q, transpose(x)) * sum(c)", "3", "q=bf16[18,16] x=bf16[17000,16] c=f32[40]"),
+        (
+            "(matmul(q, x) - c / sum(c)) as f16",
+            "2, largest = false",
+            "q=f16[2,3,24]:small x=f16[24,3000]:small c=f32[3000]",
+        ),
+        (
+            "matmul(q, transpose(x[ids])) / sum(c)",
+            "2",
+            "q=f16[3,16] x=f16[700,16] ids=i32[6500]:below=700 c=f32[40]",
+        ),
+        ("matmul(q, transpose(x)) + sum(q)", "1", "q=bf16[260] x=bf16[8400,260]"),
+    ];
+    if on_gpu() {
+        cases.push(("matmul(q, transpose(x))", "2", "q=bf16[300,600] x=bf16[40010,600]"));
+        cases.push(("matmul(q, x)", "7", "q=f32[2,9,100] x=f32[2,100,200000]"));
+    }
+    check_each(&cases, |(scores, k, inputs)| {
+        let [alone, stored] = ["", ", s"]
+            .map(|also| format!("let s = {scores}; let (v, i) = topk(s, {k}); (v, i{also}) @ {inputs}"));
+        let products =
+            |line| generate(line, Arch(90)).plan.stages.into_iter().flat_map(|stage| stage.products).count();
+        assert_eq!([products(&alone), products(&stored)], [2, 1], "{alone}");
+        for backend in Backend::both(0) {
+            let [alone, stored] = [&alone, &stored].map(|line| backend.run(&Case::parse(line)).unwrap());
+            if alone.iter().zip(&stored).any(|(own, other)| own.bytes != other.bytes) {
+                return Err(format!("{scores} differs on {backend:?}"));
+            }
+        }
+        Ok(())
+    });
+}
+
 /// The oracle has no ragged arrays, so this compares with the same attention under a mask.
 #[test]
 fn each_sequence_may_have_its_own_length() {

@@ -122,7 +122,7 @@ impl Problem<'_> {
         }
         // Each warp reads the whole left operand, so it takes at least half as many columns as rows.
         let narrowest = (rows.max(2 * rows.min(2)) / top.products.len()).max(2);
-        if !has_whole_rows && m <= LINE_LANES * MOST_WHOLE_ROWS {
+        if (!has_whole_rows || self.folds_few_rows()) && m <= LINE_LANES * MOST_WHOLE_ROWS {
             columns = columns.min(narrowest * if rows <= 2 { 2 } else { 1 });
         }
         let most_warps = |tile| {
