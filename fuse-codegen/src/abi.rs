@@ -93,9 +93,8 @@ pub struct Kernel {
     /// Whether it needs a cooperative launch. It may then have fewer blocks than `grid`, as long as each multiprocessor
     /// of the [`Gpu`](crate::Gpu) that it was generated for has one.
     pub cooperative: bool,
-    /// Set if it gains by starting before the kernel ahead has ended: the position of two `u32` arguments, which are 0.
-    /// With 1 for the first, it prefetches while it waits. With 1 for the second, it lets the next kernel start early.
-    pub overlap_flags: Option<usize>,
+    /// Set if it gains by starting before the kernel ahead has ended.
+    pub overlap: Option<Overlap>,
     /// Threads per block, along x.
     pub block: u32,
     /// The bytes of dynamic shared memory.
@@ -108,6 +107,16 @@ pub struct Kernel {
     pub loops: Vec<LoopHome>,
     /// What to pass for each parameter. Each is at most 8 bytes, so a little-endian `u64` can hold it.
     pub arguments: Vec<Argument>,
+}
+
+/// How to tell a kernel that it overlaps its neighbours.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Overlap {
+    /// The position of three `u32` arguments, which are 0. With 1 for the first, it prefetches while it waits. With 1 for
+    /// the second, it lets the next kernel start early. With 1 for the third, it may load `early_inputs` before it waits.
+    pub flags: usize,
+    /// Positions among the program's inputs.
+    pub early_inputs: Vec<usize>,
 }
 
 /// The value of one kernel parameter.

@@ -1,5 +1,6 @@
 //! Graphs of our own: recorded on a private stream, and launched on the stream that asked for them.
 
+use std::collections::BTreeSet;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -11,11 +12,13 @@ use super::Launches;
 use super::capture::Capture;
 use super::claim::Claim;
 use super::kernel::Launch;
+use crate::Array;
 use crate::cuda::Stream;
 use crate::cuda::driver::Status;
 use crate::cuda::fault::{self, Mark, Source};
 use crate::cuda::queue::Queue;
 use crate::program::call::Call;
+use crate::storage::Storage;
 
 /// A capture in progress. Its stream is private, so other threads' work cannot stray into it.
 pub(crate) struct Recorder {
@@ -24,6 +27,8 @@ pub(crate) struct Recorder {
     capture: Option<Capture>,
     /// The last kernel, with its arguments. It is held back, since one of them depends on which kernel follows.
     pending: Option<(Launch, Vec<u64>)>,
+    /// The start and the end of all the memory that the calls so far write.
+    written: BTreeSet<(usize, usize)>,
 }
 
 impl Recorder {
@@ -39,19 +44,35 @@ impl Recorder {
             )
         }
         .or("begin a capture")?;
-        Ok(Recorder { queue, capture: Some(Capture::new(home, true)), pending: None })
+        Ok(Recorder {
+            queue,
+            capture: Some(Capture::new(home, true)),
+            pending: None,
+            written: BTreeSet::new(),
+        })
     }
 
     pub(super) fn record(&mut self, launches: &Launches, call: &mut Call<'_>) -> Result<()> {
         let capture = self.capture.as_mut().expect("the capture has not ended");
         let workspace = capture.admit(launches, call)?;
+        let written = call.uses().into_iter().filter(|(_, access)| access.writes()).map(|used| used.0);
+        self.written.extend(
+            written.chain(&call.frame.made).map(|storage| (storage.address, storage.address + storage.bytes)),
+        );
         for kernel in &launches.kernels {
             kernel.bind(call.frame, &workspace);
             let mut values = call.frame.values.clone();
             if let Some((last, last_values)) = &mut self.pending
-                && let (Some(last_flags), Some(flags)) = (last.overlap_flags, kernel.overlap_flags)
+                && let (Some(before), Some(own)) = (&last.overlap, &kernel.overlap)
             {
-                (values[flags], last_values[last_flags + 1]) = (1, 1);
+                // By address, since two storages may be the same foreign memory.
+                let is_written = |array: &&Array| {
+                    let Storage { address, bytes, .. } = **array.storage();
+                    self.written.range(..(address + bytes, 0)).any(|&(_, end)| end > address)
+                };
+                let mut early = own.early_inputs.iter().flat_map(|&input| call.arrays(input));
+                values[own.flags + 2] = (!early.any(is_written)).into();
+                (values[own.flags], last_values[before.flags + 1]) = (1, 1);
             }
             self.start_pending()?;
             self.pending = Some((kernel.clone(), values));

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Weak};
 
 use cudarc::driver::sys;
-use gpu_fuse_codegen::{Argument, Kernel};
+use gpu_fuse_codegen::{Argument, Kernel, Overlap};
 use gpu_fuse_core::Result;
 
 use crate::cuda::driver::Status;
@@ -21,8 +21,7 @@ pub(super) struct Launch {
     grid: u32,
     block: u32,
     cooperative: bool,
-    /// See [`Kernel::overlap_flags`].
-    pub overlap_flags: Option<usize>,
+    pub overlap: Option<Overlap>,
     shared_bytes: u32,
     arguments: Vec<Argument>,
 }
@@ -43,7 +42,7 @@ impl Launch {
             grid: kernel.grid,
             block: kernel.block,
             cooperative: kernel.cooperative,
-            overlap_flags: kernel.overlap_flags,
+            overlap: kernel.overlap.clone(),
             shared_bytes: kernel.shared_bytes,
             arguments: kernel.arguments.clone(),
         }

@@ -106,6 +106,11 @@ impl<'a> Call<'a> {
         self.all[position].scalar()
     }
 
+    /// The array at `position`, or those of a list.
+    pub fn arrays(&self, position: usize) -> &'a [&'a Array] {
+        self.all[position].arrays()
+    }
+
     #[inline]
     fn arrays_from(&self, first: usize) -> impl Iterator<Item = (usize, &'a Array, &'a Layout)> + use<'a> {
         (first..).zip(&self.all[first..]).filter_map(|(position, input)| match *input {

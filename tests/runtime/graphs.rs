@@ -32,6 +32,25 @@ fn a_replay_gives_new_results_for_new_data_and_keeps_its_buffers() -> Result<()>
     Ok(())
 }
 
+/// On a GPU, each product loads its weights while the last one is still writing all else that it reads.
+#[test]
+fn replayed_layers_give_the_bits_of_single_calls() -> Result<()> {
+    let (up, down) =
+        (program("tanh(matmul(rms_norm(x) as bf16, transpose(w))) as bf16"), program("x += matmul(h, w);"));
+    let start = program("(normal(1, [4, 512]), normal(1, [4, 512]), normal(2, [2048, 512]) as bf16)");
+    let [mut x, mut replayed, w] = <[_; 3]>::try_from(start.call_on(&device(), &[])?).unwrap();
+    let layers = |x: &mut gpu_fuse::Array| {
+        (0..8).try_for_each(|_| {
+            let h = one(&up, &[(&*x).into(), (&w).into()])?;
+            down.run(&[("x", (&mut *x).into()), ("h", (&h).into()), ("w", (&w).into())]).map(drop)
+        })
+    };
+    device().capture(|| layers(&mut replayed))?.0.launch()?;
+    (0..2).try_for_each(|_| layers(&mut x))?;
+    assert_eq!(replayed.to_vec::<f32>()?, x.to_vec::<f32>()?);
+    Ok(())
+}
+
 /// On a GPU, each product starts while the last one is still writing its right operand.
 #[test]
 fn a_replayed_product_sees_the_weights_that_the_last_one_wrote() -> Result<()> {

@@ -130,6 +130,14 @@ fn top_k_gives_the_bits_of_the_whole_product() {
     });
 }
 
+/// The keys of the first pass are the block's first loads, and here an earlier stage writes them.
+#[test]
+fn an_inner_product_waits_for_its_right_operand() {
+    let line = "matmul(softmax(matmul(q, transpose(cumsum(k, axis = 1)))), v) @ q=bf16[4096,192] k=bf16[8192,192] v=bf16[8192,64]";
+    let source = generate(line, Arch(90)).kernels.remove(0).source;
+    assert!(source.find("fuse::await(").unwrap() < source.find(".load(temporary").unwrap());
+}
+
 /// The oracle has no ragged arrays, so this compares with the same attention under a mask.
 #[test]
 fn each_sequence_may_have_its_own_length() {

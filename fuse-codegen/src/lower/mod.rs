@@ -36,7 +36,7 @@ use crate::{Arch, Argument};
 pub(crate) struct Lowered {
     pub ir: ir::Kernel,
     pub arguments: Vec<Argument>,
-    /// See [`Kernel::overlap_flags`](crate::Kernel::overlap_flags).
+    /// See [`Overlap::flags`](crate::Overlap::flags).
     pub overlap_flags: Option<usize>,
 }
 
@@ -48,7 +48,7 @@ pub(crate) fn kernel(
 ) -> Result<Lowered> {
     let b = Builder::default();
     let parameters = Parameters::new(&b, plan, schedule, memory);
-    let first_flag = await_previous_kernel(&parameters);
+    let first_flag = begin(&parameters);
     dispatch::lower(&parameters);
     let (private_bytes, counter_bytes, status_bytes) = parameters.claimed();
     let (ir, arguments) = parameters.finish(ir::Declaration {
@@ -68,22 +68,35 @@ pub(crate) fn kernel(
     Ok(Lowered { ir, arguments, overlap_flags })
 }
 
-/// Gives the first of the two flags of an overlap, if the kernel has one.
-fn await_previous_kernel(parameters: &Parameters<'_>) -> Option<Var> {
+/// Gives the first of the flags of an overlap, if the kernel has one.
+fn begin(parameters: &Parameters<'_>) -> Option<Var> {
     let b = parameters.b;
-    let Some(prefetches) = &parameters.schedule.overlap else {
+    let Some(overlap) = &parameters.schedule.overlap else {
         b.run(Intrinsic::AwaitPreviousKernel.into());
         return None;
     };
-    let [is_invited, invites] = ["is_invited", "invites"].map(|name| parameters.number(name, DType::U32, 0));
+    let [is_invited, _, loads_early] = overlap_flags(parameters);
     b.when([is_invited.equals(1)], || {
-        for own in prefetches {
+        for own in &overlap.prefetches {
             let [total, share, bytes] = [("total", own.total), ("share", own.share), ("early", own.bytes)]
                 .map(|(name, value)| parameters.number((name, own.buffer), DType::I64, value as i64));
             b.run(call!(Intrinsic::PrefetchShare, parameters.buffer(own.buffer), total, share, bytes));
         }
     });
+    match overlap.early_inputs {
+        Some(_) => b.when([loads_early.equals(0)], || b.run(Intrinsic::AwaitPreviousKernel.into())),
+        None => await_and_invite(parameters),
+    }
+    Some(is_invited)
+}
+
+fn overlap_flags(parameters: &Parameters<'_>) -> [Var; 3] {
+    ["is_invited", "invites", "loads_early"].map(|name| parameters.number(name, DType::U32, 0))
+}
+
+/// Waits for the previous kernel, which costs nothing a second time, and may then let the next one start.
+fn await_and_invite(parameters: &Parameters<'_>) {
+    let (b, [_, invites, _]) = (parameters.b, overlap_flags(parameters));
     b.run(Intrinsic::AwaitPreviousKernel.into());
     b.when([invites.equals(1)], || b.run(Intrinsic::InviteNextKernel.into()));
-    Some(is_invited)
 }

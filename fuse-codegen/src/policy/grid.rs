@@ -145,10 +145,11 @@ impl<'a> Policy<'a> {
     /// `writers` has each buffer that is written, with each stage that writes it.
     fn latest_wait(self, plan: &Plan, schedule: &Schedule, writers: &BTreeSet<(BufferId, usize)>) -> Wait {
         let steps = &plan.stages[schedule.stage].steps;
-        let is_settled = |step: &Step| {
-            let Action::Load(Access { buffer, .. }) = step.action else { return true };
-            writers.range((buffer, 0)..=(buffer, usize::MAX)).all(|&(_, writer)| writer == schedule.stage)
+        let is_written = |buffer: BufferId| {
+            writers.range((buffer, 0)..=(buffer, usize::MAX)).any(|&(_, writer)| writer != schedule.stage)
         };
+        let is_settled =
+            |step: &Step| !matches!(step.action, Action::Load(Access { buffer, .. }) if is_written(buffer));
         let is_private = |step: &Step| match step.action {
             Action::Add { .. } => true,
             // The rows' own effects follow the flush, unless the block takes several turns.
@@ -161,8 +162,8 @@ impl<'a> Policy<'a> {
             !histograms.is_empty() && histograms.iter().all(|histogram| !histogram.hashed);
         let mut loads = steps.iter().filter(|step| step.per_item && is_preloaded(&step.action)).peekable();
         if schedule.tiling.is_some() {
-            let first = products::before_waiting(&plan.stages[schedule.stage]);
-            if first.into_iter().all(|id| is_settled(&steps[id])) { Wait::AfterLoads } else { Wait::AtStart }
+            let first = products::read_before_waiting(&plan.stages[schedule.stage]);
+            if first.into_iter().any(is_written) { Wait::AtStart } else { Wait::AfterLoads }
         } else if adds_only_on_flush && steps.iter().all(is_private) {
             Wait::AfterSweeps
         } else if schedule.is_one_tile()

@@ -1,17 +1,19 @@
 //! Which kernels may start before the one ahead has ended, and what they prefetch meanwhile.
 //!
 //! Blocks that start early crowd onto the multiprocessors that have room, which slows a kernel that computes much by
-//! up to 70%. A thin matrix product only waits for memory, so it loses nothing. It cannot load until the kernel ahead
-//! has ended, but it can have the L2 cache fetch its weights, since that cache is never stale.
+//! up to 70%. A thin matrix product only waits for memory, so it loses nothing. It can always have the L2 cache fetch
+//! its weights, since that cache is never stale. If no kernel ahead writes them, it can load the first of them too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_fuse_core::plan::{Action, BufferId, Role};
 use gpu_fuse_core::{ArraySpec, InputSpec, Plan};
 
 use super::Policy;
 use super::products::is_thin;
-use crate::schedule::{Dispatch, KernelSchedule, Prefetch, StageSchedule, cone, written};
+use crate::schedule::{
+    Dispatch, KernelSchedule, Overlap, Prefetch, StageSchedule, Wait, cone, needed_stages, written,
+};
 
 /// How the right operands of a kernel's products read an array.
 #[derive(Clone, Copy)]
@@ -24,13 +26,13 @@ struct Reading {
 }
 
 impl Policy<'_> {
-    /// What the kernel prefetches, or `None` if it may not start early.
+    /// What the kernel does while it waits, or `None` if it may not start early.
     pub(super) fn overlap(
         self,
         plan: &Plan,
         inputs: &[InputSpec],
         kernel: &KernelSchedule<'_>,
-    ) -> Option<Vec<Prefetch>> {
+    ) -> Option<Overlap> {
         let products = kernel.stages.iter().filter(|own| own.product.is_some());
         let are_thin = products.map(|own| is_thin(self.tuning, own.stage)).reduce(|a, b| a && b)?;
         if !are_thin || !self.gpu.arch.has_clusters() || matches!(kernel.dispatch, Dispatch::Cooperative) {
@@ -50,8 +52,30 @@ impl Policy<'_> {
             };
             Prefetch { buffer, total: bytes(buffer), share, bytes: wanted }
         };
-        Some(weights.iter().map(prefetch).collect())
+        Some(Overlap {
+            prefetches: weights.iter().map(prefetch).collect(),
+            early_inputs: early_inputs(plan, kernel),
+        })
     }
+}
+
+/// If every block starts by loading a product's right operand, from inputs alone: the positions of those.
+fn early_inputs(plan: &Plan, kernel: &KernelSchedule<'_>) -> Option<Vec<usize>> {
+    // A block runs these for itself, after its first loads.
+    let replicated = match kernel.dispatch {
+        Dispatch::Direct { leading } if leading == kernel.stages.len() => BTreeSet::new(),
+        Dispatch::Replicated => needed_stages(plan),
+        _ => return None,
+    };
+    let mut inputs = BTreeSet::new();
+    for own in kernel.stages.iter().filter(|own| !replicated.contains(&own.tile.schedule.stage)) {
+        let product = own.product.as_ref().filter(|_| matches!(own.wait, None | Some(Wait::AfterLoads)))?;
+        for &buffer in &product.read_before_waiting {
+            let Role::Input(input) = plan.buffers[buffer].role else { return None };
+            inputs.insert(input);
+        }
+    }
+    Some(inputs.into_iter().collect())
 }
 
 /// The dense inputs that the kernel's right operands read whole, and that it does not write.

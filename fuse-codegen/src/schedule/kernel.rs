@@ -26,8 +26,15 @@ pub struct KernelSchedule<'a> {
     pub subroutines: Vec<(Op, DType)>,
     pub literals: &'a Literals,
     pub sector_bytes: usize,
-    /// Set if it may start before the kernel ahead has ended, with what it then prefetches.
-    pub overlap: Option<Vec<Prefetch>>,
+    /// Set if it may start before the kernel ahead has ended.
+    pub overlap: Option<Overlap>,
+}
+
+/// What a kernel does while the one ahead ends.
+pub struct Overlap {
+    pub prefetches: Vec<Prefetch>,
+    /// Set if each block can start its first loads too: the inputs that those read.
+    pub early_inputs: Option<Vec<usize>>,
 }
 
 /// An input that the blocks have the L2 cache fetch before they wait for the previous kernel.
@@ -233,6 +240,11 @@ pub struct Histogram {
 }
 
 impl<'a> KernelSchedule<'a> {
+    /// Whether its products wait for the previous kernel themselves, once their first loads have started.
+    pub fn loads_before_awaiting(&self) -> bool {
+        self.overlap.as_ref().is_some_and(|overlap| overlap.early_inputs.is_some())
+    }
+
     /// The schedule of the plan's stage at `position`, which is one of the kernel's.
     pub fn stage(&self, position: usize) -> &StageSchedule<'a> {
         &self.stages[self.stages.partition_point(|own| own.tile.schedule.stage < position)]

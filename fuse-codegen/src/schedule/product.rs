@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gpu_fuse_core::plan::{Action, Stage, StepId};
+use gpu_fuse_core::plan::{Action, BufferId, Stage, StepId};
 use gpu_fuse_core::{Plan, ti_vec};
 
 /// The lanes of a warp that have different lines of a matrix, and those that share a line.
@@ -100,6 +100,8 @@ pub(crate) struct ProductSchedule {
     pub packed: BTreeMap<(Region, StepId), Packed>,
     /// Whether the result's own loads start before the products do.
     pub loads_early: bool,
+    /// What a block may read before it waits for earlier stages, or for the previous kernel.
+    pub read_before_waiting: BTreeSet<BufferId>,
     /// The bytes of shared memory that it takes.
     pub shared_bytes: usize,
     /// How many parts' sums a thread asks for at once.

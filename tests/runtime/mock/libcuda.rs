@@ -342,7 +342,7 @@ entry_points! { driver, true;
         *driver.calls.entry("launch attributes").or_default() += u64::from(attributes as u32);
         let mut operation = Operation { module: Some(function), ..Operation::default() };
         let parameters = driver.modules.get(&function).expect("the module was unloaded").0.clone();
-        for flag in ["is_invited", "invites"] {
+        for flag in ["is_invited", "invites", "loads_early"] {
             let position = parameters.iter().position(|text| text.ends_with(flag));
             driver.count(flag, position.is_some_and(|position| **values.add(position) as u32 == 1));
         }

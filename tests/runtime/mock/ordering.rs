@@ -1,6 +1,6 @@
 //! Streams and graphs. The mock aborts on any race, and on any use of what has been released.
 
-use gpu_fuse::{DType, Device, ErrorKind, Result};
+use gpu_fuse::{Array, DType, Device, ErrorKind, Result};
 use parking_lot::Mutex;
 
 use super::{count, on_mock};
@@ -153,6 +153,24 @@ fn only_a_thin_product_that_follows_another_in_our_graph_starts_early() {
         assert_eq!(["is_invited", "invites"].map(count), [0, 0]);
         device.capture(calls)?;
         assert_eq!(["is_invited", "invites"].map(count), [2, 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_product_loads_early_only_what_the_graph_has_not_written() {
+    on_mock(|| {
+        let (device, product) = (Device::cuda(0)?, program("matmul(x, transpose(w))"));
+        let zeros = |rows| device.zeros(DType::BF16, &[rows, 64]);
+        let (x, fixed, mut changed) = (zeros(16)?, zeros(64)?, zeros(64)?);
+        let multiply = |x: &Array, w: &Array| one(&product, &[x.into(), w.into()]);
+        device.capture(|| {
+            program("w += 1;").call(&[(&mut changed).into()])?;
+            let result = multiply(&multiply(&x, &fixed)?, &fixed)?;
+            multiply(&x, &changed)?;
+            multiply(&x, &result)
+        })?;
+        assert_eq!(["is_invited", "loads_early"].map(count), [3, 1]);
         Ok(())
     });
 }

@@ -165,7 +165,7 @@ impl Machine {
         for kernel in &kernels {
             // As in a graph, so that what it prefetches is checked.
             let mut words: Vec<_> = kernel.arguments.iter().map(word).collect();
-            kernel.overlap_flags.into_iter().for_each(|at| words[at..at + 2].fill((None, 1)));
+            kernel.overlap.iter().for_each(|own| words[own.flags..own.flags + 3].fill((None, 1)));
             launches.push(Launch {
                 library: compiler::kernel_library(&kernel.name, &kernel.source, self.arch, runs_long)?,
                 geometry: [kernel.grid, kernel.block, kernel.cluster, kernel.shared_bytes],

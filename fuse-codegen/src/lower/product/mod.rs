@@ -6,15 +6,16 @@
 mod patch;
 mod sums;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 
 use gpu_fuse_core::DType::{Bool, I32, U32};
-use gpu_fuse_core::plan::{Action, StepId};
+use gpu_fuse_core::plan::{Action, BufferId, StepId};
 
 use self::patch::{Packs, Patch, Point, Stretch, each, pack_type};
 use self::sums::{Contractor, Staging};
 use super::address::Context;
+use super::await_and_invite;
 use super::dispatch::first_thread;
 use super::monoid::Operator;
 use super::stage::{Handover, in_first_thread};
@@ -22,7 +23,7 @@ use crate::bundle::Bundle;
 use crate::ir::Collective::{JoinBlocks, JoinWarps, TeamFold};
 use crate::ir::Intrinsic::*;
 use crate::ir::{Expr, Stmt, Type, Var, call, lesser};
-use crate::schedule::{LINE_LANES, ProductSchedule, RUN_LANES, Region, WARP};
+use crate::schedule::{LINE_LANES, ProductSchedule, RUN_LANES, Region, WARP, Wait};
 
 /// What places a thread, and what its warp keeps for the whole piece. What does not exist is [`Var::ZERO`].
 pub struct Warp<'a> {
@@ -51,6 +52,8 @@ pub struct Warp<'a> {
     /// What it owes to earlier stages, and whether that has been done.
     handover: &'a Handover,
     has_waited: Cell<bool>,
+    /// What comes right after the wait.
+    deferred: RefCell<Vec<Stmt>>,
 }
 
 /// A bundle of folds, with a state for each of the thread's rows.
@@ -131,6 +134,8 @@ impl<'a> Warp<'a> {
             rest = cx.bind("matrix", lesser(wanted, count - 1));
             b.bind("live", Bool, wanted.below(count))
         });
+        let waits = matches!(cx.chosen.wait, Some(Wait::AfterLoads))
+            || cx.parameters.schedule.loads_before_awaiting();
         let warp = Warp {
             is_live,
             cx,
@@ -147,22 +152,44 @@ impl<'a> Warp<'a> {
             exchange: OnceCell::new(),
             held: None,
             handover,
-            has_waited: Cell::new(false),
+            has_waited: Cell::new(!waits),
+            deferred: RefCell::default(),
         };
         (warp, cx.bind("first_column", blocks[1] * width + column_warp * tiling.columns.reach()))
     }
 
-    /// Waits for earlier stages, unless that has been done. It comes before any loop.
+    /// Waits for the previous kernel and for earlier stages, unless that has been done. It comes before any loop.
     fn wait(&self) {
-        let (b, waits) = (self.cx.b, &self.handover.after_loads);
-        if self.has_waited.replace(true) || self.cx.chosen.wait.is_none() {
+        let (b, parameters, waits) = (self.cx.b, self.cx.parameters, &self.handover.after_loads);
+        if self.has_waited.replace(true) {
             return;
         }
-        self.cx.parameters.prologue.borrow().iter().for_each(|statement| b.push(statement.clone()));
+        if parameters.schedule.loads_before_awaiting() {
+            await_and_invite(parameters);
+        }
+        if self.cx.chosen.wait.is_some() {
+            parameters.prologue.borrow().iter().for_each(|statement| b.push(statement.clone()));
+        }
         if !waits.is_empty() {
             b.when([first_thread()], || b.run_all(waits));
             b.push(Stmt::Barrier);
         }
+        self.deferred.take().into_iter().for_each(|statement| b.push(statement));
+    }
+
+    /// Puts what `build` makes here if the warp has waited, and otherwise right after it does.
+    fn after_waiting(&self, build: impl FnOnce()) {
+        if self.has_waited.replace(true) {
+            return build();
+        }
+        self.deferred.replace(self.cx.b.nested(build));
+        self.has_waited.set(false);
+    }
+
+    fn buffer(&self, id: BufferId) -> Var {
+        let is_safe = self.has_waited.get() || self.chosen.read_before_waiting.contains(&id);
+        debug_assert!(is_safe, "buffer {id} is used before the wait");
+        self.cx.parameters.buffer(id)
     }
 
     fn exchange(&self) -> Var {
@@ -208,7 +235,7 @@ impl<'a> Warp<'a> {
         let (cx, b, tiling) = (self.cx, self.cx.b, self.chosen.tiling);
         let (patch, packs) = (self.results(start), self.declare_packs(Region::Result));
         if self.chosen.loads_early {
-            patch.load(&packs, |at| self.exists(at));
+            self.after_waiting(|| patch.load(&packs, |at| self.exists(at)));
         }
         let products = self.outermost(start);
         let sums = products.sums();
@@ -294,7 +321,7 @@ impl<'a> Warp<'a> {
         let (statement, mask) = match self.cx.stage.steps[id].action {
             Action::Store { ref access, value, mask } => (
                 Stmt::Store {
-                    pointer: parameters.buffer(access.buffer),
+                    pointer: self.buffer(access.buffer),
                     offset: at.offset(access),
                     value: at.get(value),
                 },

@@ -186,7 +186,7 @@ impl<'a> Point<'a> {
     /// A pointer to the element of `access`.
     pub fn address(&mut self, access: &Access) -> Expr {
         self.evaluate(access.position.dynamic.as_slice(), &Packs::new());
-        self.patch.warp.cx.parameters.buffer(access.buffer) + self.offset(access)
+        self.patch.warp.buffer(access.buffer) + self.offset(access)
     }
 
     pub fn get(&self, id: StepId) -> Expr {
@@ -235,7 +235,7 @@ impl<'a> Point<'a> {
                 call!(Get, self.run_of(var, packed.side), self.counters[packed.side][1] / packed.repeat)
             }
             Action::Load(access) => {
-                Expr::Load(cx.parameters.buffer(access.buffer), self.offset(access).into())
+                Expr::Load(self.patch.warp.buffer(access.buffer), self.offset(access).into())
             }
             Action::Index(position) => self.position(None, position).cast(dtype),
             _ => elementwise(action, dtype, |id| (self.get(id), cx.stage.steps[id].dtype)),

@@ -9,7 +9,9 @@ mod passes;
 mod prologue;
 mod tiles;
 
-use gpu_fuse_core::plan::{Action, Inner, Stage, StepId, Weights};
+use std::collections::BTreeSet;
+
+use gpu_fuse_core::plan::{Action, BufferId, Inner, Stage, StepId, Weights};
 use gpu_fuse_core::{ArraySpec, DType, Plan};
 
 pub(super) use self::tiles::schedule;
@@ -55,13 +57,14 @@ fn factors(stage: &Stage, product: StepId) -> (StepId, StepId, Option<StepId>) {
     (left, right, length)
 }
 
-/// The steps that a block may evaluate before it waits for earlier stages: the lengths, and the outermost right operands.
-pub(super) fn before_waiting(stage: &Stage) -> Vec<StepId> {
+/// What a block may read before it waits for others: the buffers of the lengths and of the right operands.
+pub(super) fn read_before_waiting(stage: &Stage) -> BTreeSet<BufferId> {
     let roots = stage.steps.iter().flat_map(|step| match step.action {
-        Action::Product { depth, right, length, .. } => [length, (depth == 0).then_some(right)],
+        Action::Product { right, length, .. } => [length, Some(right)],
         _ => [None; 2],
     });
-    cone(stage, &Vec::from_iter(roots.flatten()), |_| false)
+    let steps = cone(stage, &Vec::from_iter(roots.flatten()), |_| false);
+    steps.into_iter().flat_map(|id| stage.steps[id].action.buffers()).copied().collect()
 }
 
 /// It knows nothing of the rows or the batch.
@@ -166,6 +169,7 @@ impl Policy<'_> {
             packed: Default::default(),
             shared_bytes: 0,
             loads_early: stage.needs.is_empty() && !folds && schedule.items() <= tuning.early_load_items,
+            read_before_waiting: read_before_waiting(stage),
             part_batch: floor_power(tuning.gather_registers / sums).min(tiling.inner_blocks),
         };
         for depth in 0..levels.len() {
