@@ -66,7 +66,8 @@ fn ranking(context: &Context<'_>, base: Schedule) -> Option<Schedule> {
     let stands_alone =
         actions().filter_map(Action::monoid).any(|monoid| demand.plan.monoids[monoid].stands_alone);
     let scatters = actions().any(|action| matches!(action, Action::Store { mask: Some(_), .. }));
-    if !stands_alone || !scatters || !demand.exact || demand.scans || base.home == Home::Row {
+    let is_ranking = stands_alone && scatters && demand.len >= sortings.ranking_threads;
+    if !is_ranking || !demand.exact || demand.scans || base.home == Home::Row {
         return None;
     }
     let team_size = sortings.ranking_threads;

@@ -34,8 +34,17 @@ impl Lowering<'_> {
             (&typed.monoids[number], term.state_operands(), lengths.longest.div_ceil(items));
         let mut indices = self.drafts.axes(request.stage, &request.index, &term.shape);
         let segment = Request { index: Index::Axes(vec![indices[axis].clone()]), ..*request };
-        let [start, end] =
-            [0, 1].map(|bound| self.request(term.operands[2 * parts.len() + bound], segment.clone()));
+        let len = typed.terms[parts[0]].shape[axis];
+        let [start, end] = [0, 1].map(|bound| {
+            let bound = self.request(term.operands[2 * parts.len() + bound], segment.clone());
+            // It is in range already. A clamp tells the simplifier so, which then keeps the loop's positions in 32 bits.
+            // Where most segments are empty, that would save less than it costs.
+            if len < term.shape[axis] {
+                return bound;
+            }
+            let bound = self.drafts.with_constant(Op::Maximum, bound, 0);
+            self.drafts.with_number(Op::Minimum, bound, len as i64)
+        });
 
         let usual = lengths.usual.div_ceil(items).max(1);
         let counter = self.drafts.step(Action::Counter { count, usual, step: items as i64 }, DType::I64);

@@ -16,6 +16,8 @@ pub struct Keys {
     values: DType,
     dtype: DType,
     pub descending: bool,
+    /// Whether the values are known to lie below some bound, as the keys of groups are.
+    pub are_bounded: bool,
     /// Only the bits from `low` to below `high` can be set.
     low: u32,
     high: u32,
@@ -35,7 +37,15 @@ impl Keys {
         let sign = if values.kind() == Kind::Signed && bound.is_none() { 1 << (high - 1) } else { 0 };
         let flipped = if descending { (u64::MAX >> (64 - high)) ^ sign } else { sign };
         let dtype = if high > 32 { DType::U64 } else { DType::U32 };
-        Keys { values, dtype, descending, low: unused_fraction_bits(x), high, flipped }
+        Keys {
+            values,
+            dtype,
+            descending,
+            are_bounded: bound.is_some(),
+            low: unused_fraction_bits(x),
+            high,
+            flipped,
+        }
     }
 
     pub fn bits(self) -> Range<u32> {

@@ -1,4 +1,4 @@
-//! Sorts whole rows: on chip, or by a radix sort from the last digit to the first.
+//! Sorts whole rows: on chip, by merging runs that were sorted there, or by a radix sort from the last digit to the first.
 //!
 //! The radix sort is Onesweep (Adinets and Merrill): one read counts all digits, and each digit then takes one read
 //! and one write.
@@ -8,6 +8,7 @@ use super::{Items, Order, placed, positions_in, running_sums};
 use crate::DType;
 use crate::action::{DIGIT_BITS, Sorting};
 use crate::library::monoids;
+use crate::library::order::count_before;
 use crate::target::LONGEST_SORTED_ROW;
 use crate::term::{AxisMap, Combiner, Expr, Scatter};
 
@@ -16,6 +17,11 @@ const DIGITS: usize = 1 << DIGIT_BITS;
 /// up to so many items in all.
 const SHORTEST_COUNTED_ROW: usize = 256;
 const MOST_COUNTED_ITEMS: usize = 4096;
+/// Up to this many items in all, a longer row is sorted in runs of this length, which are then merged.
+const MOST_MERGED_ITEMS: usize = 1 << 15;
+const MERGED_RUN: usize = 1024;
+/// A radix sort of two passes is as quick.
+const MOST_UNMERGED_BITS: usize = 2 * DIGIT_BITS as usize;
 
 impl Order {
     /// The rows of `x` in order. `positions` ascend along each row, and move with their items.
@@ -23,6 +29,7 @@ impl Order {
         let (Order { keys, uses, .. }, len) = (self, x.row_len());
         let values = match (uses.positions, keys.are_floats()) {
             _ if len == 1 || !self.options.many_threads => return self.in_memory(x, positions, len),
+            _ if self.gains_by_merging(x) => return self.by_merging(x, positions),
             _ if len > LONGEST_SORTED_ROW => return self.by_digits(x, positions),
             _ if self.gains_by_counting(x) => return self.by_counting(x, positions, len),
             (false, false) => keys.decode(keys.encode(x).sorting(Sorting::Sort, &[])[0]),
@@ -88,6 +95,47 @@ impl Order {
             .reshape(&x.shape());
         let all = Items { values: Some(x), positions: Some(positions.cast(DType::I64)) };
         all.map(|all| placed(all, place, place.lt(x.terms.number(k)), k))
+    }
+
+    /// Whether the stages of a radix sort would mostly wait for each other, or one block would sort all by itself.
+    fn gains_by_merging(self, x: Expr<'_>) -> bool {
+        let (bits, len) = (self.keys.bits(), x.row_len());
+        // The keys of groups are one row in any batch.
+        (self.is_exact || self.keys.are_bounded)
+            && bits.end <= u32::BITS
+            && (len <= LONGEST_SORTED_ROW || bits.len() > MOST_UNMERGED_BITS)
+            && len > MOST_COUNTED_ITEMS
+            && x.len() <= MOST_MERGED_ITEMS
+    }
+
+    /// Sorts runs on chip. An item's place is then the number of those that precede it, by a binary search of each run.
+    fn by_merging<'t>(self, x: Expr<'t>, positions: Expr<'t>) -> Items<'t> {
+        let (keys, terms, len, last) = (self.keys, x.terms, x.row_len(), x.rank() - 1);
+        // With its position below it, each key is different, and the padding comes after them all.
+        let (runs, shift) = (len.div_ceil(MERGED_RUN), MOST_MERGED_ITEMS.ilog2() + 1);
+        let dtype = if keys.bits().end + shift <= u32::BITS { DType::U32 } else { DType::U64 };
+        let key = keys.encode(x).cast(dtype) << shift | positions_in(x).cast(dtype);
+        // With a spare run, the stage has no shape that the program's own arrays have, and so takes in none of their sums.
+        let padding = (!key.like(0)).broadcast(&x.shape_with_rows_of((runs + 1) * MERGED_RUN - len));
+        let in_runs = [x.shape_with_rows_of(runs + 1), vec![MERGED_RUN]].concat();
+        let sorted = Expr::join(&[key, padding], last).reshape(&in_runs).sorting(Sorting::Sort, &[])[0]
+            .slice(last, 0, runs);
+
+        // Neighbouring threads have neighbouring items of one run, so their searches of another go the same way.
+        let own = sorted.reshape(&x.shape_with_rows_of(runs * MERGED_RUN));
+        let pairs = [x.shape_with_rows_of(runs), vec![own.row_len()]].concat();
+        let wanted = own.view((0..last).chain([last + 1]).map(AxisMap::along).collect(), &pairs);
+        let before =
+            count_before(terms, MERGED_RUN, &pairs, |at| sorted.pick(at).lt(wanted)).cast(DType::U32);
+        let place = Combiner { stands_alone: true, ..monoids::sum(before) }.fold(&[before], &[last])[0]
+            .reshape(&own.shape());
+        let source =
+            (own & ((1u32 << shift) - 1)).cast(DType::U32).min(terms.number(len - 1)).cast(DType::I64);
+        let all = Items {
+            values: self.uses.values.then_some(x),
+            positions: self.uses.positions.then_some(positions.cast(DType::I64)),
+        };
+        all.map(|all| placed(all.pick(source), place, place.lt(terms.number(len)), len))
     }
 
     /// Among floats, only zeros are equal and yet differ. Each gets a key of its own, which holds its position and its
