@@ -323,5 +323,8 @@ fn cannot_stop(condition: Tensor<'_>, shape: &[usize]) -> Error {
             "the condition of a `break` cannot broadcast from {:?} to {shape:?}",
             condition.x.shape()
         ))
-        .with_help("it must broadcast to every variable that the loop assigns: reduce it with `all` or `any`")
+        .with_help(
+            "it must broadcast to every variable that the loop assigns. To stop all elements together, reduce it with `all` or `any`; \
+             to stop each by itself, start the variable from a plain number or an array of the condition's shape",
+        )
 }

@@ -431,7 +431,7 @@ impl<'a> Steps<'a> {
     }
 
     /// A small integer is exact in a narrow float, so it needs no `f64` and no rounding on its way there. Last of all
-    /// it becomes an `f32` by two additions, which a GPU does eight times as fast as a conversion.
+    /// it becomes an `f32` by two cheap steps, which a GPU does eight times as fast as a conversion.
     fn converted(&mut self, action: &Action, dtype: DType, _: &Known) -> Option<StepId> {
         /// Adding this leaves a small integer in the low bits of an `f32`.
         const ANCHOR: f32 = (3 << 22) as f32;
@@ -449,11 +449,18 @@ impl<'a> Steps<'a> {
                 self.dtype(wide) == dtype && source(wide).is_some_and(|integer| is_small(integer, 8))
             }),
             (from, DType::F32) if self.expands_divisions && from.is_integer() && is_small(operand, 22) => {
-                let (integer, bits) =
-                    (self.cast(operand, DType::U32), self.constant(ANCHOR.to_bits().into(), DType::U32));
-                let sum = self.map(Op::Add, &[integer, bits]);
+                // A signed byte is counted from its least value, by flipping its top bit.
+                let (bias, own) =
+                    if from == DType::I8 { (1 << 7, self.cast(operand, DType::U8)) } else { (0, operand) };
+                let (integer, bits) = (self.cast(own, DType::U32), i128::from(ANCHOR.to_bits()) + bias);
+                // Unless the bits are a literal, one instruction can both mask a field out of its word and set them.
+                let (op, bits) = match self.range(own)? {
+                    Range { low: 0.., high } if high < 1 << 22 => (Op::Xor, self.argument(bits, DType::U32)),
+                    _ => (Op::Add, self.constant(bits, DType::U32)),
+                };
+                let sum = self.map(op, &[integer, bits]);
                 let (sum, anchor) =
-                    (self.push(Action::Bits(sum), dtype), self.constant(ANCHOR as i128, dtype));
+                    (self.push(Action::Bits(sum), dtype), self.constant(ANCHOR as i128 + bias, dtype));
                 Some(self.map(Op::Sub, &[sum, anchor]))
             }
             _ => None,
