@@ -137,7 +137,6 @@ impl<'a> Warp<'a> {
         let waits = matches!(cx.chosen.wait, Some(Wait::AfterLoads))
             || cx.parameters.schedule.loads_before_awaiting();
         let warp = Warp {
-            is_live,
             cx,
             chosen,
             lane,
@@ -146,6 +145,7 @@ impl<'a> Warp<'a> {
             part,
             tile,
             matrix: cx.coordinates(rest, 0..chosen.dimensions[0].start),
+            is_live,
             rows: Stretch { start, limit: Some(cx.number("rows", m)) },
             lengths: Vec::new(),
             stagings: Vec::new(),
@@ -186,6 +186,7 @@ impl<'a> Warp<'a> {
         self.has_waited.set(false);
     }
 
+    /// The buffer's pointer. Every access gets it here, so that none can come before a wait that it needs.
     fn buffer(&self, id: BufferId) -> Var {
         let is_safe = self.has_waited.get() || self.chosen.read_before_waiting.contains(&id);
         debug_assert!(is_safe, "buffer {id} is used before the wait");
