@@ -11,6 +11,8 @@ pub(crate) const LONGEST_HELD_COLUMN: usize = 1024;
 /// Every back end folds a row of at most this many items as one balanced tree. So the planner may unroll such
 /// a fold, or leave it a stage, without changing a bit.
 pub const LONGEST_TREE_ROW: usize = 16;
+/// The CPU reads so many items of a [span](crate::plan::Action::Span) together.
+pub const SHORTEST_SPANNED_AXIS: usize = 16;
 /// The most fields of a record, such as the channels of a pixel, that get code of their own.
 pub(crate) const MOST_FIELDS: usize = 4;
 /// The most fields of a record in an output that one thread stores.

@@ -1,14 +1,15 @@
 //! A routine: a stage, prepared. It is lists of instructions, each of which works on a whole tile.
 
 use gpu_fuse_core::TiVec;
-use gpu_fuse_core::plan::{BufferId, MonoidId};
+use gpu_fuse_core::plan::{BufferId, MonoidId, Span};
 use pulp::Arch;
 
 use crate::kernel::Kernel;
 use crate::kernel::accumulate::Accumulation;
 use crate::kernel::movers::Movers;
 use crate::kernel::search::Search;
-use crate::kernel::tight::Tight;
+use crate::kernel::span::Spans;
+use crate::kernel::tight::{Factors, Tight};
 use crate::tiling::Tiling;
 use crate::walk::Walk;
 
@@ -44,6 +45,8 @@ pub enum Work {
     /// Like a map, of a condition and two branches. Where the condition is alike in all lanes, the
     /// result is that branch, where it lies.
     Select(Kernel),
+    /// The first level of a sum of products: each pair of neighbouring items of its inputs, multiplied and added.
+    Dot(Kernel<Factors>),
     /// Makes each input a splat if its lanes turn out alike, which spares its users their loops.
     NoteAlike,
     /// If its input is false in every lane, the tile takes these instructions in the place of those that follow.
@@ -56,6 +59,8 @@ pub enum Work {
     LoadRows { buffer: BufferId, walk: Walk },
     /// Of an offset for each row, values, and a mask for each row: writes the values. The lanes run along the rows.
     StoreRows { buffer: BufferId, walk: Walk },
+    /// Of the offset of item 0, the two bounds and the identity: the fold of a stretch of a buffer.
+    Span { buffer: BufferId, span: Span, kernel: Kernel<Spans> },
     /// A value with a lane for each row, repeated for each item.
     Spread,
     /// Comes before the instruction that makes `value`, and has it write where a store would put it.
@@ -117,6 +122,8 @@ pub struct Accumulator {
     pub monoid: MonoidId,
     /// How many tiles may be combined lane by lane before they enter the tree.
     pub batch: usize,
+    /// Whether its input comes from a [`Work::Dot`], and so has a state for each two items.
+    pub takes_pairs: bool,
     /// Where it keeps the states of the subtrees that it has yet to combine.
     pub slots: StateSlots,
 }
@@ -149,6 +156,8 @@ pub struct Routine {
     /// The rows that a [`Work::Across`] combines, or all of them. No tile spans two groups.
     pub group: usize,
     pub tiling: Tiling,
+    /// Whether one thread must take all its tiles, in order.
+    pub serial: bool,
     /// Runs once in each thread, for values that are the same everywhere.
     pub setup: Vec<Instruction>,
     /// Runs once in each thread, for values that are the same in each tile.

@@ -12,7 +12,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use gpu_fuse_core::{Error, ErrorKind};
 
-use crate::kernel::accumulate::Accumulation;
 use crate::machine::{Arguments, Machine};
 use crate::routine::{AccumulatorId, Instruction, Routine, Work};
 use crate::walk::{Span, Tile};
@@ -20,6 +19,8 @@ use crate::{interrupt, pool};
 
 /// The work, in instructions × lanes, that is worth waking a thread for: some tens of microseconds.
 pub const WORK_PER_THREAD: usize = 1 << 20;
+/// The work of a span besides its items. Its length is a branch that cannot be predicted.
+const SPAN_WORK: usize = 200;
 
 /// How many tiles a thread runs between two looks for an interrupt. A look may read the clock, which
 /// takes as long as a cheap tile does.
@@ -59,7 +60,7 @@ pub unsafe fn run(
 ) -> Result<u32, Interrupted> {
     let threads = match work(routine) / WORK_PER_THREAD {
         0 | 1 => 1,
-        _ if routine.sums.iter().any(|sum| matches!(sum.2, Accumulation::FloatSum { .. })) => 1,
+        _ if routine.serial => 1,
         wanted => wanted.min(threads.unwrap_or_else(pool::threads)),
     };
     let row_len = routine.row_len;
@@ -90,6 +91,7 @@ fn work(routine: &Routine) -> usize {
         let cost = |instruction: &Instruction| match instruction.work {
             Work::NoteAlike => 0,
             Work::Map(_) | Work::Select(_) => 1,
+            Work::Span { span, .. } => SPAN_WORK + 4 * span.usual,
             _ => 4,
         };
         instructions.iter().map(cost).sum()

@@ -50,8 +50,10 @@ fn is_across(action: &Action) -> bool {
     matches!(action, Action::Across { .. })
 }
 
-fn adds_in_order(stage: &Stage) -> bool {
-    has(stage, |action| action.adds_in_order(|id| stage.steps[id].dtype))
+/// How many items of memory each point is expected to fold.
+fn span_items(stage: &Stage) -> usize {
+    let items = |action: &Action| if let Action::Span { span, .. } = action { span.usual } else { 0 };
+    stage.steps.iter().map(|step| items(&step.action)).sum()
 }
 
 fn accesses(stage: &Stage) -> impl Iterator<Item = &Position> {
@@ -64,7 +66,7 @@ pub fn arrange(stage: &Stage) -> Stage {
     let mut stage = stage.clone();
     let per_row_effect = stage.steps.iter().any(|step| step.action.is_effect() && !step.per_item);
     if has(&stage, |action| follows_rows(action) || is_across(action))
-        || adds_in_order(&stage)
+        || stage.serial
         || per_row_effect && !stage.axis.is_empty()
     {
         return stage;
@@ -82,12 +84,8 @@ pub fn arrange(stage: &Stage) -> Stage {
     stage.rows[inner..].rotate_left(turn);
     for step in &mut stage.steps {
         (step.per_item, step.sweep) = (true, 0);
-        if let Action::Index(position) = &mut step.action {
+        if let Some(position) = step.action.position_mut() {
             position.strides[inner..last].rotate_left(turn);
-        } else if let Action::Load(access) | Action::Store { access, .. } | Action::Add { access, .. } =
-            &mut step.action
-        {
-            access.position.strides[inner..last].rotate_left(turn);
         }
     }
     stage
@@ -127,7 +125,8 @@ impl Tiling {
         let (row_count, row_len) = (stage.row_count(), stage.row_len());
         // A task of a scan reads its items twice, so it should fit the second-level cache.
         let largest = if stage.scans() { 1 << 16 } else { 1 << 20 };
-        let points = (row_count.saturating_mul(row_len) / TASKS).clamp(1 << 14, largest);
+        let smallest = (1 << 14) / span_items(stage).max(1);
+        let points = (row_count.saturating_mul(row_len) / TASKS).clamp(smallest.max(1), largest);
         let least_rows = if has(stage, is_across) { stage.group.min(row_count) } else { rows };
         let band = least_rows * (points / least_rows / row_len).max(1);
         let shares_rows = stage.sweeps() == 1
@@ -149,7 +148,7 @@ impl Tiling {
         let lanes = bytes / widest.unwrap_or(0).max(4);
         let items_within = |limit: usize| if row_len <= limit { row_len } else { power_of_two_within(limit) };
         // Tiles along the rows take the points in their order.
-        let (along, across) = if adds_in_order(stage) { (1, 0) } else { votes(stage) };
+        let (along, across) = if stage.serial { (1, 0) } else { votes(stage) };
         if along > 0 && across > 0 && row_len > SQUARE && row_count >= 8 {
             let layout =
                 if has(stage, follows_rows) || across > along { Layout::Across } else { Layout::Along };

@@ -1,5 +1,6 @@
 //! What padding, windows, tables and shapes cost: stages, kernels, and time to refuse what is too large.
 
+use gpu_fuse::{Device, Program};
 use gpu_fuse_codegen::{Arch, generate};
 use gpu_fuse_core::{ArraySpec, DType, ErrorKind, InputSpec};
 
@@ -56,7 +57,7 @@ fn only_a_long_table_is_stored() {
 fn extents_that_are_equal_by_chance_do_not_change_the_kernel() {
     let program = graph("let (m, n) = shape(x); sum(x) * m + n");
     let source = |shape: &[usize]| {
-        let program = gpu_fuse::Program::from(program.clone());
+        let program = Program::from(program.clone());
         program.cuda_source(&[floats(shape)], Arch(90)).unwrap()
     };
     assert!(source(&[1024, 1024]) == source(&[512, 2048]));
@@ -71,6 +72,19 @@ fn only_a_fixed_shift_is_part_of_the_plan() {
     for text in ["roll(x, 3)", "roll(x, -3i8)", "roll(x, size(x) / 2)"] {
         assert!(!terms(text).to_lowercase().contains("gather"), "{}", terms(text));
     }
+}
+
+/// The CPU plans so large a roll for each shift.
+#[test]
+fn a_large_roll_follows_its_shift_from_call_to_call() -> gpu_fuse::Result<()> {
+    let values: Vec<i32> = (0..300_001).collect();
+    let (x, program) = (Device::cpu().upload(&values)?, Program::parse("roll(x, k)")?);
+    for shift in [5, -7, 0, 5, 300_001, i64::MIN] {
+        let mut wanted = values.clone();
+        wanted.rotate_right(shift.rem_euclid(values.len() as i64) as usize);
+        assert!(program.call(&[(&x).into(), shift.into()])?[0].to_vec::<i32>()? == wanted, "{shift}");
+    }
+    Ok(())
 }
 
 #[test]

@@ -49,6 +49,17 @@ impl Monoid {
         self.commutes && !self.appends()
     }
 
+    /// The op of a built-in monoid that only adds two values, or takes the lesser or the greater.
+    pub(crate) fn only_op(&self) -> Option<Op> {
+        let &[combined] = &self.combined[..] else { return None };
+        let Action::Map(op @ (Op::Add | Op::Minimum | Op::Maximum), operands) = &self.steps[combined].0
+        else {
+            return None;
+        };
+        let of_states = operands.iter().all(|&operand| matches!(self.steps[operand].0, Action::State { .. }));
+        (of_states && self.commutes).then_some(*op)
+    }
+
     /// Combines `states` in order as a balanced tree, with steps that `add` makes. No states give no steps.
     pub(crate) fn tree(
         &self,
@@ -152,6 +163,17 @@ pub enum Action {
         /// The state that follows the last pass's, or no steps if none does.
         rest: Vec<StepId>,
     },
+    /// The fold of a stretch of a buffer, in an order that follows from its bounds. Only the CPU has these.
+    Span {
+        /// How the items combine, and how they lie.
+        span: Box<Span>,
+        /// Where item 0 is. Its dtype has 32 or 64 bits.
+        access: Access,
+        /// The `i64` positions of the stretch's first item and of the one after its last.
+        bounds: [StepId; 2],
+        /// The total of no items, which is the same at every point.
+        identity: StepId,
+    },
     /// The sum of `left` times `right` along the stage's inner axis at `depth`: see [`Products`](crate::plan::Products).
     Product {
         /// How many products have it as part of their left operand, one within another.
@@ -165,7 +187,8 @@ pub enum Action {
     },
     /// One part of the state that a fold, scan or loop gives.
     Part(StepId, usize),
-    /// Writes `value`, where `mask` holds. No two points write different values to one element.
+    /// Writes `value`, where `mask` holds. No two points write different values to one element, unless the stage is
+    /// [serial](crate::plan::Stage::serial).
     Store {
         /// Where.
         access: Access,
@@ -203,6 +226,19 @@ pub enum Action {
     },
     /// Reports the fault that this `u32` step names, unless it is 0. If several are, any one is reported.
     Raise(StepId),
+}
+
+/// The items of an [`Action::Span`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Span {
+    /// [`Op::Add`], [`Op::Minimum`] or [`Op::Maximum`].
+    pub op: Op,
+    /// The step from one to the next, in elements.
+    pub stride: isize,
+    /// How many there are: at least [`SHORTEST_SPANNED_AXIS`](crate::plan::SHORTEST_SPANNED_AXIS).
+    pub extent: usize,
+    /// How many a point is expected to take, for estimates of cost.
+    pub usual: usize,
 }
 
 /// `offset + Σ strides[d] × coordinate[d] + dynamic`, over a stage's row and then axis dimensions.
@@ -250,6 +286,12 @@ macro_rules! visit_operands {
             Action::Loop { state, rest, passes, .. } => {
                 state.into_iter().chain(rest).chain(passes).for_each($visit)
             }
+            Action::Span {
+                access: Access { position: Position { dynamic, .. }, .. },
+                bounds,
+                identity,
+                ..
+            } => dynamic.into_iter().chain(bounds).chain([identity]).for_each($visit),
             Action::Map(_, operands)
             | Action::Fold(_, operands)
             | Action::Sorting(_, operands)
@@ -288,9 +330,17 @@ impl Action {
     /// The memory that it reads or writes by position.
     pub fn access(&self) -> Option<&Access> {
         match self {
-            Action::Load(access) | Action::Store { access, .. } | Action::Add { access, .. } => Some(access),
+            Action::Load(access)
+            | Action::Store { access, .. }
+            | Action::Add { access, .. }
+            | Action::Span { access, .. } => Some(access),
             _ => None,
         }
+    }
+
+    /// The memory that it reads by position.
+    pub fn read(&self) -> Option<&Access> {
+        self.access().filter(|_| !self.is_effect())
     }
 
     /// The buffers that it reads or writes.
@@ -309,12 +359,14 @@ impl Action {
         }
     }
 
-    pub(crate) fn position_mut(&mut self) -> Option<&mut Position> {
+    /// The same, to be changed.
+    pub fn position_mut(&mut self) -> Option<&mut Position> {
         match self {
             Action::Index(position) => Some(position),
-            Action::Load(access) | Action::Store { access, .. } | Action::Add { access, .. } => {
-                Some(&mut access.position)
-            }
+            Action::Load(access)
+            | Action::Store { access, .. }
+            | Action::Add { access, .. }
+            | Action::Span { access, .. } => Some(&mut access.position),
             _ => None,
         }
     }
@@ -359,11 +411,6 @@ impl Action {
         let is_value = matches!(self, Constant(_) | Uniform(_) | Index(_) | Load(_) | Part(..));
         is_value
             || matches!(self, Map(..) | Select(_) | Cast(_) | Bits(_) | Store { .. } | Add { .. } | Raise(_))
-    }
-
-    /// Whether it adds floats, so that the order of the points matters. `steps` gives the dtypes of the stage's steps.
-    pub fn adds_in_order(&self, steps: impl Fn(StepId) -> DType) -> bool {
-        matches!(*self, Action::Add { value, .. } if steps(value).is_float())
     }
 
     /// Whether it exists for its effect rather than its value.

@@ -43,6 +43,10 @@ impl Display for Action {
             Action::Loop { monoid, count, state, rest, .. } => {
                 write!(f, "loop m{monoid}({}) {count} times, then ({})", list(state), list(rest))
             }
+            Action::Span { span, access, bounds: [start, end], identity } => {
+                let op = format!("{:?}", span.op).to_lowercase();
+                write!(f, "span {op}({access} by {}) from v{start} to v{end}, or v{identity}", span.stride)
+            }
             Action::Product { depth, left, right, length } => {
                 write!(f, "product {depth}(v{left}, v{right})")?;
                 length.iter().try_for_each(|length| write!(f, " up to v{length}"))

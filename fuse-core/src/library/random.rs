@@ -24,7 +24,9 @@ fn blocks<'t>(call: &Call<'t>, distribution: u32) -> Result<(Expr<'t>, [Expr<'t>
         halves(call.get("seed").single()?.expect("an integer", DType::is_integer)?.x.cast(DType::U64));
     let len = element_count(&shape);
     let position = call.terms.iota(len, position_dtype(len)).reshape(&shape);
-    let [low, high] = halves((position >> 2).cast(DType::U64));
+    // A division has the planner take the four elements of a block together. A GPU's thread has them in one vector anyway.
+    let block = if call.terms.options.few_threads { position / 4 } else { position >> 2 };
+    let [low, high] = halves(block.cast(DType::U64));
     let mut words = [low, high, low.like(distribution), low.like(0)];
     for _ in 0..10 {
         let [first, second] = [0, 1].map(|k| halves(words[2 * k].cast(DType::U64) * MULTIPLIERS[k]));

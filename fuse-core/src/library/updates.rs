@@ -1,17 +1,22 @@
 //! `y[…] = v` and `y[…] += v`, as the array that they leave.
 //!
-//! A [`Primitive::Update`] gives no element two different values. So where indices may be equal, the last of them
-//! alone writes: its own value, or for a compound assignment, the element combined with the total of them all.
+//! Threads must not give an element two different values. So where indices may be equal, the last of them alone
+//! writes: its own value, or for a compound assignment, the element combined with the total of them all. The CPU
+//! spares a plain assignment of short slices that search, by making its writes in order.
 
 use super::duplicates::Duplicates;
 use super::subscripts::{Positions, Selection};
 use super::views::Subscript;
 use super::{Argument, Call, Tensor, common_shape, masks, meet};
-use crate::term::{AxisMap, Combiner, Expr, Order, Primitive, Update, broadcast_shapes, element_count};
+use crate::term::{
+    AxisMap, Combiner, Expr, Order, Overlap, Primitive, Update, broadcast_shapes, element_count,
+};
 use crate::{DType, Error, ErrorKind, Function, Op, Result};
 
 /// From one index for so many slices, a compound assignment goes through every slice, which spares it the search for equal indices.
 const SLICES_PER_DENSE_INDEX: usize = 2;
+/// Longer slices repay the search for equal indices, since it lets threads share their writes.
+const LONGEST_SERIAL_SLICE: usize = 32;
 
 /// Refuses a `target` that is no array.
 pub(crate) fn check_target(target: Tensor<'_>) -> Result<()> {
@@ -63,12 +68,19 @@ pub(crate) fn update<'t>(
         extents.all(|(extent, axis)| extent == 1 || !selection.points.contains(&axis))
     };
     if are_distinct(selection, &target.x.shape()) {
-        Ok(write.finish(new, None, true))
+        Ok(write.finish(new, None, Overlap::None))
     } else if op.is_none() && follows_indices(&is_constant) {
-        Ok(write.finish(new, None, false))
+        Ok(write.finish(new, None, Overlap::Alike))
+    } else if op.is_none() && is_quicker_in_order(selection, target) {
+        Ok(write.finish(new, None, Overlap::LastWins))
     } else {
         write.merging(value, new)
     }
+}
+
+fn is_quicker_in_order(selection: &Selection<'_>, target: Tensor<'_>) -> bool {
+    let indices = element_count(&selection.shape[selection.points.clone()]);
+    target.x.terms.options.few_threads && element_count(&selection.shape) / indices <= LONGEST_SERIAL_SLICE
 }
 
 /// `selection`, where a range on the device is as long as the `value` that has an extent of its own for it.
@@ -172,7 +184,7 @@ impl<'t> Write<'t> {
     }
 
     /// The array after the chosen elements have taken `new`, where `chosen` holds and the indices are good.
-    fn finish(&self, new: Expr<'t>, chosen: Option<Expr<'t>>, is_distinct: bool) -> Tensor<'t> {
+    fn finish(&self, new: Expr<'t>, chosen: Option<Expr<'t>>, overlap: Overlap) -> Tensor<'t> {
         let (selection, Tensor { x, dtype, .. }) = (&self.selection, self.target);
         let arrays = selection.arrays.iter().map(|array| (array.axis, selection.spread(array.at)));
         let others = selection.singles.iter().chain(selection.shifted.iter().map(|shifted| &shifted.1));
@@ -186,7 +198,7 @@ impl<'t> Write<'t> {
             if self.is_assigned { *own } else { own.unguarded() }.broadcast(&selection.shape)
         };
         let operands: Vec<_> = [x.cast(dtype)].into_iter().chain(written.iter().map(operand)).collect();
-        let update = Update { maps: selection.maps.clone(), axes, is_distinct };
+        let update = Update { maps: selection.maps.clone(), axes, overlap };
         let new = x.terms.push(Primitive::Update(update), &operands, dtype, &x.shape()).cast(dtype.wide());
         self.target.with(if self.is_assigned {
             new
@@ -219,7 +231,7 @@ impl<'t> Write<'t> {
         let duplicates = Duplicates { keys: clean, count: len + 1, axis };
         let counts = clean.lt(limit);
         let keep = |new: Expr<'t>, is_last: Expr<'t>| {
-            sparse.finish(new, Some(selection.spread(counts) & is_last), true)
+            sparse.finish(new, Some(selection.spread(counts) & is_last), Overlap::None)
         };
         let Some(op) = *op else { return Ok(keep(flat(new), duplicates.is_last(&selection.shape))) };
 
@@ -248,7 +260,7 @@ impl<'t> Write<'t> {
             let chosen = is_touched.map_or(fresh, |flags| flags.unguarded().select(fresh, old.unguarded()));
             return Ok(dense.target.with(chosen.failing_with(old).failing_with_any(new)));
         }
-        Ok(dense.finish(new, is_touched, true))
+        Ok(dense.finish(new, is_touched, Overlap::None))
     }
 }
 

@@ -5,6 +5,9 @@ use crate::limits::check_size;
 use crate::term::{AxisMap, Expr, Primitive, broadcast_shapes, element_count};
 use crate::{DType, Error, ErrorKind, Result};
 
+/// On the CPU, a roll of this many elements gets a plan for each shift. That takes less time than an index for each element does.
+const FEWEST_REPLANNED_ELEMENTS: usize = 1 << 18;
+
 /// One item between the brackets of `x[…]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Subscript {
@@ -129,7 +132,9 @@ pub(crate) fn roll<'t>(call: &Call<'t>) -> Result<Tensor<'t>> {
     let (source, axis) = along_axis(call, x.x)?;
     let shift = call.get("shift").single()?.expect("an integer", DType::is_integer)?;
     let len = source.shape()[axis];
-    if let Some(shift) = fixed_integer(shift.x) {
+    let is_replanned = call.terms.options.few_threads && source.len() >= FEWEST_REPLANNED_ELEMENTS;
+    let pinned = || Some(is_replanned.then(|| shift.x.pin())??.ok()?.to_i128());
+    if let Some(shift) = fixed_integer(shift.x).or_else(pinned) {
         let wrapped = shift.rem_euclid(len.max(1) as i128) as usize;
         let pieces = [source.slice(axis, len - wrapped, wrapped), source.slice(axis, 0, len - wrapped)];
         return Ok(x.with(Expr::join(&pieces, axis).reshape(&shape)));

@@ -23,6 +23,7 @@ pub(super) struct Draft {
     pub group: Option<usize>,
     pub pairwise: bool,
     pub one_tree: bool,
+    pub serial: bool,
     /// Whether a fold runs over overlapping windows.
     pub windowed: bool,
     /// In an unfused plan, the one operation whose results may join it. In a fused one, set if it only zeroes tables.
@@ -70,6 +71,7 @@ impl<'t> Drafts<'t> {
             group: None,
             pairwise: false,
             one_tree: false,
+            serial: false,
             windowed: false,
             owner,
             closed: false,
@@ -253,10 +255,17 @@ pub(super) struct Place {
     pub offset: i64,
     /// `None` if it is dense and row-major.
     pub strides: Option<Vec<isize>>,
+    /// Whether it is a list of arrays, and so is no one run of memory.
+    pub is_list: bool,
 }
 
 impl Place {
     pub fn dense(buffer: BufferId) -> Place {
-        Place { buffer, offset: 0, strides: None }
+        Place { buffer, offset: 0, strides: None, is_list: false }
+    }
+
+    /// The strides of an array of `shape` that lies here.
+    pub fn strides(&self, shape: &[usize]) -> Vec<isize> {
+        self.strides.clone().unwrap_or_else(|| row_major_strides(shape))
     }
 }

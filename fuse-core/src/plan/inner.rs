@@ -142,6 +142,7 @@ pub(super) fn finish(nest: Nest, buffers: &TiSlice<BufferId, Buffer>) -> Stage {
         fixed_order: false,
         pairwise: false,
         one_tree: false,
+        serial: false,
         needs: Vec::new(),
     }
 }

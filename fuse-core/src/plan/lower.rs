@@ -452,7 +452,8 @@ impl<'a> Lowering<'a> {
                 )
             }
             Primitive::Sorting(sorting) => self.sorting(id, *sorting, request),
-            Primitive::Segments { .. } => self.segment_loop(id, request),
+            Primitive::Segments { .. } if self.options.loops => self.segment_loop(id, request),
+            Primitive::Segments { .. } => return Definition::Tuple(vec![self.segment_span(id, request)]),
             Primitive::Scan { monoid, exclusive, .. } => Action::Scan {
                 monoid: *monoid,
                 operands: self.operands_at(id, request),
@@ -514,6 +515,7 @@ impl<'a> Lowering<'a> {
                     let action = match how {
                         Scatter::Store | Scatter::StoreOverZeros => Action::Store { access, value, mask },
                         _ => {
+                            self.drafts.stages[request.stage].serial |= term.dtype.is_float();
                             let op = if how == Scatter::MaximumOfZeros { Op::Maximum } else { Op::Add };
                             Action::Add {
                                 op,

@@ -30,6 +30,7 @@ mod sequence;
 mod simplify;
 mod sortings;
 mod space;
+mod spans;
 mod stage;
 mod typed;
 mod updates;
@@ -37,10 +38,12 @@ mod verify;
 
 use typed_index_collections::TiVec;
 
-pub use crate::action::{Access, Action, BufferId, Monoid, MonoidId, Position, StepId};
+pub use crate::action::{Access, Action, BufferId, Monoid, MonoidId, Position, Span, StepId};
 pub use crate::action::{DIGIT_BITS, Sorting};
 use crate::host::HostProgram;
-pub use crate::target::{LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW, PlanOptions};
+pub use crate::target::{
+    LONGEST_BLOCK_ROW, LONGEST_HELD_ROW, LONGEST_TREE_ROW, PlanOptions, SHORTEST_SPANNED_AXIS,
+};
 pub use crate::term::Weights;
 use crate::{DType, Error, NodeId};
 pub use forms::{Form, Plane};
@@ -137,6 +140,9 @@ pub struct Stage {
     pub pairwise: bool,
     /// Whether a fold must be one balanced tree, because in another batch it would be unrolled or a loop.
     pub one_tree: bool,
+    /// Whether one thread must take its points in row-major order, because it adds floats or the last of several
+    /// stores to an element wins. Only the CPU has such stages.
+    pub serial: bool,
     /// The earlier stages that must have finished before this one starts.
     pub needs: Vec<usize>,
 }

@@ -26,6 +26,7 @@ pub(super) struct Nest {
     pub pairwise: bool,
     pub one_tree: bool,
     pub windowed: bool,
+    pub serial: bool,
     /// Whether its dimensions must stay in their order.
     pub keeps_order: bool,
 }
@@ -48,7 +49,6 @@ impl Nest {
             position.strides = dimensions().map(|&dimension| position.strides[dimension]).collect();
         }
         let fixed_order = has_folds && axis.len() == 1 && space.runs_along_last_axis();
-        let keeps_order = steps.iter().any(|step| step.action.adds_in_order(|id| steps[id].dtype));
         Nest {
             extents: dimensions().map(|&dimension| space.extents[dimension]).collect(),
             rows: rows.len(),
@@ -60,7 +60,8 @@ impl Nest {
             pairwise: draft.pairwise,
             one_tree: draft.one_tree && fixed_order,
             windowed: draft.windowed,
-            keeps_order,
+            serial: draft.serial,
+            keeps_order: draft.serial,
         }
     }
 

@@ -73,13 +73,11 @@ impl Plan {
         } else {
             &[]
         };
-        let is_list =
-            |role| matches!(role, Role::Input(position) if matches!(inputs[position], InputSpec::List(_)));
         let plan = Plan {
             name: name(graph),
             fast_math: graph.fast_math(),
             host: scalars.finish(|error| graph.locate(error))?,
-            lists: buffers.keys().filter(|&id| is_list(buffers[id].role)).collect(),
+            lists: places.iter().flatten().filter(|place| place.is_list).map(|place| place.buffer).collect(),
             on_chip: Vec::new(),
             buffers,
             outputs,
@@ -109,7 +107,8 @@ fn input_buffers(inputs: &[InputSpec]) -> (Buffers, Vec<Option<Place>>) {
             len,
             misalignment: spec.misalignment,
         });
-        Some(Place { buffer, offset: 0, strides: Some(spec.strides.clone()) })
+        let is_list = matches!(input, InputSpec::List(_));
+        Some(Place { buffer, offset: 0, strides: Some(spec.strides.clone()), is_list })
     };
     let places = inputs.iter().enumerate().map(place).collect();
     (buffers, places)
@@ -246,7 +245,7 @@ impl Planner<'_> {
             self.deliver(
                 lowering,
                 piece,
-                Sink::Assign(Place { buffer: output.buffer, offset, strides: Some(strides.clone()) }),
+                Sink::Assign(Place { offset, strides: Some(strides.clone()), ..Place::dense(output.buffer) }),
             );
             offset += strides[axis] as i64 * self.typed.terms[piece].shape[axis] as i64;
         }

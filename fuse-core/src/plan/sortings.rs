@@ -74,7 +74,11 @@ impl Stage {
                 own.push(buffer);
             }
             let stage = self.with_effects(storing, self.steps.len(), buffers);
-            separated.push(Separated { stage: Stage { group: 1, ..stage }, sorting, buffers: own });
+            separated.push(Separated {
+                stage: Stage { group: 1, serial: false, ..stage },
+                sorting,
+                buffers: own,
+            });
         }
         let rest = if separated.is_empty() { self.clone() } else { self.with_effects(steps, 0, buffers) };
         (separated, rest)

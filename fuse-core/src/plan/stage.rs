@@ -65,6 +65,7 @@ pub(super) fn finish(
         fixed_order: nest.fixed_order,
         pairwise: nest.pairwise,
         one_tree: nest.one_tree,
+        serial: nest.serial,
         needs: Vec::new(),
     }
 }

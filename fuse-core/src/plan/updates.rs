@@ -14,7 +14,7 @@ use super::index::{Affine, Index, Variable};
 use super::lower::{Lowering, Request, Requests, Sink};
 use super::space::{Level, Space};
 use super::{Action, Buffer, BufferId, Role, Stage, StepId, sequence};
-use crate::term::{Primitive, Program, TermId, Update};
+use crate::term::{Overlap, Primitive, Program, TermId, Update};
 
 /// A stage of fewer points is not worth a second one for the faults of its indices.
 const FEWEST_RAISED_APART: usize = 1 << 20;
@@ -112,7 +112,7 @@ impl Versions {
             // Idle threads of a GPU may read an element as it is written, and drop the value. In scratch memory, the
             // tests' search for races could not tell that from a fault, so a variable's update reads nothing of it.
             let is_distinct = matches!(update.target, Target::Input(_))
-                && matches!(&program.terms[id].primitive, Primitive::Update(own) if own.is_distinct);
+                && matches!(&program.terms[id].primitive, Primitive::Update(own) if own.overlap == Overlap::None);
             let stage = stage(update.stage.expect("an update in place has a stage"));
             self.racing.contains(&update.target)
                 || !sequence::reads_safely(stage.borrow(), update.place.buffer, is_distinct)
@@ -177,8 +177,11 @@ impl Lowering<'_> {
         let (value, is_buffered) =
             (term.operands[1], in_place.as_ref().is_some_and(|own| own.route != Route::Direct));
         let shape = &typed.terms[value].shape;
-        let request = if is_buffered {
+        // A stage that it shared with a fold might take the points in another order.
+        let is_serial = update.overlap == Overlap::LastWins;
+        let request = if is_buffered || is_serial {
             let stage = self.drafts.open_closed(Space::open(shape), self.drafts.origin);
+            self.drafts.stages[stage].serial = is_serial;
             readers.iter().for_each(|&reader| _ = self.drafts.stages[reader].needs.insert(stage));
             Request {
                 stage,

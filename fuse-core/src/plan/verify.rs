@@ -11,7 +11,9 @@ use std::collections::BTreeSet;
 
 use typed_index_collections::ti_vec;
 
-use super::{Access, Action, BufferId, MonoidId, Plan, PlanOptions, Role, Stage, Step, StepId};
+use super::{
+    Access, Action, BufferId, MonoidId, Plan, PlanOptions, Role, SHORTEST_SPANNED_AXIS, Stage, Step, StepId,
+};
 use crate::term::ends;
 use crate::{DType, InputSpec};
 
@@ -48,7 +50,7 @@ impl Plan {
                     {
                         "leaves its buffer"
                     }
-                    Action::Load(access) if !is_written(access.buffer) => {
+                    action if action.read().is_some_and(|access| !is_written(access.buffer)) => {
                         "reads a buffer that may not be written yet"
                     }
                     _ => continue,
@@ -108,6 +110,12 @@ impl Plan {
                 }
                 Action::Store { access, value, mask } | Action::Add { access, value, mask, .. } => {
                     self.buffers[access.buffer].dtype == dtype(value) && is_mask(mask)
+                }
+                Action::Span { span, access, bounds, identity } => {
+                    [self.buffers[access.buffer].dtype, dtype(identity)] == [step.dtype; 2]
+                        && bounds.each_ref().map(dtype) == [DType::I64; 2]
+                        && step.dtype.size() >= 4
+                        && span.extent >= SHORTEST_SPANNED_AXIS
                 }
                 Action::Sorting(sorting, operands) => {
                     sorting.takes(&Vec::from_iter(operands.iter().map(dtype)))

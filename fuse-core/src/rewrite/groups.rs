@@ -8,7 +8,7 @@
 use super::fixed_point::FixedPoint;
 use super::rebuild::Site;
 use super::segments;
-use crate::action::{Action, Monoid, MonoidId};
+use crate::action::MonoidId;
 use crate::library::groups::{flat_positions, sorted};
 use crate::target::PlanOptions;
 use crate::term::{Combiner, Expr, Primitive, Program, Scatter, element_count};
@@ -48,7 +48,7 @@ pub(super) fn fit_apart(program: &Program, options: PlanOptions) -> bool {
             let (monoid, columns) = (&program.monoids[monoid], element_count(&term.shape[axis + 1..]));
             let state: usize = term.state_operands().iter().map(|&x| program.terms[x].dtype.size()).sum();
             bytes += state * term.shape[axis] * columns.min(THREAD_COLUMNS);
-            gains |= !monoid.exact || accumulation(monoid).is_none();
+            gains |= !monoid.exact || monoid.only_op().is_none();
         }
     }
     options.many_threads && options.fuse && gains && bytes <= MOST_BYTES_APART
@@ -66,7 +66,7 @@ pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions, fit_apart: bool)
         if fit_apart && has_few_groups(&site.shape, axis) && fold.shape[axis] > 1 {
             return fold.apart(monoid, &parts, *part);
         }
-        let op = accumulation(&whole.terms.monoid_at(monoid));
+        let op = whole.terms.monoid_at(monoid).only_op();
         op.and_then(|op| fold.by_table(op, parts[0], options)).unwrap_or_else(|| {
             let ([keys, order], bounds) = sorted(key, fold.count);
             let items: Vec<_> = parts.iter().map(|part| part.take(axis, order)).collect();
@@ -75,16 +75,6 @@ pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions, fit_apart: bool)
         })
     });
     Some(total.reshape(&site.shape).failing_with(whole))
-}
-
-/// The op of a built-in monoid that only adds two values, or takes the lesser or the greater.
-fn accumulation(monoid: &Monoid) -> Option<Op> {
-    let &[combined] = &monoid.combined[..] else { return None };
-    let Action::Map(op @ (Op::Add | Op::Minimum | Op::Maximum), operands) = &monoid.steps[combined].0 else {
-        return None;
-    };
-    let of_states = operands.iter().all(|&operand| matches!(monoid.steps[operand].0, Action::State { .. }));
-    (of_states && monoid.commutes).then_some(*op)
 }
 
 struct Fold<'t> {

@@ -1,5 +1,7 @@
 //! Chooses the form of each matrix product. The choice ignores the rows and the batch, so that these change no bit.
 
+use std::ops::RangeInclusive;
+
 use super::rebuild::Site;
 use crate::DType;
 use crate::library::masks::{masked_axis, unshaped};
@@ -9,13 +11,15 @@ use crate::term::{AxisMap, Expr, Primitive, RowFunction, Weights, broadcast_shap
 
 /// In a loop, a product by a matrix of up to this many elements is a fold, so that the loop can keep its state on chip.
 const LARGEST_REPEATED_MATRIX: usize = 1024;
+/// With fewer terms a fold is as quick. With more, a matrix of a few rows would lose much by leaving most lanes idle.
+const STREAMED_TERMS: RangeInclusive<usize> = 32..=1 << 16;
 
 /// `is_repeated` says whether the passes of a loop change the product.
 pub(super) fn choose_form<'t>(site: &Site<'t>, options: PlanOptions, is_repeated: bool) -> Option<Expr<'t>> {
     let (Primitive::Product(..), &[a, b, ..]) = (&site.primitive, &site.operands[..]) else { return None };
     let [.., inner, columns] = b.shape()[..] else { unreachable!("its operands are matrices") };
     // These would leave most of a tile idle, and as folds they fuse with more.
-    let is_slight = columns == 1
+    let is_slight = columns == 1 && (options.many_threads || is_repeated || !streams_a_matrix(a, b))
         || inner <= TINY_FOLD
         || inner.max(columns) < LONGEST_TREE_ROW
         || options.many_threads
@@ -36,6 +40,15 @@ pub(super) fn choose_form<'t>(site: &Site<'t>, options: PlanOptions, is_repeated
     let mixed = scores.product(b, Weights::Softmax, length);
     // No weights have no total to divide by.
     Some(length.map_or(mixed, |length| length.gt(0).select(mixed, 0)))
+}
+
+/// Whether the product of `a` and the vector `b` only reads an input, which the CPU's thin product does twice as fast as a fold.
+fn streams_a_matrix(a: Expr<'_>, b: Expr<'_>) -> bool {
+    let (input, is_shared) = (root(a), b.rank() == 2 || root(b).rank() == 1);
+    matches!(input.primitive(), Primitive::Input(_))
+        && input.rank() > 1
+        && is_shared
+        && STREAMED_TERMS.contains(&b.shape()[b.rank() - 2])
 }
 
 /// If `factor` is zero from some length on along `axis`: what it is before that, and the length for each matrix.

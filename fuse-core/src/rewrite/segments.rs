@@ -4,13 +4,15 @@
 //! the totals of aligned chunks. Those totals are a shorter array, whose segments are folded in the same way. So no
 //! loop is long, each level stores a [`CHUNK`]th of the one below, and the order of a sum follows from the offsets alone.
 //!
-//! The CPU has no loops. For long segments it folds the whole chunk at either end, with the items outside masked.
-//! Otherwise, and for little data, it is a scan that restarts at each segment.
+//! The CPU has no loops. It takes a sum, a minimum or a maximum of short segments straight from memory, as a
+//! [span](crate::plan::Action::Span). For long segments it folds the whole chunk at either end, with the items outside masked.
+//!
+//! Otherwise, and for little data on a GPU, it is a scan that restarts at each segment.
 
 use super::rebuild::Site;
 use crate::DType;
 use crate::action::{Monoid, MonoidId};
-use crate::target::PlanOptions;
+use crate::target::{PlanOptions, SHORTEST_SPANNED_AXIS};
 use crate::term::{AxisMap, Combiner, Expr, Lengths, Primitive, Terms, element_count};
 
 /// The items of a chunk. A level adds at most 18 to the depth of a sum (10 inside a chunk, and 8 for a tail), where the
@@ -32,6 +34,10 @@ const MASKED_CHUNK: usize = 16;
 /// From this usual length, those cost less than a scan does, if there are enough elements to repay the further stages.
 const SHORTEST_MASKED_SEGMENT: usize = 3 * MASKED_CHUNK;
 const FEWEST_MASKED: usize = 1 << 12;
+/// Longer segments go by chunks, which threads can share and which need no stored operand.
+const LONGEST_SPAN: usize = 256;
+/// A span takes one column at a time. The other forms are quicker for more columns than this.
+const MOST_SPANNED_COLUMNS: usize = 4;
 
 /// The rule for each part of such a fold. All its parts share the terms that the first one builds.
 pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions) -> Option<Expr<'t>> {
@@ -72,12 +78,22 @@ impl<'t> Fold<'t> {
             self.in_loop([parts, identity], bounds, Lengths { longest: shape[0], usual })
         } else if options.loops && element_count(shape) >= fewest {
             self.by_loops(parts, identity, bounds, true)
+        } else if !options.loops && usual <= LONGEST_SPAN && self.suits_a_span(parts[0]) {
+            self.in_loop([parts, identity], bounds, Lengths { longest: shape[0], usual })
         } else if !options.loops && usual >= SHORTEST_MASKED_SEGMENT && element_count(shape) >= FEWEST_MASKED
         {
             self.by_masks([parts, identity], bounds, options)
         } else {
             self.combiner.fold_segments_by_scan(parts, self.axis, bounds)
         }
+    }
+
+    fn suits_a_span(&self, items: Expr<'t>) -> bool {
+        let shape = &items.shape()[self.axis..];
+        items.terms.monoid_at(self.monoid).only_op().is_some()
+            && items.dtype().size() >= 4
+            && shape[0] >= SHORTEST_SPANNED_AXIS
+            && element_count(&shape[1..]) <= MOST_SPANNED_COLUMNS
     }
 
     fn by_masks(

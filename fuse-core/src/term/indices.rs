@@ -8,15 +8,24 @@ use crate::{DType, NodeId, Op};
 /// How deep an index is searched for its bounds.
 const MOST_BOUNDED_DEPTH: usize = 8;
 
-/// Which elements a [`Primitive::Update`](super::Primitive::Update) replaces. No two get different values.
+/// Which elements a [`Primitive::Update`](super::Primitive::Update) replaces.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Update {
     /// For each axis of the array, the position along it of each element of the value.
     pub maps: Vec<AxisMap>,
     /// For each index among the operands, the axis whose position it is added to.
     pub axes: Vec<usize>,
-    /// Whether no element is written twice.
-    pub is_distinct: bool,
+    pub overlap: Overlap,
+}
+
+/// Whether an [`Update`] may write an element twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Overlap {
+    None,
+    /// Only with the same value.
+    Alike,
+    /// With any values, of which the last in row-major order stays. That takes one thread.
+    LastWins,
 }
 
 impl Terms {

@@ -25,7 +25,7 @@ use rustc_hash::FxBuildHasher;
 pub(crate) use self::combine::{Combiner, Order, reachable};
 pub(crate) use self::expr::{Expr, Operand, broadcast_shapes};
 pub(crate) use self::fault::Faultiness;
-pub(crate) use self::indices::Update;
+pub(crate) use self::indices::{Overlap, Update};
 pub(crate) use self::order::{Neighbour, Places};
 pub use self::product::Weights;
 pub(crate) use self::program::{Program, Results, Returned};

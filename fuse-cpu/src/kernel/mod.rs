@@ -14,7 +14,8 @@ mod math;
 pub mod movers;
 pub mod narrow;
 pub mod search;
-#[cfg(target_arch = "x86_64")]
+pub mod span;
+mod squares;
 pub mod thin;
 pub mod tight;
 pub mod twin;

@@ -276,26 +276,30 @@ unsafe fn gather<T: Copy>(gather: &Gather) {
 
 #[inline(always)]
 pub(super) unsafe fn scatter<T: Copy>(call: &Call, write: impl Fn(*mut T, T)) {
-    let Call { inputs: [offsets, values, mask], output, lanes, .. } = *call;
+    const VALUES_AHEAD: usize = 256;
+    let (Call { inputs: [offsets, values, mask], lanes, .. }, output) = (*call, call.output.cast::<T>());
     for first in (0..lanes).step_by(64) {
         // SAFETY: the operands have these lanes, and a plan's accesses are in bounds.
         unsafe {
-            let write_lane = |lane: usize| {
-                write(output.cast::<T>().offset(*offsets.at::<i64>(lane) as isize), *values.at(lane));
-            };
             let mut wanted = mask_bits(mask.skip(first, 1), 64.min(lanes - first));
+            // The values are often a stretch of an input that no earlier instruction has read.
+            prefetch(values.at::<T>(first + VALUES_AHEAD).cast(), 64 * size_of::<T>(), Cache::First);
             if wanted == u64::MAX {
-                for lane in first..first + 64 {
+                for block in [first, first + BLOCK] {
+                    let (own, values) = (offsets.at::<i64>(block), values.at::<T>(block));
                     // A large table is not in the cache, and the processor does not look far enough ahead by itself.
-                    let later = *offsets.at::<i64>((lane + 32).min(lanes - 1));
-                    prefetch(output.cast::<T>().wrapping_offset(later as isize).cast(), 1, Cache::First);
-                    write_lane(lane);
+                    let later = offsets.at::<i64>((block + BLOCK).min(lanes - BLOCK));
+                    for k in 0..BLOCK {
+                        prefetch(output.wrapping_offset(*later.add(k) as isize).cast(), 1, Cache::First);
+                        write(output.offset(*own.add(k) as isize), *values.add(k));
+                    }
                 }
                 continue;
             }
             // Going from one set bit to the next costs less than a branch that cannot be predicted.
             while wanted != 0 {
-                write_lane(first + wanted.trailing_zeros() as usize);
+                let lane = first + wanted.trailing_zeros() as usize;
+                write(output.offset(*offsets.at::<i64>(lane) as isize), *values.at(lane));
                 wanted &= wanted - 1;
             }
         }

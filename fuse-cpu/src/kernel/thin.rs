@@ -1,148 +1,213 @@
 //! Products of a few rows with a matrix, which is read where it lies. A general routine would spend its time packing it.
 //!
-//! Each element is one chain of fused multiply-adds along its terms, as in the general routine, so a row has the same
+//! Each element adds its terms in chains of fused multiply-adds, as the general routine does, so a row has the same
 //! bits in either.
 
-use std::arch::x86_64::*;
+use std::mem::MaybeUninit;
+use std::ops::Range;
 
-use pulp::x86::V3;
+use gpu_fuse_core::DType;
+use num_traits::Float;
+use pulp::Arch;
 
-use super::array;
+use super::movers::Grid;
+use super::narrow::{BF16, F16};
+use super::squares::Sum;
+use super::{Cache, Kernel, array, body, extended, prefetch};
 
 /// The most rows. With more, packing pays.
-pub const MOST_ROWS: usize = 4;
-/// The most terms and columns of one call.
-pub const MOST_TERMS: usize = 256;
-pub const MOST_COLUMNS: usize = 2048;
-/// The lanes of a vector.
-const LANES: usize = 8;
+pub const MOST_ROWS: usize = 16;
+/// The most elements in the result of one call, where the matrix's rows lie along memory.
+pub const MOST_SUMS: usize = 4096;
+/// The terms of a chain. The general routine has as many.
+pub const CHAIN: usize = 256;
+/// The terms that are added to a sum before it is stored again.
+const PASS: usize = 8;
+/// How many squares are at work together, since a chain must wait for each of its additions.
+const SQUARES: usize = 2;
 
-/// The sums of `left`'s rows times the columns of `right`.
-pub struct Thin<'a, T> {
-    pub left: &'a [[f32; MOST_TERMS]],
-    pub terms: usize,
+/// A block of a product.
+pub struct Block {
+    /// In the dtype of the sums.
+    pub left: Grid,
+    /// One of its strides is 1.
+    pub right: Grid,
+    pub result: Grid,
+    pub rows: usize,
     pub columns: usize,
-    pub right: *const T,
-    /// The strides of `right` from term to term and from column to column. One of them is 1.
-    pub strides: [isize; 2],
+    pub terms: usize,
+    /// Whether the result has the sums of earlier terms. If not, it may be uninitialised.
+    pub keeps: bool,
 }
 
-impl<T: Copy> Thin<'_, T> {
-    /// Leaves the results in `sums`, which has a row of zeros for each of the left operand's.
-    ///
-    /// # Safety
-    /// `right` has every element.
-    pub unsafe fn multiply(&self, set: V3, sums: &mut [[f32; MOST_COLUMNS]], widen: impl Fn(T) -> f32) {
-        set.vectorize(
-            #[inline(always)]
-            // SAFETY: the caller vouches for the matrix, and `set` for the instructions.
-            || unsafe {
-                let [terms, columns] = [self.terms, self.columns].map(|extent| extent / LANES * LANES);
-                match self.strides {
-                    [_, 1] => self.along_rows(terms, sums, &widen),
-                    _ => self.along_columns([terms, columns], sums, &widen),
-                }
-                let done = if self.strides[1] == 1 { self.columns } else { columns };
-                for column in (if terms == self.terms { done } else { 0 })..self.columns {
-                    for term in (if column < done { terms } else { 0 })..self.terms {
-                        let factor = widen(*self.at(term, column));
-                        for (sums, left) in sums.iter_mut().zip(self.left) {
-                            sums[column] = left[term].mul_add(factor, sums[column]);
-                        }
-                    }
-                }
-            },
-        )
+/// The kernel for a right operand of `dtype`, if this processor fuses multiply-adds. Like the general routine, it
+/// chooses its own instructions, whatever the plan was prepared for.
+pub fn kernel(dtype: DType) -> Option<Kernel<Block>> {
+    macro_rules! kernel {
+        ($widen:expr) => {
+            extended(
+                Arch::new(),
+                body!(
+                    multiply,
+                    #[inline(always)]
+                    $widen
+                ),
+            )
+        };
     }
-
-    #[inline(always)]
-    fn at(&self, term: usize, column: usize) -> *const T {
-        self.right.wrapping_offset(term as isize * self.strides[0] + column as isize * self.strides[1])
-    }
-
-    /// Takes so many `terms`, a few rows of the matrix at a time.
-    #[inline(always)]
-    unsafe fn along_rows(&self, terms: usize, sums: &mut [[f32; MOST_COLUMNS]], widen: &impl Fn(T) -> f32) {
-        for first in (0..terms).step_by(LANES) {
-            for (sums, left) in sums.iter_mut().zip(self.left) {
-                let (lines, factors): ([_; LANES], [_; LANES]) =
-                    (array(|k| self.at(first + k, 0)), array(|k| left[first + k]));
-                for (column, sum) in sums[..self.columns].iter_mut().enumerate() {
-                    for k in 0..LANES {
-                        // SAFETY: the caller vouches for the matrix.
-                        *sum = factors[k].mul_add(widen(unsafe { *lines[k].add(column) }), *sum);
-                    }
-                }
-            }
-        }
-    }
-
-    /// Takes so many terms of so many columns, in squares that are transposed in registers.
-    #[inline(always)]
-    unsafe fn along_columns(
-        &self,
-        [terms, columns]: [usize; 2],
-        sums: &mut [[f32; MOST_COLUMNS]],
-        widen: &impl Fn(T) -> f32,
-    ) {
-        // SAFETY: the caller vouches for the matrix and the instructions, and a row of sums has room for the columns.
-        unsafe {
-            for column in (0..columns).step_by(LANES) {
-                let mut totals = [_mm256_setzero_ps(); MOST_ROWS];
-                for first in (0..terms).step_by(LANES) {
-                    let square = transposed(array(
-                        #[inline(always)]
-                        |k| {
-                            let run = self.at(first, column + k).cast::<[T; LANES]>().read();
-                            super::prefetch(
-                                self.at(first, column + k + LANES).cast(),
-                                1,
-                                super::Cache::Second,
-                            );
-                            bytemuck::cast::<[f32; LANES], _>(array(
-                                #[inline(always)]
-                                |term| widen(run[term]),
-                            ))
-                        },
-                    ));
-                    for (row, total) in totals.iter_mut().enumerate() {
-                        let Some(left) = self.left.get(row) else { break };
-                        for (&factor, line) in left[first..first + LANES].iter().zip(square) {
-                            *total = _mm256_fmadd_ps(_mm256_set1_ps(factor), line, *total);
-                        }
-                    }
-                }
-                for (sums, total) in sums.iter_mut().zip(totals) {
-                    _mm256_storeu_ps(sums[column..column + LANES].as_mut_ptr(), total);
-                }
-            }
-        }
+    match dtype {
+        DType::F16 => kernel!(|bits: u16| F16::widen(bits.into())),
+        DType::BF16 => kernel!(|bits: u16| BF16::widen(bits.into())),
+        DType::F32 => kernel!(|value: f32| value),
+        _ => kernel!(|value: f64| value),
     }
 }
 
-/// # Safety
-/// The processor has AVX.
 #[inline(always)]
-unsafe fn transposed(lines: [__m256; LANES]) -> [__m256; LANES] {
-    // SAFETY: as the caller promises.
+unsafe fn multiply<T: Copy, S: Sum<N>, const N: usize>(block: &Block, widen: impl Fn(T) -> S + Copy) {
+    // SAFETY: the kernel's caller vouches for the block.
     unsafe {
-        // Two perfect shuffles transpose the squares of four in each half of the vectors.
-        let mut squares = lines;
-        for _ in 0..2 {
-            squares = array(
-                #[inline(always)]
-                |k| {
-                    let (a, b) = (squares[k / 4 * 4 + k % 4 / 2], squares[k / 4 * 4 + k % 4 / 2 + 2]);
-                    if k % 2 == 0 { _mm256_unpacklo_ps(a, b) } else { _mm256_unpackhi_ps(a, b) }
-                },
-            );
+        match (block.right.strides[1], block.rows) {
+            (1, _) => block.along_rows(widen),
+            // The totals of one row stay in registers.
+            (_, 1) => block.along_columns(1, widen),
+            (_, rows) => block.along_columns(rows, widen),
         }
-        array(
-            #[inline(always)]
-            |k| match k {
-                ..4 => _mm256_permute2f128_ps::<0x20>(squares[k], squares[k + 4]),
-                _ => _mm256_permute2f128_ps::<0x31>(squares[k - 4], squares[k]),
-            },
-        )
+    }
+}
+
+#[inline(always)]
+fn at<T>(matrix: Grid, row: usize, column: usize) -> *mut T {
+    let offset = row as isize * matrix.strides[0] + column as isize * matrix.strides[1];
+    matrix.start.cast::<T>().wrapping_offset(offset)
+}
+
+impl Block {
+    fn chains(&self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.terms).step_by(CHAIN).map(|first| first..self.terms.min(first + CHAIN))
+    }
+
+    /// Adds the `sums` of a `chain` to a row of the result, from `column` on.
+    #[inline(always)]
+    unsafe fn finish<S: Float>(&self, chain: &Range<usize>, row: usize, column: usize, sums: &[S]) {
+        for (column, &sum) in (column..self.columns).zip(sums) {
+            let result = at::<S>(self.result, row, column);
+            // SAFETY: this is an element of the result.
+            unsafe { *result = if self.keeps || chain.start > 0 { *result + sum } else { sum } };
+        }
+    }
+
+    /// Takes a few rows of the matrix at a time.
+    #[inline(always)]
+    unsafe fn along_rows<T: Copy, S: Float>(&self, widen: impl Fn(T) -> S + Copy) {
+        let mut room = [MaybeUninit::uninit(); MOST_SUMS];
+        for chain in self.chains() {
+            let sums = &mut room[..self.rows * self.columns];
+            sums.fill(MaybeUninit::new(S::zero()));
+            // SAFETY: the sums have just been written, and the caller vouches for the block.
+            unsafe {
+                let (sums, rest) = (sums.assume_init_mut(), chain.end - chain.len() % PASS);
+                for first in (chain.start..rest).step_by(PASS) {
+                    self.add_rows::<_, _, PASS>(first, sums, widen);
+                }
+                for term in rest..chain.end {
+                    self.add_rows::<_, _, 1>(term, sums, widen);
+                }
+                for (row, sums) in sums.chunks(self.columns).enumerate() {
+                    self.finish(&chain, row, 0, sums);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_rows<T: Copy, S: Float, const TERMS: usize>(
+        &self,
+        first: usize,
+        sums: &mut [S],
+        widen: impl Fn(T) -> S,
+    ) {
+        let lines: [*mut T; TERMS] = array(|k| at(self.right, first + k, 0));
+        for row in 0..self.rows {
+            // SAFETY: the caller vouches for these terms.
+            unsafe {
+                let factors: [S; TERMS] = array(|k| *at(self.left, row, first + k));
+                for (column, sum) in sums[row * self.columns..][..self.columns].iter_mut().enumerate() {
+                    for k in 0..TERMS {
+                        *sum = factors[k].mul_add(widen(*lines[k].add(column)), *sum);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes a few columns of the matrix at a time, in squares that are transposed in registers.
+    #[inline(always)]
+    unsafe fn along_columns<T: Copy, S: Sum<N>, const N: usize>(
+        &self,
+        rows: usize,
+        widen: impl Fn(T) -> S + Copy,
+    ) {
+        for column in (0..self.columns).step_by(SQUARES * N) {
+            // Past the last column, that one is read again.
+            let lines: [[*mut T; N]; SQUARES] =
+                array(|square| array(|k| at(self.right, 0, (column + square * N + k).min(self.columns - 1))));
+            for chain in self.chains() {
+                let (mut totals, rest) =
+                    ([[[S::zero(); N]; SQUARES]; MOST_ROWS], chain.end - chain.len() % N);
+                let totals = &mut totals[..rows];
+                // SAFETY: the caller vouches for the block and the instructions.
+                unsafe {
+                    for first in (chain.start..rest).step_by(N) {
+                        let squares = array(
+                            #[inline(always)]
+                            |square| {
+                                S::transposed(array(
+                                    #[inline(always)]
+                                    |k| {
+                                        let run = lines[square][k].add(first);
+                                        prefetch(run.cast::<u8>().wrapping_add(256), 1, Cache::First);
+                                        array(
+                                            #[inline(always)]
+                                            |term| widen(*run.add(term)),
+                                        )
+                                    },
+                                ))
+                            },
+                        );
+                        self.add_columns(first, squares, totals);
+                    }
+                    for term in rest..chain.end {
+                        let factors = array(|square| [array(|k| widen(*lines[square][k].add(term)))]);
+                        self.add_columns(term, factors, totals);
+                    }
+                    for (row, totals) in totals.iter().enumerate() {
+                        self.finish(&chain, row, column, totals.as_flattened());
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_columns<S: Sum<N>, const N: usize, const TERMS: usize>(
+        &self,
+        first: usize,
+        squares: [[[S; N]; TERMS]; SQUARES],
+        totals: &mut [[[S; N]; SQUARES]],
+    ) {
+        for (row, totals) in totals.iter_mut().enumerate() {
+            let mut own = *totals;
+            for term in 0..TERMS {
+                // SAFETY: the caller vouches for these terms and the instructions.
+                unsafe {
+                    let factor = *at(self.left, row, first + term);
+                    for (own, square) in own.iter_mut().zip(&squares) {
+                        *own = S::add_times(*own, square[term], factor);
+                    }
+                }
+            }
+            *totals = own;
+        }
     }
 }

@@ -3,10 +3,11 @@
 //! They combine in the same order as any other monoid does, so the bits do not depend on their use.
 
 use gpu_fuse_core::{DType, Op};
+use num_traits::Float;
 use pulp::Arch;
 
 use super::map::Once;
-use super::{Cache, Kernel, array, body, end_block, paired, prefetch, vector};
+use super::{Cache, Kernel, Lanes, array, body, end_block, paired, prefetch, vector};
 
 /// Lines of items, with no gaps.
 #[derive(Clone, Copy, Debug)]
@@ -34,14 +35,40 @@ pub struct Descent {
     pub to: *mut u8,
 }
 
+/// Two operands that have lines of items, with no gaps.
+#[derive(Clone, Copy, Debug)]
+pub struct Factors {
+    pub operands: [Lanes; 2],
+    pub lines: usize,
+    pub items: usize,
+    /// Where the sum of each two neighbouring products goes.
+    pub to: *mut u8,
+    /// For each operand, memory of its size that will be wanted soon, or null.
+    pub ahead: [*const u8; 2],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Dot {
+    pub dtype: DType,
+    pub kernel: Kernel<Factors>,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Tight {
     pub climb: Kernel<Forest>,
     pub descend: Kernel<Descent>,
+    /// For a sum of floats, the first level of a tree whose items are products.
+    pub dot: Option<Dot>,
 }
 
 /// The kernels for the monoid that is `op` on `dtype`, if it has them.
 pub fn tight(arch: Arch, op: Op, dtype: DType) -> Option<Tight> {
+    let dot = match (op, dtype) {
+        (Op::Add, DType::F32) => vector(arch, body!(dot::<f32>)),
+        (Op::Add, DType::F64) => vector(arch, body!(dot::<f64>)),
+        _ => None,
+    };
+    let dot = dot.map(|kernel| Dot { dtype, kernel });
     macro_rules! kernels {
         ($type:ty, $op:ident, $meaning:ident) => {{
             #[inline(always)]
@@ -50,7 +77,7 @@ pub fn tight(arch: Arch, op: Op, dtype: DType) -> Option<Tight> {
             }
             let climb = vector(arch, body!(climb, combine))?;
             let descend = vector(arch, body!(descend, combine))?;
-            Some(Tight { climb, descend })
+            Some(Tight { climb, descend, dot })
         }};
     }
     match (op, dtype) {
@@ -93,37 +120,81 @@ macro_rules! in_runs {
     };
 }
 
+/// Goes one level up. `item` takes the first lane of a run, and a position in that run.
 #[inline(always)]
-unsafe fn climb<T: Copy>(forest: &Forest, combine: impl Fn(T, T) -> T) {
+unsafe fn level<T: Copy, const STREAMS: usize>(
+    [lines, items]: [usize; 2],
+    to: *mut T,
+    ahead: [*const u8; STREAMS],
+    item: impl Fn(usize, usize) -> T,
+    combine: impl Fn(T, T) -> T,
+) {
+    paired(
+        lines,
+        items,
+        #[inline(always)]
+        |line, pairs, odd| {
+            // SAFETY: the run is within both levels.
+            unsafe {
+                let (start, to) = (line * (2 * pairs + 1), to.add(line * (pairs + 1)));
+                in_runs!(pairs, |first, N| {
+                    let lane = start + 2 * first;
+                    let run: [T; 2 * N] = array(
+                        #[inline(always)]
+                        |k| item(lane, k),
+                    );
+                    for ahead in ahead {
+                        if !ahead.is_null() {
+                            let bytes = size_of_val(&run) / 64 * 64;
+                            prefetch(ahead.wrapping_add(lane * size_of::<T>()), bytes, Cache::First);
+                        }
+                    }
+                    *to.add(first).cast::<[T; N]>() = array(
+                        #[inline(always)]
+                        |k| combine(run[2 * k], run[2 * k + 1]),
+                    );
+                });
+                if odd {
+                    *to.add(pairs) = item(start + 2 * pairs, 0);
+                }
+            }
+        },
+    );
+}
+
+#[inline(always)]
+unsafe fn dot<T: Float>(factors: &Factors) {
+    let Factors { operands: [a, b], lines, items, to, ahead } = *factors;
+    // SAFETY: a run is at most a block, which is what a splat has.
+    unsafe {
+        level(
+            [lines, items],
+            to.cast(),
+            ahead,
+            #[inline(always)]
+            |lane, k| *a.at::<T>(lane).add(k) * *b.at::<T>(lane).add(k),
+            T::add,
+        );
+    }
+}
+
+#[inline(always)]
+unsafe fn climb<T: Copy>(forest: &Forest, combine: impl Fn(T, T) -> T + Copy) {
     let Forest { from, lines, mut items, levels, top, spare, mut ahead } = *forest;
     let (mut from, mut spare) = (from.cast::<T>(), spare.cast::<T>());
-    for level in 1..=levels {
-        let to = if level == levels { top.cast() } else { spare };
-        paired(
-            lines,
-            items,
-            #[inline(always)]
-            |line, pairs, odd| {
-                // SAFETY: the run is within both levels.
-                unsafe {
-                    let (from, to) = (from.add(line * (2 * pairs + 1)), to.add(line * (pairs + 1)));
-                    in_runs!(pairs, |first, N| {
-                        let run = *from.add(2 * first).cast::<[[T; 2]; N]>();
-                        if !ahead.is_null() {
-                            prefetch(ahead, size_of_val(&run) / 64 * 64, Cache::First);
-                            ahead = ahead.wrapping_add(size_of_val(&run));
-                        }
-                        *to.add(first).cast::<[T; N]>() = array(
-                            #[inline(always)]
-                            |k| combine(run[k][0], run[k][1]),
-                        );
-                    });
-                    if odd {
-                        *to.add(pairs) = *from.add(2 * pairs);
-                    }
-                }
-            },
-        );
+    for height in 1..=levels {
+        let to = if height == levels { top.cast() } else { spare };
+        // SAFETY: the forest has both levels.
+        unsafe {
+            level(
+                [lines, items],
+                to,
+                [ahead],
+                #[inline(always)]
+                |lane, k| *from.add(lane).add(k),
+                combine,
+            );
+        }
         (items, ahead) = (items.div_ceil(2), std::ptr::null());
         (from, spare) = (to, spare.wrapping_add(lines * items));
     }

@@ -4,6 +4,7 @@
 //! several tiles, a later sweep computes again what it needs of an earlier one, unless that is costly.
 
 mod alike;
+mod dots;
 mod halves;
 mod homes;
 mod monoids;
@@ -78,6 +79,7 @@ pub fn lower(plan: &Plan, stage: &Stage, arch: Arch) -> Routine {
         row_len: stage.row_len(),
         group: if has_across { stage.group } else { stage.row_count() },
         tiling,
+        serial: stage.serial,
         setup: Vec::new(),
         pattern: Vec::new(),
         sweeps: (0..=stage.sweeps()).map(|_| Sweep::default()).collect(),
@@ -171,8 +173,7 @@ impl Lowering<'_> {
             lists.push(match (&step.action, own) {
                 // What is overwritten may be loaded again until the last sweep.
                 (Action::Store { access, .. }, _)
-                    if step.per_item
-                        && self.meets(access.buffer, |action| matches!(action, Action::Load(_))) =>
+                    if step.per_item && self.meets(access.buffer, |action| !action.is_effect()) =>
                 {
                     List::PerItem(last - 1)
                 }

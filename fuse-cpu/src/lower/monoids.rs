@@ -34,7 +34,7 @@ impl Lowering<'_> {
         };
         let slots = machine::accumulator_slots(routine.row_len.div_ceil(routine.tiling.items));
         let slots = routine.reserve_slots(routine.combiners[id].state_size(), slots);
-        routine.accumulators.push(Accumulator { monoid: id, batch, slots });
+        routine.accumulators.push(Accumulator { monoid: id, batch, takes_pairs: false, slots });
         routine.accumulators.len() - 1
     }
 

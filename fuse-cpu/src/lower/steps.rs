@@ -188,7 +188,7 @@ impl Lowering<'_> {
             }
             Action::Store { access, value, mask: None } if access.position.dynamic.is_none() => {
                 let (value, walk) = (self.operand(*value), self.access(access));
-                if !self.meets(access.buffer, |action| matches!(action, Action::Load(_)))
+                if !self.meets(access.buffer, |action| !action.is_effect())
                     && !self.plan.lists.contains(&access.buffer)
                 {
                     self.aim(value, access.buffer, &walk);
@@ -219,6 +219,13 @@ impl Lowering<'_> {
                     self.routine.sums.push(sum);
                 }
                 self.scatter(Work::Add(access.buffer, how), access, *value, *mask);
+            }
+            Action::Span { span, access, bounds: [start, end], identity } => {
+                let mut inputs = vec![self.index(&access.position, DType::I64)];
+                inputs.extend(self.operands(&[*start, *end, *identity]));
+                let kernel = kernel::span::kernel(self.arch, span.op, step.dtype);
+                let work = Work::Span { buffer: access.buffer, span: **span, kernel };
+                return vec![self.define(list, work, inputs, step.dtype)];
             }
             Action::Raise(code) => {
                 let inputs = vec![self.operand(*code)];

@@ -13,6 +13,7 @@ impl Lowering<'_> {
         let monoids = self.routine.combiners.keys().map(List::Monoid);
         let lists: Vec<List> = sweeps.chain(monoids).chain([List::Preview, List::Pattern]).collect();
         let users = self.count_users(&lists);
+        self.join_dots(&users);
         // For an op that may still become the first of a pair, its list and its position there.
         let mut makers: Vec<Option<(List, usize)>> = vec![None; users.len()];
         for list in lists {

@@ -5,8 +5,9 @@ use gpu_fuse_core::plan::{BufferId, MonoidId};
 use super::Machine;
 use super::states::{LEFT, RIGHT, State, TOTAL};
 use super::tree::Shape;
-use crate::kernel::{BLOCK, Lanes};
-use crate::routine::AccumulatorId;
+use crate::kernel::tight::Factors;
+use crate::kernel::{BLOCK, Kernel, Lanes};
+use crate::routine::{Accumulator, AccumulatorId, Instruction};
 use crate::walk::{Layout, Tile};
 
 impl<'a> Machine<'a> {
@@ -56,21 +57,31 @@ impl<'a> Machine<'a> {
         }
     }
 
+    pub fn dot(&mut self, kernel: Kernel<Factors>, instruction: &Instruction, tile: &Tile) {
+        let ([a, b, _], (to, size)) = (self.inputs(instruction), self.home(instruction.outputs[0]));
+        let ahead = [(); 2].map(|()| self.take_all_ahead(tile.lanes() * size));
+        self.call(
+            kernel,
+            &Factors { operands: [a, b], lines: tile.rows.len, items: tile.items.len, to, ahead },
+        );
+        self.values[instruction.outputs[0]] = Lanes::dense(to);
+    }
+
     pub fn fold(&mut self, accumulator: AccumulatorId, states: State<'a>, tile: &Tile) {
-        let (monoid, batch) = (self.combiner(accumulator), self.routine.accumulators[accumulator].batch);
-        let (rows, items) = (tile.rows.len, tile.items.len);
-        if items == self.routine.row_len {
-            self.reduce(monoid, states, Shape::of(tile), self.kept(accumulator, 0));
+        let Accumulator { batch, takes_pairs, .. } = self.routine.accumulators[accumulator];
+        let (monoid, rows, climbed) = (self.combiner(accumulator), tile.rows.len, takes_pairs.into());
+        if tile.items.len == self.routine.row_len {
+            self.reduce(monoid, states, Shape::of(tile).up(climbed), self.kept(accumulator, 0));
             return;
         }
-        if batch == 1 || items < self.routine.tiling.items {
+        if batch == 1 || tile.items.len < self.routine.tiling.items {
             self.end_batch(accumulator, rows);
-            let shape = Shape::new(items, rows, false);
+            let shape = Shape::new(tile.items.len, rows, false).up(climbed);
             if self.search(monoid, states, shape).is_some() {
                 let winner = self.reduce(monoid, states, shape, self.scratch(TOTAL));
                 return self.enter(accumulator, winner, 1, rows);
             }
-            return self.enter(accumulator, states, items, rows);
+            return self.enter(accumulator, states, shape.items, rows);
         }
         let tiles = self.progress[accumulator].tiles + 1;
         self.progress[accumulator].tiles = tiles;

@@ -1,8 +1,11 @@
 //! Moves values between a plan's buffers and a tile.
 
+use gpu_fuse_core::plan::Span;
+
 use super::Machine;
 use crate::kernel::movers::{Gather, Grid, Ramp, Transfer};
-use crate::kernel::{self, BLOCK, Cache, Lanes};
+use crate::kernel::span::Spans;
+use crate::kernel::{self, BLOCK, Cache, Kernel, Lanes};
 use crate::routine::{Instruction, Value};
 use crate::walk::{Rectangle, Tile, Walk};
 
@@ -100,6 +103,25 @@ impl Machine<'_> {
                 let (from, to) = (in_tile(lanes, size, &area), in_buffer(buffer, size, &area));
                 self.call(self.movers(size).copy, &Transfer { from, to, counts: area.counts });
             });
+        }
+    }
+
+    pub(super) fn span(
+        &mut self,
+        kernel: Kernel<Spans>,
+        Span { stride, extent, .. }: Span,
+        instruction: &Instruction,
+        buffer: *mut u8,
+        lanes: usize,
+    ) {
+        let [offsets, start, end, identity] = [0, 1, 2, 3].map(|k| self.values[instruction.inputs[k]]);
+        let (value, bounds) = (instruction.outputs[0], [start, end]);
+        let output = self.home(value).0;
+        self.call(kernel, &Spans { buffer, offsets, bounds, identity, stride, extent, output, lanes });
+        if lanes == 1 {
+            self.splat(value, output);
+        } else {
+            self.values[value] = Lanes::dense(output);
         }
     }
 

@@ -288,6 +288,9 @@ impl<'a> Machine<'a> {
                 self.load_rows(outputs[0], buffers[buffer], walk, inputs[0], tile)
             }
             Work::StoreRows { buffer, ref walk } => self.store_rows(instruction, buffers[buffer], walk, tile),
+            Work::Span { buffer, span, kernel } => {
+                self.span(kernel, span, instruction, buffers[buffer], lanes)
+            }
             Work::Spread => self.spread(outputs[0], self.values[inputs[0]], tile),
             Work::Aim { value, buffer, ref walk } => self.aim(value, buffers[buffer], walk, tile),
             Work::Store { buffer, ref walk } => self.store(inputs[0], buffers[buffer], walk, tile),
@@ -307,6 +310,7 @@ impl<'a> Machine<'a> {
                 self.call(movers::greatest(self.routine.arch), &call);
                 self.fault = fault;
             }
+            Work::Dot(kernel) => self.dot(kernel, instruction, tile),
             Work::Fold(accumulator) => self.fold(accumulator, State::of(inputs), tile),
             Work::Finish(accumulator) => {
                 let (total, monoid) = (self.total(accumulator, lanes), self.combiner(accumulator));

@@ -3,7 +3,7 @@
 use gpu_fuse_core::scalar::Constant;
 use gpu_fuse_core::{DType, Scalar};
 
-use crate::{View, assert_same, floats, run};
+use crate::{View, assert_same, floats, run, try_run};
 
 fn bytes(values: &[Constant]) -> Vec<u8> {
     values.iter().flat_map(|value| value.bits.to_le_bytes().into_iter().take(value.dtype.size())).collect()
@@ -24,6 +24,16 @@ fn casts_are_rusts() {
             let wanted: Vec<Constant> = values.iter().map(|value| value.value().cast(to)).collect();
             assert_same(&run(&format!("a as {to}"), &mut [&mut view])[0], &bytes(&wanted), &view);
         }
+    }
+}
+
+/// An odd length cannot be cut into the blocks of four that share their work.
+#[test]
+fn random_numbers_are_the_same_a_block_at_a_time() {
+    for function in ["uniform", "normal"] {
+        let [blocks, singles] = ["100, 2000", "200001"]
+            .map(|shape| try_run(&format!("{function}(7, [{shape}])"), &mut [], 2).unwrap().remove(0));
+        assert!(singles.starts_with(&blocks), "{function}");
     }
 }
 

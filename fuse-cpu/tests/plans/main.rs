@@ -5,7 +5,9 @@ mod bools;
 mod choices;
 mod interrupts;
 mod order;
+mod products;
 mod scatters;
+mod segments;
 mod sorts;
 mod views;
 

@@ -27,6 +27,24 @@ fn a_rows_sum_is_the_balanced_tree_in_any_layout() {
 }
 
 #[test]
+fn a_sum_of_products_is_the_same_tree() {
+    for &[rows, items] in SHAPES {
+        let (x, y) = (floats(1, rows * items), floats(2, items));
+        let dot =
+            |row: &[f32], other: &[f32]| tree_sum(&Vec::from_iter(row.iter().zip(other).map(|(a, b)| a * b)));
+        let dots = x.chunks(items).map(|row| dot(row, &y));
+        let squares = x.chunks(items).map(|row| dot(row, row));
+        let scaled = x.chunks(items).map(|row| dot(row, &vec![0.3; items]));
+        let wanted: Vec<f32> = dots.chain(squares).chain(scaled).collect();
+        let mut b = View::dense(DType::F32, &y, &[items]);
+        for mut a in View::layouts(DType::F32, &x, [rows, items]) {
+            let program = "(sum(a * b, axis = -1), sum(a * a, axis = -1), sum(a * 0.3, axis = -1))";
+            assert_same(&run(program, &mut [&mut a, &mut b]).concat(), &wanted, &a);
+        }
+    }
+}
+
+#[test]
 fn a_float_scan_gives_the_same_bits_in_any_layout() {
     for &[rows, items] in SHAPES {
         let x = floats(2, rows * items);

@@ -2,7 +2,7 @@
 
 use gpu_fuse_core::{DType, ErrorKind};
 
-use crate::{View, assert_same, run, try_run, words};
+use crate::{SHAPES, View, assert_same, run, try_run, words};
 
 const LENGTHS: [usize; 4] = [1, 77, 4096, 600_001];
 
@@ -25,6 +25,21 @@ fn threads_add_to_few_bins_and_to_many() {
         let mut view = View::dense(DType::U32, &x, &[len]);
         let program = format!("bincount(a % {bins}, length = {bins})");
         assert_same(&run(&program, &mut [&mut view])[0], &wanted, &view);
+    }
+}
+
+#[test]
+fn the_last_of_equal_indices_wins_in_any_layout() {
+    for &[rows, items] in SHAPES {
+        let (x, len) = (words(4, rows * items), (rows * items).div_ceil(3));
+        let mut wanted = vec![0; len];
+        x.iter().for_each(|&x| wanted[x as usize % len] = x);
+        for mut b in View::layouts(DType::U32, &x, [rows, items]) {
+            let mut a = View::dense(DType::U32, &vec![0u32; len], &[len]);
+            // The stage of the column sums takes the same points in another order.
+            run::<u64>(&format!("a[b % {len}] = b; sum(b, axis = 0)"), &mut [&mut a, &mut b]);
+            assert_same(&bytemuck::cast_slice(&a.bytes)[..len], &wanted, &b);
+        }
     }
 }
 

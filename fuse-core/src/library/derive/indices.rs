@@ -4,7 +4,7 @@ use super::linear::{Linear, LinearMap, Tangent};
 use crate::DType;
 use crate::library::duplicates::Duplicates;
 use crate::library::monoids;
-use crate::term::{AxisMap, Expr, Places, Primitive, Scatter, Update, element_count};
+use crate::term::{AxisMap, Expr, Overlap, Places, Primitive, Scatter, Update, element_count};
 
 /// The row-major position of each element of `shape`.
 pub(super) fn positions<'t>(like: Expr<'t>, shape: &[usize]) -> Expr<'t> {
@@ -80,7 +80,7 @@ pub(super) fn update<'a, 't>(d: &'a Linear<'t>, update: Update, y: Expr<'t>) -> 
         others.get(indices.len()).copied().unwrap_or_else(|| terms.literal(true).broadcast(&shape));
     // What is left out may lie past the end.
     let places = writes.select(places, terms.number(y.len()));
-    if !update.is_distinct {
+    if update.overlap != Overlap::None {
         let duplicates = Duplicates { keys: places.flatten(), count: y.len() + 1, axis: 0 };
         writes = writes & duplicates.is_last(&[places.len()]).reshape(&shape);
     }
@@ -88,7 +88,7 @@ pub(super) fn update<'a, 't>(d: &'a Linear<'t>, update: Update, y: Expr<'t>) -> 
         let operands = [&[base, value.unguarded()], &indices[..], &[writes]].concat();
         terms
             .push(
-                Primitive::Update(Update { is_distinct: true, ..update.clone() }),
+                Primitive::Update(Update { overlap: Overlap::None, ..update.clone() }),
                 &operands,
                 base.dtype(),
                 &base.shape(),

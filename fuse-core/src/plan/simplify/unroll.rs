@@ -36,9 +36,7 @@ impl Simplifier<'_> {
     /// is unrolled whatever the batch and the layout, so its order does not follow them either.
     fn with_rows_unrolled(&mut self, whole: &Simplified) -> Option<Simplified> {
         let (nest, len) = (&whole.nest, whole.nest.row_len());
-        let loads = |buffer| {
-            nest.actions().any(|action| matches!(action, Action::Load(access) if access.buffer == buffer))
-        };
+        let loads = |buffer| nest.actions().filter_map(Action::read).any(|access| access.buffer == buffer);
         let is_plain = |action: &Action| match action {
             Action::Scan { .. } | Action::Sorting(..) | Action::Across { .. } | Action::Loop { .. } => false,
             // A point may overwrite only the element that it reads.

@@ -1,0 +1,46 @@
+//! Thin products, against the general routine and against exact sums.
+
+use gpu_fuse_core::DType;
+
+use crate::{View, assert_same, floats, run};
+
+/// Rows, terms and columns: whole and ragged chains, squares and blocks.
+const SHAPES: [[usize; 3]; 5] = [[1, 37, 19], [2, 256, 4200], [3, 8500, 33], [7, 777, 1100], [16, 515, 290]];
+
+/// Each of these has too many rows and columns to be thin.
+const COPIES: usize = 17;
+
+#[test]
+fn a_thin_product_has_the_bits_of_a_general_one() {
+    for ([m, k, n], dtype) in SHAPES.into_iter().flat_map(|shape| [(shape, DType::F32), (shape, DType::F64)])
+    {
+        let layouts = |values: &[f32], shape| match dtype {
+            DType::F32 => View::layouts(dtype, values, shape),
+            _ => View::layouts(dtype, &Vec::from_iter(values.iter().map(|&x| f64::from(x) / 3.0)), shape),
+        };
+        let (left, right) = (floats(1, m * k), floats(2, k * n));
+        let [[mut many, ..], [mut b, ..]] =
+            [layouts(&left.repeat(COPIES), [m * COPIES, k]), layouts(&right, [k, n])];
+        let mut wanted = run::<u8>("matmul(a, b)", &mut [&mut many, &mut b]).remove(0);
+        wanted.truncate(m * n * dtype.size());
+        for (mut a, mut b) in layouts(&left, [m, k]).into_iter().rev().zip(layouts(&right, [k, n])) {
+            for program in ["matmul(a, b)", "transpose(matmul(transpose(b), transpose(a)))"] {
+                assert_same(&run(program, &mut [&mut a, &mut b])[0], &wanted, &b);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_matrix_times_a_vector_is_exact_for_small_integers() {
+    for [rows, terms] in [[1, 32], [5, 31], [3, 70_000], [17, 9001], [2500, 300]] {
+        let small = |seed, len| Vec::from_iter(floats(seed, len).into_iter().map(|x| (8.0 * x).round()));
+        let (matrix, vector) = (small(3, rows * terms), small(4, terms));
+        let dot = |row: &[f32]| row.iter().zip(&vector).map(|(a, b)| a * b).sum::<f32>();
+        let wanted: Vec<f32> = matrix.chunks(terms).map(dot).collect();
+        let mut b = View::dense(DType::F32, &vector, &[terms]);
+        for mut a in View::layouts(DType::F32, &matrix, [rows, terms]) {
+            assert_same(&run("matmul(a, b)", &mut [&mut a, &mut b])[0], &wanted, &a);
+        }
+    }
+}
