@@ -50,6 +50,11 @@ def haversine(a: Array, b: Array, c: Array, d: Array) -> Array:
     return 12742 * np.arcsin(np.sqrt(np.sin((c - a) / 2) ** 2 + np.cos(a) * np.cos(c) * np.sin((d - b) / 2) ** 2))
 
 
+def replaced(y: Array, index: Array, v: Array) -> Array:
+    y[index] = v
+    return y
+
+
 NUMPY: dict[str, Form] = {
     "sum_abs": lambda x: abs(x).sum(),
     "swiglu": lambda g, u: g / (1 + np.exp(-g)) * u,
@@ -90,6 +95,8 @@ NUMPY: dict[str, Form] = {
     "clock_fields": lambda t: (t // 3600 % 24, t // 60 % 60),
     "joined": lambda x, y: np.concatenate([x, y]),
     "periodic_laplacian": lambda u: np.roll(u, 1, 0) + np.roll(u, -1, 0) + np.roll(u, 1, 1) + np.roll(u, -1, 1) - 4 * u,
+    "shifted": lambda x, shift: np.roll(x, shift),
+    "replaced": replaced,
     "lookup": lambda table, index: table.take(index),
     "group_totals": lambda key, amount: np.bincount(key, amount, 1000),
     "segment_totals": lambda x: np.add.reduceat(x.ravel(), np.arange(0, x.size, x.shape[1])),

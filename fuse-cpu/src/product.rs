@@ -8,10 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use gpu_fuse_core::DType;
 use gpu_fuse_core::plan::{Access, Action, BufferId, Stage, StepId};
 
-use crate::kernel::Kernel;
 use crate::kernel::movers::Grid;
 use crate::kernel::narrow::{BF16, F16};
-use crate::kernel::thin::{self, Block, CHAIN};
+use crate::kernel::thin::{self, Block, CHAIN, Stream, ThinKernel};
 use crate::team::Interrupted;
 use crate::{interrupt, pool};
 
@@ -19,6 +18,12 @@ use crate::{interrupt, pool};
 const BLOCK_SIDE: usize = 256;
 /// The terms of a thin block. Columns that lie along memory are read in runs of this length.
 const THIN_TERMS: usize = 32 * CHAIN;
+/// The right operand is streamed only if it has so many columns and terms for each row. A smaller one is cheap to pack.
+const SIDE_PER_THIN_ROW: usize = 6;
+/// With more columns than this, packing the left operand pays.
+const MOST_PANEL_COLUMNS: usize = 32;
+/// A thread takes small blocks together, up to so many multiplications.
+const WORK_PER_TURN: usize = 1 << 17;
 /// A block has whole vectors of columns.
 const COLUMN_STEP: usize = 16;
 /// The multiplications that are worth waking a thread for: some tens of microseconds.
@@ -37,7 +42,7 @@ pub struct Product {
     batch: Vec<(usize, usize)>,
     /// The most rows, columns and terms of a block. Narrow operands are widened a block at a time.
     block: [usize; 3],
-    thin: Option<Kernel<Block>>,
+    thin: Option<(ThinKernel, Stream)>,
 }
 
 struct Buffers<'a>(&'a [*mut u8]);
@@ -69,8 +74,13 @@ impl Product {
             block: [BLOCK_SIDE, BLOCK_SIDE, CHAIN],
             thin: None,
         };
-        let thin = [product.clone(), product.transposed()].into_iter().filter_map(Product::thin);
-        Some(thin.min_by_key(|own| own.sides[0].1).unwrap_or(product))
+        let Some(kernel) = thin::kernel(product.dtype) else { return Some(product) };
+        let few_rows =
+            [product.clone(), product.transposed()].into_iter().filter_map(|own| own.with_few_rows(kernel));
+        Some(few_rows.min_by_key(|own| own.sides[0].1).unwrap_or_else(|| {
+            let has_few_columns = product.sides[1].1 <= MOST_PANEL_COLUMNS;
+            Product { thin: has_few_columns.then_some((kernel, Stream::Left)), ..product }
+        }))
     }
 
     /// The product that gives the transposed result, with the same bits.
@@ -81,16 +91,16 @@ impl Product {
         product
     }
 
-    /// The same as a thin product, if it is one.
-    fn thin(self) -> Option<Product> {
-        let [rows, columns] = [0, 1].map(|side| self.sides[side].1);
-        let width = match [2, 1].map(|side| self.stride(&self.accesses[1], side)) {
-            _ if rows > thin::MOST_ROWS || columns < rows.min(COLUMN_STEP) => return None,
-            [_, 1] => thin::MOST_SUMS / rows.next_power_of_two(),
-            [1, _] => BLOCK_SIDE,
+    /// The same as a thin product that streams its right operand, if that suits it.
+    fn with_few_rows(self, kernel: ThinKernel) -> Option<Product> {
+        let [rows, columns, terms] = self.sides.map(|side| side.1);
+        let (stream, width) = match [2, 1].map(|side| self.stride(&self.accesses[1], side)) {
+            _ if rows > thin::MOST_ROWS || columns.min(terms) < rows * SIDE_PER_THIN_ROW => return None,
+            [_, 1] => (Stream::RightRows, thin::MOST_SUMS / rows.next_power_of_two()),
+            [1, _] => (Stream::RightColumns, BLOCK_SIDE),
             _ => return None,
         };
-        Some(Product { thin: Some(thin::kernel(self.dtype)?), block: [rows, width, THIN_TERMS], ..self })
+        Some(Product { thin: Some((kernel, stream)), block: [rows, width, THIN_TERMS], ..self })
     }
 
     fn stride(&self, access: &Access, side: usize) -> isize {
@@ -115,16 +125,18 @@ impl Product {
         let across = n.div_ceil(widest).next_multiple_of(threads.div_ceil(matrices * down));
         let width = n.div_ceil(across).next_multiple_of(COLUMN_STEP);
         let across = n.div_ceil(width);
-        let tasks = matrices * down * across;
+        let (tasks, turn) = (matrices * down * across, (WORK_PER_TURN / m.min(height) / width / k).max(1));
         let (next, stopped, buffers) = (AtomicUsize::new(0), AtomicBool::new(false), &Buffers(buffers));
         let poll = || _ = stopped.fetch_or(interrupt::is_requested(), Ordering::Relaxed);
         let work = || {
             let mut widened = [Vec::new(), Vec::new()];
-            let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&task| task < tasks);
-            for task in std::iter::from_fn(take) {
+            let take = || Some(next.fetch_add(turn, Ordering::Relaxed)).filter(|&task| task < tasks);
+            for task in std::iter::from_fn(take).flat_map(|first| first..tasks.min(first + turn)) {
                 let (matrix, row, column) = (task / across / down, task / across % down, task % across);
                 for term in (0..k).step_by(depth) {
-                    poll();
+                    if task.is_multiple_of(turn) {
+                        poll();
+                    }
                     if stopped.load(Ordering::Relaxed) {
                         return;
                     }
@@ -168,8 +180,8 @@ impl Product {
         // SAFETY: as the caller promises.
         unsafe {
             let a = self.widened(block.left, [m, k], wide_a);
-            if let Some(kernel) = self.thin {
-                return kernel(&Block { left: a, ..block });
+            if let Some((kernel, stream)) = self.thin {
+                return kernel(&(stream, Block { left: a, ..block }));
             }
             let b = self.widened(block.right, [k, n], wide_b);
             // With a factor of 0 the library does not read the result.

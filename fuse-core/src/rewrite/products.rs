@@ -19,7 +19,7 @@ pub(super) fn choose_form<'t>(site: &Site<'t>, options: PlanOptions, is_repeated
     let (Primitive::Product(..), &[a, b, ..]) = (&site.primitive, &site.operands[..]) else { return None };
     let [.., inner, columns] = b.shape()[..] else { unreachable!("its operands are matrices") };
     // These would leave most of a tile idle, and as folds they fuse with more.
-    let is_slight = columns == 1 && (options.many_threads || is_repeated || !streams_a_matrix(a, b))
+    let is_slight = columns == 1 && (options.many_threads || !streams_a_matrix(a, b))
         || inner <= TINY_FOLD
         || inner.max(columns) < LONGEST_TREE_ROW
         || options.many_threads
@@ -42,13 +42,12 @@ pub(super) fn choose_form<'t>(site: &Site<'t>, options: PlanOptions, is_repeated
     Some(length.map_or(mixed, |length| length.gt(0).select(mixed, 0)))
 }
 
-/// Whether the product of `a` and the vector `b` only reads an input, which the CPU's thin product does twice as fast as a fold.
+/// Whether the product of `a` and the vector `b` only reads an input matrix, which the CPU's thin product does twice as fast as a fold.
 fn streams_a_matrix(a: Expr<'_>, b: Expr<'_>) -> bool {
-    let (input, is_shared) = (root(a), b.rank() == 2 || root(b).rank() == 1);
+    let input = root(a);
     matches!(input.primitive(), Primitive::Input(_))
-        && input.rank() > 1
-        && is_shared
-        && STREAMED_TERMS.contains(&b.shape()[b.rank() - 2])
+        && [input, b].iter().all(|own| own.rank() == 2)
+        && STREAMED_TERMS.contains(&b.shape()[0])
 }
 
 /// If `factor` is zero from some length on along `axis`: what it is before that, and the length for each matrix.

@@ -1,4 +1,5 @@
-//! Products of a few rows with a matrix, which is read where it lies. A general routine would spend its time packing it.
+//! Products with few rows or few columns, whose large operand is read where it lies. A general routine would spend its
+//! time packing that.
 //!
 //! Each element adds its terms in chains of fused multiply-adds, as the general routine does, so a row has the same
 //! bits in either.
@@ -15,9 +16,9 @@ use super::narrow::{BF16, F16};
 use super::squares::Sum;
 use super::{Cache, Kernel, array, body, extended, prefetch};
 
-/// The most rows. With more, packing pays.
+/// With more rows than this, packing the right operand pays.
 pub const MOST_ROWS: usize = 16;
-/// The most elements in the result of one call, where the matrix's rows lie along memory.
+/// So many sums stay in the first-level cache.
 pub const MOST_SUMS: usize = 4096;
 /// The terms of a chain. The general routine has as many.
 pub const CHAIN: usize = 256;
@@ -25,12 +26,24 @@ pub const CHAIN: usize = 256;
 const PASS: usize = 8;
 /// How many squares are at work together, since a chain must wait for each of its additions.
 const SQUARES: usize = 2;
+/// The rows that a panel multiplies together. Their sums fill most of the registers of AVX.
+const PANEL_ROWS: usize = 6;
+
+/// Which operand is the large one, and how it lies.
+#[derive(Clone, Copy, Debug)]
+pub enum Stream {
+    /// The right one, whose rows lie along memory. The result of a call has at most [`MOST_SUMS`] elements.
+    RightRows,
+    /// The right one, whose columns lie along memory. The left one has at most [`MOST_ROWS`] rows.
+    RightColumns,
+    /// The left one, with any strides.
+    Left,
+}
 
 /// A block of a product.
 pub struct Block {
     /// In the dtype of the sums.
     pub left: Grid,
-    /// One of its strides is 1.
     pub right: Grid,
     pub result: Grid,
     pub rows: usize,
@@ -40,9 +53,11 @@ pub struct Block {
     pub keeps: bool,
 }
 
+pub type ThinKernel = Kernel<(Stream, Block)>;
+
 /// The kernel for a right operand of `dtype`, if this processor fuses multiply-adds. Like the general routine, it
 /// chooses its own instructions, whatever the plan was prepared for.
-pub fn kernel(dtype: DType) -> Option<Kernel<Block>> {
+pub fn kernel(dtype: DType) -> Option<ThinKernel> {
     macro_rules! kernel {
         ($widen:expr) => {
             extended(
@@ -64,14 +79,18 @@ pub fn kernel(dtype: DType) -> Option<Kernel<Block>> {
 }
 
 #[inline(always)]
-unsafe fn multiply<T: Copy, S: Sum<N>, const N: usize>(block: &Block, widen: impl Fn(T) -> S + Copy) {
+unsafe fn multiply<T: Copy, S: Sum<N>, const N: usize>(
+    (stream, block): &(Stream, Block),
+    widen: impl Fn(T) -> S + Copy,
+) {
     // SAFETY: the kernel's caller vouches for the block.
     unsafe {
-        match (block.right.strides[1], block.rows) {
-            (1, _) => block.along_rows(widen),
+        match (stream, block.rows) {
+            (Stream::Left, _) => block.by_panels(widen),
+            (Stream::RightRows, _) => block.along_rows(widen),
             // The totals of one row stay in registers.
-            (_, 1) => block.along_columns(1, widen),
-            (_, rows) => block.along_columns(rows, widen),
+            (Stream::RightColumns, 1) => block.along_columns(1, widen),
+            (Stream::RightColumns, rows) => block.along_columns(rows, widen),
         }
     }
 }
@@ -90,14 +109,56 @@ impl Block {
     /// Adds the `sums` of a `chain` to a row of the result, from `column` on.
     #[inline(always)]
     unsafe fn finish<S: Float>(&self, chain: &Range<usize>, row: usize, column: usize, sums: &[S]) {
-        for (column, &sum) in (column..self.columns).zip(sums) {
-            let result = at::<S>(self.result, row, column);
-            // SAFETY: this is an element of the result.
-            unsafe { *result = if self.keeps || chain.start > 0 { *result + sum } else { sum } };
+        let (first, keeps) = (at::<S>(self.result, row, column), self.keeps || chain.start > 0);
+        // SAFETY: these are elements of the result.
+        unsafe {
+            // Where the compiler knows the length and the stride, it moves whole vectors.
+            if self.result.strides[1] == 1 && column + sums.len() <= self.columns && !keeps {
+                return first.copy_from_nonoverlapping(sums.as_ptr(), sums.len());
+            }
+            for (column, &sum) in (column..self.columns).zip(sums) {
+                let result = at::<S>(self.result, row, column);
+                *result = if keeps { *result + sum } else { sum };
+            }
         }
     }
 
-    /// Takes a few rows of the matrix at a time.
+    /// Copies a few columns of the right operand at a time, and takes all rows of the left one through that panel.
+    #[inline(always)]
+    unsafe fn by_panels<T: Copy, S: Sum<N>, const N: usize>(&self, widen: impl Fn(T) -> S + Copy) {
+        let mut room = [MaybeUninit::<[[S; N]; SQUARES]>::uninit(); CHAIN];
+        for column in (0..self.columns).step_by(SQUARES * N) {
+            for chain in self.chains() {
+                // SAFETY: the caller vouches for the block and the instructions, and a panel is written before it is read.
+                unsafe {
+                    for (term, line) in chain.clone().zip(&mut room) {
+                        let line = line.write([[S::zero(); N]; SQUARES]).as_flattened_mut();
+                        for (column, factor) in (column..self.columns).zip(line) {
+                            *factor = widen(*at(self.right, term, column));
+                        }
+                    }
+                    let panel = room[..chain.len()].assume_init_ref();
+                    for first in (0..self.rows).step_by(PANEL_ROWS) {
+                        // Past the last row, that one is read again.
+                        let rows: [_; PANEL_ROWS] = array(|k| (first + k).min(self.rows - 1));
+                        let mut totals = [[[S::zero(); N]; SQUARES]; PANEL_ROWS];
+                        for (term, line) in chain.clone().zip(panel) {
+                            for (totals, row) in totals.iter_mut().zip(rows) {
+                                for (total, &line) in totals.iter_mut().zip(line) {
+                                    *total = S::add_times(*total, line, *at(self.left, row, term));
+                                }
+                            }
+                        }
+                        for (row, totals) in (first..self.rows).zip(totals) {
+                            self.finish(&chain, row, column, totals.as_flattened());
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes a few rows of the right operand at a time.
     #[inline(always)]
     unsafe fn along_rows<T: Copy, S: Float>(&self, widen: impl Fn(T) -> S + Copy) {
         let mut room = [MaybeUninit::uninit(); MOST_SUMS];
@@ -141,7 +202,7 @@ impl Block {
         }
     }
 
-    /// Takes a few columns of the matrix at a time, in squares that are transposed in registers.
+    /// Takes a few columns of the right operand at a time, in squares that are transposed in registers.
     #[inline(always)]
     unsafe fn along_columns<T: Copy, S: Sum<N>, const N: usize>(
         &self,

@@ -5,9 +5,10 @@ use gpu_fuse_core::DType;
 use crate::{View, assert_same, floats, run};
 
 /// Rows, terms and columns: whole and ragged chains, squares and blocks.
-const SHAPES: [[usize; 3]; 5] = [[1, 37, 19], [2, 256, 4200], [3, 8500, 33], [7, 777, 1100], [16, 515, 290]];
+const SHAPES: [[usize; 3]; 6] =
+    [[1, 37, 39], [2, 256, 4200], [3, 8500, 33], [7, 777, 1100], [16, 515, 290], [31, 300, 301]];
 
-/// Each of these has too many rows and columns to be thin.
+/// So many copies of the rows are too many for a thin product.
 const COPIES: usize = 17;
 
 #[test]
