@@ -50,9 +50,8 @@ def haversine(a: Array, b: Array, c: Array, d: Array) -> Array:
     return 12742 * np.arcsin(np.sqrt(np.sin((c - a) / 2) ** 2 + np.cos(a) * np.cos(c) * np.sin((d - b) / 2) ** 2))
 
 
-def replaced(y: Array, index: Array, v: Array) -> Array:
+def replaced(y: Array, index: Array, v: Array) -> None:
     y[index] = v
-    return y
 
 
 NUMPY: dict[str, Form] = {

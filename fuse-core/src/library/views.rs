@@ -6,7 +6,7 @@ use crate::term::{AxisMap, Expr, Primitive, broadcast_shapes, element_count};
 use crate::{DType, Error, ErrorKind, Result};
 
 /// On the CPU, a roll of this many elements gets a plan for each shift. That takes less time than an index for each element does.
-const FEWEST_REPLANNED_ELEMENTS: usize = 1 << 18;
+const FEWEST_REPLANNED_ELEMENTS: usize = 1 << 16;
 
 /// One item between the brackets of `x[…]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
