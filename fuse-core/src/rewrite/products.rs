@@ -42,11 +42,14 @@ pub(super) fn choose_form<'t>(site: &Site<'t>, options: PlanOptions, is_repeated
     Some(length.map_or(mixed, |length| length.gt(0).select(mixed, 0)))
 }
 
-/// Whether the product of `a` and the vector `b` only reads an input matrix, which the CPU's thin product does twice as fast as a fold.
-fn streams_a_matrix(a: Expr<'_>, b: Expr<'_>) -> bool {
-    let input = root(a);
-    matches!(input.primitive(), Primitive::Input(_))
-        && [input, b].iter().all(|own| own.rank() == 2)
+/// Whether the product of `a` and the vector `b` only reads an input matrix where it lies. The CPU's thin product does
+/// that twice as fast as a fold.
+fn streams_a_matrix(mut a: Expr<'_>, b: Expr<'_>) -> bool {
+    while let Primitive::View(_) = a.primitive() {
+        a = a.operands()[0];
+    }
+    matches!(a.primitive(), Primitive::Input(_))
+        && [a, b].iter().all(|own| own.rank() == 2)
         && STREAMED_TERMS.contains(&b.shape()[0])
 }
 
