@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use gpu_fuse_core::DType;
 use gpu_fuse_core::plan::{Access, Action, BufferId, Stage, StepId};
+use pulp::Arch;
 
 use crate::kernel::movers::Grid;
-use crate::kernel::narrow::{BF16, F16};
 use crate::kernel::thin::{self, Block, CHAIN, Stream, ThinKernel};
+use crate::kernel::{BLOCK, Call, Kernel, Lanes, cast};
 use crate::team::Interrupted;
 use crate::{interrupt, pool};
 
@@ -43,6 +44,8 @@ pub struct Product {
     /// The most rows, columns and terms of a block. Narrow operands are widened a block at a time.
     block: [usize; 3],
     thin: Option<(ThinKernel, Stream)>,
+    /// For operands of 16 bits, their cast to `f32`.
+    widening: Option<Kernel>,
 }
 
 struct Buffers<'a>(&'a [*mut u8]);
@@ -50,7 +53,7 @@ struct Buffers<'a>(&'a [*mut u8]);
 unsafe impl Sync for Buffers<'_> {}
 
 impl Product {
-    pub fn of(stage: &Stage) -> Option<Product> {
+    pub fn of(stage: &Stage, arch: Arch) -> Option<Product> {
         let (products, extents) = (stage.products.as_ref()?, stage.extents());
         let access =
             |id: StepId| stage.steps[id].action.access().expect("the CPU's factors are loads").clone();
@@ -66,8 +69,10 @@ impl Product {
         let (rows, columns) = (stage.rows.len(), stage.rows.len() + stage.axis.len());
         let fastest = [products.batch..rows, rows..columns, columns..extents.len()].map(Iterator::last);
         let batch = extents.iter().copied().enumerate().filter(|own| !fastest.contains(&Some(own.0)));
+        let dtype = stage.steps[right].dtype;
         let product = Product {
-            dtype: stage.steps[right].dtype,
+            dtype,
+            widening: cast::cast(arch, dtype, dtype.wide()),
             accesses: [left, right, store].map(access),
             sides: fastest.map(|dimension| (dimension, dimension.map_or(1, |own| extents[own]))),
             batch: batch.collect(),
@@ -100,7 +105,13 @@ impl Product {
             [1, _] => (Stream::RightColumns, BLOCK_SIDE),
             _ => return None,
         };
-        Some(Product { thin: Some((kernel, stream)), block: [rows, width, THIN_TERMS], ..self })
+        // A widened copy should stay in the cache.
+        let block = if self.dtype == DType::F16 {
+            [rows, width.min(BLOCK_SIDE), CHAIN]
+        } else {
+            [rows, width, THIN_TERMS]
+        };
+        Some(Product { thin: Some((kernel, stream)), block, ..self })
     }
 
     fn stride(&self, access: &Access, side: usize) -> isize {
@@ -180,10 +191,11 @@ impl Product {
         // SAFETY: as the caller promises.
         unsafe {
             let a = self.widened(block.left, [m, k], wide_a);
+            let reads_narrow = self.thin.is_some() && self.dtype == DType::BF16;
+            let b = if reads_narrow { block.right } else { self.widened(block.right, [k, n], wide_b) };
             if let Some((kernel, stream)) = self.thin {
-                return kernel(&(stream, Block { left: a, ..block }));
+                return kernel(&(stream, Block { left: a, right: b, ..block }));
             }
-            let b = self.widened(block.right, [k, n], wide_b);
             // With a factor of 0 the library does not read the result.
             let kept = u8::from(block.keeps);
             let ([a_row, a_term], [b_term, b_column], [c_row, c_column]) = (a.strides, b.strides, c.strides);
@@ -212,38 +224,35 @@ impl Product {
         }
     }
 
-    /// `matrix`, or if it has floats of 16 bits, a copy in `wide`.
+    /// `matrix`, or if it has floats of 16 bits, a copy in `wide` that has the same order of memory.
     unsafe fn widened(&self, matrix: Grid, extents: [usize; 2], wide: &mut Vec<f32>) -> Grid {
-        // SAFETY: the caller vouches for every element of the matrix.
+        let Some(cast) = self.widening else { return matrix };
+        let Grid { start, strides } = matrix;
+        let fast = usize::from(strides[1] == 1 || strides[0] != 1);
+        let (lines, len) = (extents[1 - fast], extents[fast]);
+        // The cast takes a whole block at least, so short or strided lines are gathered first.
+        let mut gathered = Vec::new();
+        let is_direct = strides[fast] == 1 && len >= BLOCK;
+        wide.resize(lines * len + BLOCK, 0.0);
+        // SAFETY: the caller vouches for every element of the matrix, and both copies have a block to spare.
         unsafe {
-            match self.dtype {
-                DType::F16 => widen(matrix, extents, wide, F16::widen),
-                DType::BF16 => widen(matrix, extents, wide, BF16::widen),
-                _ => matrix,
+            let mut widen = |from: *mut u16, first: usize, lanes: usize| {
+                cast(&Call::new([Lanes::dense(from.cast()); 3], wide[first..].as_mut_ptr().cast(), lanes));
+            };
+            for line in 0..lines {
+                let from = start.cast::<u16>().offset(line as isize * strides[1 - fast]);
+                if is_direct {
+                    widen(from, line * len, len);
+                } else {
+                    gathered.extend((0..len as isize).map(|item| *from.offset(item * strides[fast])));
+                }
+            }
+            if !is_direct {
+                gathered.extend([0; BLOCK]);
+                widen(gathered.as_mut_ptr(), 0, lines * len);
             }
         }
+        let strides = [0, 1].map(|axis| if axis == fast { 1 } else { len as isize });
+        Grid { start: wide.as_mut_ptr().cast(), strides }
     }
-}
-
-/// A copy in `wide` of a matrix of 16-bit floats, in the same order of memory.
-unsafe fn widen(
-    matrix: Grid,
-    extents: [usize; 2],
-    wide: &mut Vec<f32>,
-    convert: impl Fn(u32) -> f32,
-) -> Grid {
-    let Grid { start, strides } = matrix;
-    let fast = usize::from(strides[0] != 1);
-    wide.clear();
-    for line in 0..extents[1 - fast] as isize {
-        let line = start.cast::<u16>().wrapping_offset(line * strides[1 - fast]);
-        // SAFETY: the caller vouches for every element of the matrix.
-        let read = |offset: isize| convert(unsafe { line.offset(offset).read() }.into());
-        match strides[fast] {
-            1 => wide.extend((0..extents[fast] as isize).map(read)),
-            stride => wide.extend((0..extents[fast] as isize).map(|item| read(item * stride))),
-        }
-    }
-    let strides = [0, 1].map(|axis| if axis == fast { 1 } else { extents[fast] as isize });
-    Grid { start: wide.as_mut_ptr().cast(), strides }
 }

@@ -45,7 +45,11 @@ impl<'t> Segments<'t> {
         let error = Error::new(ErrorKind::Data, "segment offsets are out of order or out of range")
             .at(given.node)
             .with_help("offsets must not decrease, and lie from 0 to the length of the axis");
-        let offsets = index.max(0).min(len);
+        let mut offsets = index.max(0).min(len);
+        // The CPU reads each segment by itself, which for overlapping ones would take quadratic time.
+        if call.terms.options.few_threads {
+            offsets = are_valid.select(offsets, 0);
+        }
         let [starts, ends] = [0, 1].map(|first| offsets.slice(0, first, count));
         let verdict = are_valid.guard(!are_valid, error);
         Ok(Some(Segments {

@@ -43,13 +43,14 @@ pub(super) fn choose_form<'t>(site: &Site<'t>, options: PlanOptions, is_repeated
 }
 
 /// Whether the product of `a` and the vector `b` only reads an input matrix where it lies. The CPU's thin product does
-/// that twice as fast as a fold.
+/// that twice as fast as a fold, unless it must widen `f16`s first.
 fn streams_a_matrix(mut a: Expr<'_>, b: Expr<'_>) -> bool {
     while let Primitive::View(_) = a.primitive() {
         a = a.operands()[0];
     }
     matches!(a.primitive(), Primitive::Input(_))
         && [a, b].iter().all(|own| own.rank() == 2)
+        && b.dtype() != DType::F16
         && STREAMED_TERMS.contains(&b.shape()[0])
 }
 

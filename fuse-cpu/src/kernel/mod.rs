@@ -144,6 +144,12 @@ fn portable<A, F: Fn(&A) + Copy>(_body: F) -> Kernel<A> {
     |arguments| conjure::<F>()(arguments)
 }
 
+/// Any other closure would be called through a shim. A large one is not inlined, and so loses the instruction set.
+#[inline(always)]
+fn called_once<F: FnOnce()>(closure: F) -> F {
+    closure
+}
+
 /// `body` as a kernel for `arch`, if that has more than [`portable`] does.
 #[allow(unused_variables, reason = "only x86 has a choice")]
 fn extended<A, F: Fn(&A) + Copy>(arch: Arch, _body: F) -> Option<Kernel<A>> {
@@ -151,10 +157,10 @@ fn extended<A, F: Fn(&A) + Copy>(arch: Arch, _body: F) -> Option<Kernel<A>> {
         ($token:ident) => {
             Some(|arguments| {
                 // SAFETY: `arch` held this token, so the processor has its instructions.
-                unsafe { pulp::x86::$token::new_unchecked() }.vectorize(
+                unsafe { pulp::x86::$token::new_unchecked() }.vectorize(called_once(
                     #[inline(always)]
                     || conjure::<F>()(arguments),
-                )
+                ))
             })
         };
     }

@@ -12,7 +12,7 @@ use num_traits::Float;
 use pulp::Arch;
 
 use super::movers::Grid;
-use super::narrow::{BF16, F16};
+use super::narrow::BF16;
 use super::squares::Sum;
 use super::{Cache, Kernel, array, body, extended, prefetch};
 
@@ -57,6 +57,8 @@ pub type ThinKernel = Kernel<(Stream, Block)>;
 
 /// The kernel for a right operand of `dtype`, if this processor fuses multiply-adds. Like the general routine, it
 /// chooses its own instructions, whatever the plan was prepared for.
+///
+/// An `f16` takes too many instructions to widen on the way, so the caller widens such an operand first.
 pub fn kernel(dtype: DType) -> Option<ThinKernel> {
     macro_rules! kernel {
         ($widen:expr) => {
@@ -71,10 +73,9 @@ pub fn kernel(dtype: DType) -> Option<ThinKernel> {
         };
     }
     match dtype {
-        DType::F16 => kernel!(|bits: u16| F16::widen(bits.into())),
         DType::BF16 => kernel!(|bits: u16| BF16::widen(bits.into())),
-        DType::F32 => kernel!(|value: f32| value),
-        _ => kernel!(|value: f64| value),
+        DType::F64 => kernel!(|value: f64| value),
+        _ => kernel!(|value: f32| value),
     }
 }
 

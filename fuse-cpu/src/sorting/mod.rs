@@ -72,7 +72,7 @@ pub fn lower(plan: &Plan, arch: Arch) -> (Vec<Prepared>, Vec<Vec<Sorter>>, usize
             .map(|sorting| Sorter::new(&extended, sorting, plan.buffers.next_key(), arch))
             .collect();
         let tiles = || Prepared::Tiles(lower::lower(&extended, stage, arch).into());
-        (Product::of(stage).map_or_else(tiles, |product| Prepared::Product(product.into())), sorters)
+        (Product::of(stage, arch).map_or_else(tiles, |product| Prepared::Product(product.into())), sorters)
     };
     let (routines, sorters) = plan.stages.iter().zip(&separated).map(lower).unzip();
     (routines, sorters, extended.buffers.len())

@@ -1,6 +1,7 @@
 //! Thin products, against the general routine and against exact sums.
 
 use gpu_fuse_core::DType;
+use half::{bf16, f16};
 
 use crate::{View, assert_same, floats, run};
 
@@ -13,19 +14,28 @@ const COPIES: usize = 17;
 
 #[test]
 fn a_thin_product_has_the_bits_of_a_general_one() {
-    for ([m, k, n], dtype) in SHAPES.into_iter().flat_map(|shape| [(shape, DType::F32), (shape, DType::F64)])
-    {
-        let layouts = |values: &[f32], shape| match dtype {
-            DType::F32 => View::layouts(dtype, values, shape),
-            _ => View::layouts(dtype, &Vec::from_iter(values.iter().map(|&x| f64::from(x) / 3.0)), shape),
+    let dtypes = [DType::BF16, DType::F16, DType::F32, DType::F64];
+    for ([m, k, n], dtype) in SHAPES.into_iter().flat_map(|shape| dtypes.map(|dtype| (shape, dtype))) {
+        let layouts = |values: &[f32], shape| {
+            let values = values.iter().copied();
+            match dtype {
+                DType::BF16 => {
+                    View::layouts(dtype, &Vec::from_iter(values.map(|x| bf16::from_f32(x).to_bits())), shape)
+                }
+                DType::F16 => {
+                    View::layouts(dtype, &Vec::from_iter(values.map(|x| f16::from_f32(x).to_bits())), shape)
+                }
+                DType::F32 => View::layouts(dtype, &Vec::from_iter(values), shape),
+                _ => View::layouts(dtype, &Vec::from_iter(values.map(|x| f64::from(x) / 3.0)), shape),
+            }
         };
         let (left, right) = (floats(1, m * k), floats(2, k * n));
         let [[mut many, ..], [mut b, ..]] =
             [layouts(&left.repeat(COPIES), [m * COPIES, k]), layouts(&right, [k, n])];
-        let mut wanted = run::<u8>("matmul(a, b)", &mut [&mut many, &mut b]).remove(0);
-        wanted.truncate(m * n * dtype.size());
+        let mut wanted = run::<u64>("matmul(a, b) as f64", &mut [&mut many, &mut b]).remove(0);
+        wanted.truncate(m * n);
         for (mut a, mut b) in layouts(&left, [m, k]).into_iter().rev().zip(layouts(&right, [k, n])) {
-            for program in ["matmul(a, b)", "transpose(matmul(transpose(b), transpose(a)))"] {
+            for program in ["matmul(a, b) as f64", "transpose(matmul(transpose(b), transpose(a))) as f64"] {
                 assert_same(&run(program, &mut [&mut a, &mut b])[0], &wanted, &b);
             }
         }
@@ -43,5 +53,16 @@ fn a_matrix_times_a_vector_is_exact_for_small_integers() {
         for mut a in View::layouts(DType::F32, &matrix, [rows, terms]) {
             assert_same(&run("matmul(a, b)", &mut [&mut a, &mut b])[0], &wanted, &a);
         }
+    }
+}
+
+/// Both strides of such an operand are 1.
+#[test]
+fn an_operand_may_be_overlapping_windows() {
+    let x: Vec<f32> = floats(5, 1000).into_iter().map(|x| (8.0 * x).round()).collect();
+    let wanted: Vec<f32> = x.windows(300).map(|own| own.iter().zip(&x).map(|(a, b)| a * b).sum()).collect();
+    let halves = Vec::from_iter(x.iter().map(|&x| f16::from_f32(x).to_bits()));
+    for mut a in [View::dense(DType::F32, &x, &[1000]), View::dense(DType::F16, &halves, &[1000])] {
+        assert_same(&run("matmul(a[..300], windows(a, 701)) as f32", &mut [&mut a])[0], &wanted, &a);
     }
 }

@@ -1,8 +1,8 @@
 //! Short segments, which are folded straight from memory.
 
-use gpu_fuse_core::DType;
+use gpu_fuse_core::{DType, ErrorKind};
 
-use crate::{View, assert_same, floats, run, words};
+use crate::{View, assert_same, floats, run, try_run, words};
 
 const SHAPES: [[usize; 2]; 4] = [[1, 16], [3, 47], [2, 5000], [1, 400_003]];
 
@@ -76,4 +76,15 @@ fn extremes_ignore_their_neighbours() {
             assert_same(&run(program, &mut [&mut a, &mut b]).concat(), &[&least[..], &most].concat(), &a);
         }
     }
+}
+
+/// Read as they are, these segments would have 2^43 items.
+#[test]
+fn overlapping_segments_are_refused_unread() {
+    let len = 1 << 22;
+    let offsets = Vec::from_iter((0..len as u32).map(|k| k % 2 * len as u32));
+    let mut a = View::dense(DType::F32, &floats(5, len), &[len]);
+    let mut b = View::dense(DType::U32, &offsets, &[len]);
+    let result = try_run("sum(a, segments = b)", &mut [&mut a, &mut b], 2);
+    assert_eq!(result.unwrap_err().kind(), ErrorKind::Data);
 }
