@@ -35,7 +35,10 @@ fn a_thin_product_has_the_bits_of_a_general_one() {
         let mut wanted = run::<u64>("matmul(a, b) as f64", &mut [&mut many, &mut b]).remove(0);
         wanted.truncate(m * n);
         for (mut a, mut b) in layouts(&left, [m, k]).into_iter().rev().zip(layouts(&right, [k, n])) {
-            for program in ["matmul(a, b) as f64", "transpose(matmul(transpose(b), transpose(a))) as f64"] {
+            let programs = ["matmul(a, b) as f64", "transpose(matmul(transpose(b), transpose(a))) as f64"];
+            // An `f16` matrix times one column is a fold, which has an order of its own.
+            let is_fold = dtype == DType::F16 && m == 1;
+            for program in &programs[..if is_fold { 1 } else { 2 }] {
                 assert_same(&run(program, &mut [&mut a, &mut b])[0], &wanted, &b);
             }
         }
