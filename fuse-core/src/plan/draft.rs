@@ -232,14 +232,9 @@ impl<'t> Drafts<'t> {
 
     /// The element `index` of an array of `shape` that lies in a buffer.
     pub fn access(&mut self, stage: usize, place: &Place, index: &Index, shape: &[usize]) -> Access {
-        let dense = row_major_strides(shape);
-        let strides = place.strides.as_ref().unwrap_or(&dense);
-        let axes = (0..shape.len()).filter(|&axis| shape[axis] != 1);
-        let spacing = axes.clone().next_back().map_or(0, |last| strides[last]);
-        let affine = if axes.into_iter().all(|axis| dense[axis].checked_mul(spacing) == Some(strides[axis])) {
-            Affine::default().plus(spacing as i64, &index.flat(shape))
-        } else {
-            Affine::dot(&self.axes(stage, index, shape), strides)
+        let affine = match place.spacing(shape) {
+            Some(spacing) => Affine::default().plus(spacing as i64, &index.flat(shape)),
+            None => Affine::dot(&self.axes(stage, index, shape), &place.strides(shape)),
         };
         Access {
             buffer: place.buffer,
@@ -267,5 +262,14 @@ impl Place {
     /// The strides of an array of `shape` that lies here.
     pub fn strides(&self, shape: &[usize]) -> Vec<isize> {
         self.strides.clone().unwrap_or_else(|| row_major_strides(shape))
+    }
+
+    /// The step from each element of such an array to the next in row-major order, if that is always the same.
+    pub fn spacing(&self, shape: &[usize]) -> Option<isize> {
+        let dense = row_major_strides(shape);
+        let strides = self.strides.as_ref().unwrap_or(&dense);
+        let mut axes = (0..shape.len()).filter(|&axis| shape[axis] != 1);
+        let spacing = axes.clone().next_back().map_or(0, |last| strides[last]);
+        axes.all(|axis| dense[axis].checked_mul(spacing) == Some(strides[axis])).then_some(spacing)
     }
 }

@@ -61,20 +61,19 @@ impl Lowering<'_> {
         };
         for view in views.into_iter().rev() {
             let shape = &terms[view.operands[0]].shape;
-            let strides = place.strides(shape);
             match &view.primitive {
                 Primitive::View(maps) => {
                     let mut own = vec![0; view.shape.len()];
-                    for (map, stride) in maps.iter().zip(strides) {
+                    for (map, stride) in maps.iter().zip(place.strides(shape)) {
                         place.offset += map.offset * stride as i64;
                         map.steps.iter().for_each(|&(axis, step)| own[axis] += step as isize * stride);
                     }
                     place.strides = Some(own);
                 }
                 Primitive::Reshape => {
-                    let mut axes = strides.into_iter().zip(row_major_strides(shape)).zip(shape);
-                    axes.all(|((stride, dense), &extent)| stride == dense || extent == 1).then_some(())?;
-                    place.strides = None;
+                    let spacing = place.spacing(shape)?;
+                    place.strides =
+                        Some(row_major_strides(&view.shape).iter().map(|own| own * spacing).collect());
                 }
                 _ => {}
             }

@@ -253,6 +253,18 @@ macro_rules! body {
 }
 use body;
 
+/// The op of two operands of a type, as a function that a kernel inlines. `$meaning` is `on_floats` or `on_integers`.
+macro_rules! binary {
+    ($type:ty, $op:ident, $meaning:ident) => {{
+        #[inline(always)]
+        fn apply(a: $type, b: $type) -> $type {
+            gpu_fuse_core::Op::$op.$meaning($crate::kernel::map::Once([a, b, b])).unwrap_or(a)
+        }
+        apply
+    }};
+}
+use binary;
+
 /// Evaluates `$body` with `$bits` as the unsigned integer type of `$size` bytes.
 macro_rules! by_size {
     ($size:expr, $bits:ident => $body:expr) => {

@@ -8,8 +8,7 @@ use std::hint::select_unpredictable;
 use gpu_fuse_core::{DType, Op};
 use pulp::Arch;
 
-use super::map::Once;
-use super::{Cache, Kernel, Lanes, array, best, body, prefetch};
+use super::{Cache, Kernel, Lanes, array, best, binary, body, prefetch};
 
 /// The items that are read together. Those outside the stretch count as the identity.
 const WINDOW: usize = gpu_fuse_core::plan::SHORTEST_SPANNED_AXIS;
@@ -36,13 +35,9 @@ pub struct Spans {
 
 pub fn kernel(arch: Arch, op: Op, dtype: DType) -> Kernel<Spans> {
     macro_rules! kernel {
-        ($type:ty, $op:ident, $meaning:ident) => {{
-            #[inline(always)]
-            fn combine(a: $type, b: $type) -> $type {
-                Op::$op.$meaning(Once([a, b, b])).unwrap_or(a)
-            }
-            best(arch, body!(fold_each, combine))
-        }};
+        ($type:ty, $op:ident, $meaning:ident) => {
+            best(arch, body!(fold_each, binary!($type, $op, $meaning)))
+        };
     }
     macro_rules! kernels {
         ($op:ident) => {

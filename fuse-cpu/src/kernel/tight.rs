@@ -6,8 +6,7 @@ use gpu_fuse_core::{DType, Op};
 use num_traits::Float;
 use pulp::Arch;
 
-use super::map::Once;
-use super::{Cache, Kernel, Lanes, array, body, end_block, paired, prefetch, vector};
+use super::{Cache, Kernel, Lanes, array, binary, body, end_block, paired, prefetch, vector};
 
 /// Lines of items, with no gaps.
 #[derive(Clone, Copy, Debug)]
@@ -71,12 +70,8 @@ pub fn tight(arch: Arch, op: Op, dtype: DType) -> Option<Tight> {
     let dot = dot.map(|kernel| Dot { dtype, kernel });
     macro_rules! kernels {
         ($type:ty, $op:ident, $meaning:ident) => {{
-            #[inline(always)]
-            fn combine(a: $type, b: $type) -> $type {
-                Op::$op.$meaning(Once([a, b, b])).unwrap_or(a)
-            }
-            let climb = vector(arch, body!(climb, combine))?;
-            let descend = vector(arch, body!(descend, combine))?;
+            let climb = vector(arch, body!(climb, binary!($type, $op, $meaning)))?;
+            let descend = vector(arch, body!(descend, binary!($type, $op, $meaning)))?;
             Some(Tight { climb, descend, dot })
         }};
     }
