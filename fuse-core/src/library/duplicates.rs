@@ -47,7 +47,7 @@ impl<'t> Duplicates<'t> {
         let (within, width) = (Vec::from_iter(axis + 1..shape.len()), element_count(&shape[axis + 1..]));
         if !(len..=LONGEST_COMPARING_SLICE).contains(&width) || element_count(shape) > MOST_COMPARING_ELEMENTS
         {
-            return self.last_equal().eq(self.positions()).spread(&[axis], shape);
+            return self.equal_at(End::Greatest).eq(self.positions()).spread(&[axis], shape);
         }
         // Each element of a slice looks at one other key, so the stage that writes the slice can find the answer.
         // Where there are elements to spare, neighbours look at the same one, which a thread then loads once.
@@ -62,14 +62,15 @@ impl<'t> Duplicates<'t> {
         !monoids::extreme(is_later, End::Greatest).fold(&[is_later], &within)[0].broadcast(shape)
     }
 
-    /// Which keys are the last of their equals, and for each of those, the total of the slices of `items` that have it.
+    /// A choice of one key from each set of equals, and for each of those, the total of the slices of `items` that have it.
     pub fn totals(&self, monoid: &Combiner<'t>, items: Expr<'t>) -> (Expr<'t>, Expr<'t>) {
         let (len, positions) = (self.keys.len(), self.positions());
         if !self.compares_all() {
-            let last = self.last_equal();
+            // A frequent key first occurs early, so the longest totals start first and no thread is left with one at the end.
+            let first = self.equal_at(End::Least).cast(DType::I64);
             // Flags spare each slice that is not written a second trip to memory.
-            let (last, always) = (last.cast(DType::I64), last.terms.literal(true).strong());
-            return (monoid.fold_groups(&[items], self.axis, last, len)[0], last.marks(always, len));
+            let is_first = first.marks(first.terms.literal(true).strong(), len);
+            return (monoid.fold_groups(&[items], self.axis, first, len)[0], is_first);
         }
         // Counting gives each key its place in a stable order, and the bounds of its equals there.
         let (keys, always) = (self.narrow_keys(), self.keys.terms.literal(true).strong());
@@ -94,18 +95,25 @@ impl<'t> Duplicates<'t> {
         )
     }
 
-    /// For each key, the position of the last that equals it.
-    fn last_equal(&self) -> Expr<'t> {
+    /// For each key, the least or the greatest position of one that equals it.
+    fn equal_at(&self, end: End) -> Expr<'t> {
         let (len, keys, positions) = (self.keys.len(), self.narrow_keys(), self.positions());
-        let greatest = monoids::extreme(positions, End::Greatest);
+        let extreme = monoids::extreme(positions, end);
         if self.compares_all() {
-            greatest.fold(&[keys.reshape(&[len, 1]).eq(keys).select(positions, 0)], &[1])[0].flatten()
+            let equals = keys.reshape(&[len, 1]).eq(keys).select(positions, extreme.identity[0]);
+            extreme.fold(&[equals], &[1])[0].flatten()
         } else if self.count <= MOST_TABLE_ENTRIES_PER_KEY * len {
-            greatest.fold_groups(&[positions], 0, self.keys, self.count)[0].take(0, self.keys)
+            extreme.fold_groups(&[positions], 0, self.keys, self.count)[0].take(0, self.keys)
         } else {
             let [sorted, order] = keys.sorted_below(self.count);
-            let end = count_before(keys.terms, len, &[len], |position| sorted.pick(position).le(keys));
-            order.pick((end - 1).max(0)).cast(positions.dtype())
+            let count = |test: fn(Expr<'t>, Expr<'t>) -> Expr<'t>| {
+                count_before(keys.terms, len, &[len], |position| test(sorted.pick(position), keys))
+            };
+            let place = match end {
+                End::Least => count(|other, own| other.lt(own)).min(keys.terms.number(len - 1)),
+                End::Greatest => (count(|other, own| other.le(own)) - 1).max(0),
+            };
+            order.pick(place).cast(positions.dtype())
         }
     }
 }

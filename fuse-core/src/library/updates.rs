@@ -1,8 +1,8 @@
 //! `y[…] = v` and `y[…] += v`, as the array that they leave.
 //!
-//! Threads must not give an element two different values. So where indices may be equal, the last of them alone
-//! writes: its own value, or for a compound assignment, the element combined with the total of them all. The CPU
-//! spares a plain assignment of short slices that search, by making its writes in order.
+//! Threads must not give an element two different values. So where indices may be equal, one of them alone writes.
+//! For a plain assignment it is the last. For a compound one, it combines the element with the total of them all. The
+//! CPU spares a plain assignment of short slices that search, by making its writes in order.
 
 use super::duplicates::Duplicates;
 use super::subscripts::{Positions, Selection};
@@ -230,8 +230,8 @@ impl<'t> Write<'t> {
         let sparse = Write { selection: Selection { mask: None, ..selection.clone() }, ..self };
         let duplicates = Duplicates { keys: clean, count: len + 1, axis };
         let counts = clean.lt(limit);
-        let keep = |new: Expr<'t>, is_last: Expr<'t>| {
-            sparse.finish(new, Some(selection.spread(counts) & is_last), Overlap::None)
+        let keep = |new: Expr<'t>, writes: Expr<'t>| {
+            sparse.finish(new, Some(selection.spread(counts) & writes), Overlap::None)
         };
         let Some(op) = *op else { return Ok(keep(flat(new), duplicates.is_last(&selection.shape))) };
 
@@ -242,8 +242,8 @@ impl<'t> Write<'t> {
             ..value.with(if matches!(op, Op::Add | Op::Sub) { totals + 0 } else { totals })
         };
         if len > SLICES_PER_DENSE_INDEX * count {
-            let (totals, is_last) = duplicates.totals(&monoid, items);
-            return Ok(keep(sparse.combined(as_value(totals))?, selection.spread(is_last)));
+            let (totals, writes) = duplicates.totals(&monoid, items);
+            return Ok(keep(sparse.combined(as_value(totals))?, selection.spread(writes)));
         }
         let dense = Write { selection: sparse.selection.without_arrays(&extents), ..sparse };
         let (whole, indexed) = (&dense.selection, &dense.selection.shape[dense.selection.points.clone()]);
