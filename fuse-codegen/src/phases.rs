@@ -7,6 +7,9 @@
 //! A value is computed in the first phase that uses it, which is its *home*. If a later phase uses it too it is *kept*,
 //! unless it is cheaper to compute again. With `eager`, its home is instead the first phase that could compute it.
 //! That keeps less where a result is smaller than its operands.
+//!
+//! A load from a computed position starts as soon as it can. But a loop over a segment needs the registers for its own
+//! loads, so one that is used only after such a loop is *prefetched* then, and made where it is used.
 
 use std::collections::BTreeSet;
 
@@ -25,6 +28,8 @@ pub(crate) struct Phases {
     pub kept: TiVec<StepId, bool>,
     /// The per-item steps that each phase evaluates, in order.
     pub steps: Vec<Vec<StepId>>,
+    /// The loads that are prefetched, each after the phase that does so.
+    pub prefetches: Vec<(usize, StepId)>,
     /// Roughly, the most bits of each item that are kept from one phase to the next.
     pub held_bits: usize,
 }
@@ -72,6 +77,20 @@ impl Phases {
         let keys: BTreeSet<_> = steps.keys().filter(|&id| is_pinned(id)).map(key).collect();
         let keys: Vec<_> = keys.into_iter().collect();
 
+        let phase_of = |id: StepId| keys.binary_search(&key(id)).expect("it is one of the keys");
+        let can_wait_until = |id: StepId, first_use: usize| {
+            let Action::Load(load) = &steps[id].action else { return false };
+            let mut segments = loops.iter().filter(|(_, own)| own.passes.is_some());
+            let overwrites_sooner = |(other, step): (StepId, &Step)| {
+                step.action.is_effect()
+                    && step.action.buffers().contains(&load.buffer)
+                    && (!step.per_item || other < id || phase_of(other) < first_use)
+            };
+            waits(id)
+                && first_use < keys.len()
+                && segments.any(|(&own, _)| (phase_of(id)..first_use).contains(&phase_of(own)))
+                && !steps.iter_enumerated().any(overwrites_sooner)
+        };
         let is_recomputed = |id: StepId| match &steps[id].action {
             Action::Cast(operand) => {
                 is_preloaded(&steps[*operand].action) || steps[*operand].dtype == DType::Bool
@@ -84,6 +103,7 @@ impl Phases {
             home: ti_vec![keys.len(); steps.len()],
             kept: ti_vec![false; steps.len()],
             steps: vec![Vec::new(); keys.len()],
+            prefetches: Vec::new(),
             held_bits: 0,
         };
         // Going backwards, `users` has the phases that evaluate each step's users.
@@ -92,8 +112,12 @@ impl Phases {
         for id in steps.keys().rev().filter(|&id| counts[id].is_none()) {
             let used = std::mem::take(&mut users[id]);
             let first_use = used.first().copied().unwrap_or(keys.len());
-            phases.home[id] = if is_pinned(id) {
-                keys.binary_search(&key(id)).expect("it is one of the keys")
+            let prefetch = can_wait_until(id, first_use).then(|| phase_of(id));
+            phases.prefetches.extend(prefetch.map(|phase| (phase, id)));
+            phases.home[id] = if prefetch.is_some() {
+                first_use
+            } else if is_pinned(id) {
+                phase_of(id)
             } else if eager && steps[id].per_item && !is_recomputed(id) {
                 keys.partition_point(|&earlier| earlier < key(id)).min(first_use)
             } else {
@@ -124,7 +148,7 @@ impl Phases {
                 phases.steps[phase].push(id);
             }
             for &operand in &operands[id] {
-                users[operand].extend(&evaluated);
+                users[operand].extend(evaluated.iter().chain(&prefetch));
             }
         }
         phases.steps.iter_mut().for_each(|steps| steps.reverse());

@@ -5,9 +5,9 @@ use gpu_fuse_core::plan::{Access, Action, Guard, StepId};
 
 use super::point::{Axis, Point};
 use super::values::Values;
-use crate::ir::Intrinsic::{Get, Load, Set, Store};
+use crate::ir::Intrinsic::{Get, Load, Prefetch, Set, Store};
 use crate::ir::{Expr, Type, Var, call};
-use crate::schedule::Edge;
+use crate::schedule::{Edge, Transfer};
 
 /// Declares the pack of the [gathered](crate::schedule::Transfer::Gathered) step `id`, for the current vector.
 pub fn declare(at: Point<'_>, id: StepId, width: usize) -> Var {
@@ -32,6 +32,15 @@ pub fn load(at: Point<'_>, access: &Access, pack: Var, values: &Values) -> Expr 
         b.run(call!(Load, pack, vector_address(at, access, values)))
     });
     call!(Get, pack, element)
+}
+
+/// Asks the cache for what the load `id` will take for the current vector.
+pub fn prefetch(at: Point<'_>, id: StepId, values: &Values) {
+    let (b, access) = (at.cx.b, at.cx.stage.steps[id].action.access().expect("it is a load"));
+    let is_one_access = matches!(at.tile.transfers[id], Transfer::Gathered { .. });
+    let is_first = is_one_access.then(|| at.counter(Axis::Element).equals(0));
+    let (buffer, offset) = values.address(at, access);
+    b.when(is_first.into_iter().chain(at.item_guard()), || b.run(call!(Prefetch, buffer + offset)));
 }
 
 /// Puts the current element of the store `id` in `pack`. The last one stores it all.

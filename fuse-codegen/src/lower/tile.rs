@@ -150,6 +150,9 @@ impl<'a> Tile<'a> {
         self.working.extend(compactor.map(|compactor| (compactor.id, compactor.declare_items(at))));
         at.each(Axis::Element, |at| {
             steps.iter().for_each(|&id| self.step(at, id, phase, values));
+            for &(_, id) in cx.chosen.phases.prefetches.iter().filter(|own| own.0 == phase) {
+                gathers::prefetch(at, id, values);
+            }
             sorters.iter().for_each(|sorter| sorter.collect(at, values));
             for &(own, items) in &fed {
                 let mut state = values.state(at, own.operator, &own.bundle.operands(cx.stage));
