@@ -93,7 +93,7 @@ pub struct Kernel {
     /// Whether it needs a cooperative launch. It may then have fewer blocks than `grid`, as long as each multiprocessor
     /// of the [`Gpu`](crate::Gpu) that it was generated for has one.
     pub cooperative: bool,
-    /// Set if it gains by starting before the kernel ahead has ended.
+    /// Set if it may overlap its neighbours in a graph.
     pub overlap: Option<Overlap>,
     /// Threads per block, along x.
     pub block: u32,
@@ -109,14 +109,24 @@ pub struct Kernel {
     pub arguments: Vec<Argument>,
 }
 
-/// How to tell a kernel that it overlaps its neighbours.
+/// What a launcher must know to have a kernel start before the one ahead has ended. Both must have one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Overlap {
-    /// The position of three `u32` arguments, which are 0. With 1 for the first, it prefetches while it waits. With 1 for
-    /// the second, it lets the next kernel start early. With 1 for the third, it may load `early_inputs` before it waits.
-    pub flags: usize,
-    /// Positions among the program's inputs.
+    /// Blocks that start early crowd onto the multiprocessors that have room. Whether these lose nothing by that.
+    pub may_crowd: bool,
+    /// The positions of the inputs that [`Flag::LoadsEarly`] lets it load.
     pub early_inputs: Vec<usize>,
+}
+
+/// A `u32` parameter that is 0, unless the launcher sets it to 1 for an [`Overlap`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Flag {
+    /// Once the kernel ahead has ended, the next may start.
+    Invites,
+    /// It has started early, so it prefetches while it waits.
+    IsInvited,
+    /// It may load some inputs before it waits.
+    LoadsEarly,
 }
 
 /// The value of one kernel parameter.
@@ -135,6 +145,8 @@ pub enum Argument {
     Fault,
     /// The bits of this uniform of the plan's host program.
     Uniform(usize),
+    /// 0 or 1.
+    Flag(Flag),
     /// These bits.
     Value(u64),
 }

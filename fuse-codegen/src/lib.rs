@@ -16,7 +16,7 @@ mod sources;
 
 use std::sync::Arc;
 
-pub use abi::{Arch, Argument, Compiled, Kernel, Overlap, STATUS_RUNS};
+pub use abi::{Arch, Argument, Compiled, Flag, Kernel, Overlap, STATUS_RUNS};
 use gpu_fuse_core::plan::{PlanOptions, Sorting};
 use gpu_fuse_core::{Checked, Error, ErrorKind, Graph, InputSpec, Plan, Result};
 pub use policy::Gpu;
@@ -139,10 +139,7 @@ fn assemble(
         has_warpgroups: products.flat_map(|product| &product.contractions).any(|own| own.by_warpgroups),
         grid: schedule.grid as u32,
         cooperative: matches!(schedule.dispatch, Dispatch::Cooperative),
-        overlap: lowered.overlap_flags.zip(schedule.overlap.as_ref()).map(|(flags, own)| Overlap {
-            flags,
-            early_inputs: own.early_inputs.clone().unwrap_or_default(),
-        }),
+        overlap: schedule.overlap.clone(),
         block: schedule.threads as u32,
         cluster: schedule.cluster as u32,
         shared_bytes: schedule.loops.iter().map(|own| own.shared_bytes as u32).max().unwrap_or(0),

@@ -149,6 +149,12 @@ impl Gpu {
         Ok(self.default_stream.wait().clone())
     }
 
+    /// Whether it has programmatic dependent launch. A kernel that is `captured` has had that since CUDA 12.3.
+    #[inline]
+    pub fn has_dependent_launch(&self, captured: bool) -> bool {
+        self.info.arch.has_clusters() && (!captured || self.driver.version >= (12, 3))
+    }
+
     /// A stream on the same multiprocessors as `beside`.
     pub fn new_stream(&'static self, beside: &Queue) -> Result<Arc<Stream>> {
         let stream = Stream::new(beside.create_sibling()?, false);

@@ -40,6 +40,16 @@ pub(crate) struct ForeignCapture {
     pub graph: sys::CUgraph,
 }
 
+/// A node of a graph. It lives as long as that does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Node(usize);
+
+impl Node {
+    pub fn raw(self) -> sys::CUgraphNode {
+        self.0 as _
+    }
+}
+
 #[cold]
 pub(crate) fn not_in_capture(action: &str) -> Error {
     Error::new(ErrorKind::Argument, format!("cannot {action} inside a capture"))
@@ -67,6 +77,11 @@ impl Queue {
         // SAFETY: the stream is live.
         unsafe { sys::cuStreamGetCtx(stream, &mut context) }.or("find a stream's context")?;
         Ok(context)
+    }
+
+    /// Whether it is in a green context. The GPU's context must be current.
+    pub fn is_green(&self) -> Result<bool> {
+        Ok(self.context()? != self.gpu.context.cu_ctx())
     }
 
     /// A number that streams share only if they run on the same multiprocessors. Unlike a handle, it is never reused.
@@ -167,6 +182,23 @@ impl Queue {
                 sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
                 "use a stream",
             )),
+        }
+    }
+
+    /// While it is being captured: the node that its next work would follow, if that is only one.
+    pub fn last_node(&self) -> Result<Option<Node>> {
+        /// `CUDA_ERROR_LOSSY_QUERY`: the user has given the next edge a kind of their own.
+        const SPECIAL_EDGE: u32 = 402;
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let (mut id, mut graph, mut nodes, mut count) = (0, null_mut(), null(), 0);
+        // SAFETY: the stream is live, and its list of nodes lasts until the next call on it.
+        unsafe {
+            let ask = self.gpu.driver.capture_info;
+            match ask(self.handle(), &mut status, &mut id, &mut graph, &mut nodes, &mut count) {
+                result if result as u32 == SPECIAL_EDGE => return Ok(None),
+                result => result.or("find the end of a capture")?,
+            }
+            Ok((count == 1).then(|| Node(*nodes as usize)))
         }
     }
 

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use super::claim::{self, Claim};
 use super::kernel::Workspace;
 use super::launch::Launches;
+use super::overlap::Sequence;
 use crate::cuda::arena::Arena;
 use crate::cuda::driver::Status;
 use crate::cuda::fault::{Alarm, Alarms, Mark};
@@ -33,6 +34,7 @@ pub(super) struct Capture {
     /// Each larger than the last. Earlier calls still use the earlier ones.
     counters: Vec<Block>,
     modules: Vec<Arc<Module>>,
+    sequence: Sequence,
 }
 
 /// A storage that the graph touches.
@@ -53,11 +55,18 @@ impl Capture {
             uses: BTreeMap::new(),
             counters: Vec::new(),
             modules: Vec::new(),
+            sequence: Sequence::default(),
         }
     }
 
-    /// Gives a call its memory, and keeps all that it uses. Its kernels must then be launched on the captured stream.
-    pub fn admit(&mut self, launches: &Launches, call: &mut Call<'_>) -> Result<Workspace> {
+    /// Adds a call to the graph that `queue` is being captured into.
+    pub fn record(&mut self, queue: &Queue, launches: &Launches, call: &mut Call<'_>) -> Result<()> {
+        let workspace = self.admit(launches, call)?;
+        self.sequence.append(queue, launches, call, &workspace)
+    }
+
+    /// Gives a call its memory, and keeps all that it uses.
+    fn admit(&mut self, launches: &Launches, call: &mut Call<'_>) -> Result<Workspace> {
         let home = self.arena.home.clone();
         for fresh in call.wanted() {
             let (device, block) = (Device(Backend::Cuda(home.clone())), self.arena.take(fresh.bytes)?);
@@ -166,8 +175,7 @@ pub(super) fn join(
     let mut claim = Claim::default();
     claim.take(stream, &mut call.uses())?;
     let mut capture = joined.capture.lock();
-    let workspace = capture.admit(launches, call)?;
-    launches.enqueue(stream.gpu(), stream.queue.handle(), true, call.frame, &workspace)?;
+    capture.record(&stream.queue, launches, call)?;
     let mark = Mark::Standing(capture.alarms.clone());
     claim.mark_written(Some(&mark));
     claim::mark_all(&call.frame.made, &mark);

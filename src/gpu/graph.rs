@@ -1,6 +1,5 @@
 //! Graphs of our own: recorded on a private stream, and launched on the stream that asked for them.
 
-use std::collections::BTreeSet;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -11,24 +10,17 @@ use parking_lot::Mutex;
 use super::Launches;
 use super::capture::Capture;
 use super::claim::Claim;
-use super::kernel::Launch;
-use crate::Array;
 use crate::cuda::Stream;
 use crate::cuda::driver::Status;
 use crate::cuda::fault::{self, Mark, Source};
 use crate::cuda::queue::Queue;
 use crate::program::call::Call;
-use crate::storage::Storage;
 
 /// A capture in progress. Its stream is private, so other threads' work cannot stray into it.
 pub(crate) struct Recorder {
     queue: Queue,
     /// Taken when the capture ends.
     capture: Option<Capture>,
-    /// The last kernel, with its arguments. It is held back, since one of them depends on which kernel follows.
-    pending: Option<(Launch, Vec<u64>)>,
-    /// The start and the end of all the memory that the calls so far write.
-    written: BTreeSet<(usize, usize)>,
 }
 
 impl Recorder {
@@ -44,54 +36,15 @@ impl Recorder {
             )
         }
         .or("begin a capture")?;
-        Ok(Recorder {
-            queue,
-            capture: Some(Capture::new(home, true)),
-            pending: None,
-            written: BTreeSet::new(),
-        })
+        Ok(Recorder { queue, capture: Some(Capture::new(home, true)) })
     }
 
     pub(super) fn record(&mut self, launches: &Launches, call: &mut Call<'_>) -> Result<()> {
-        let capture = self.capture.as_mut().expect("the capture has not ended");
-        let workspace = capture.admit(launches, call)?;
-        let written = call.uses().into_iter().filter(|(_, access)| access.writes()).map(|used| used.0);
-        self.written.extend(
-            written.chain(&call.frame.made).map(|storage| (storage.address, storage.address + storage.bytes)),
-        );
-        for kernel in &launches.kernels {
-            kernel.bind(call.frame, &workspace);
-            let mut values = call.frame.values.clone();
-            if let Some((last, last_values)) = &mut self.pending
-                && let (Some(before), Some(own)) = (&last.overlap, &kernel.overlap)
-            {
-                // By address, since two storages may be the same foreign memory.
-                let is_written = |array: &&Array| {
-                    let Storage { address, bytes, .. } = **array.storage();
-                    self.written.range(..(address + bytes, 0)).any(|&(_, end)| end > address)
-                };
-                let mut early = own.early_inputs.iter().flat_map(|&input| call.arrays(input));
-                values[own.flags + 2] = (!early.any(is_written)).into();
-                (values[own.flags], last_values[before.flags + 1]) = (1, 1);
-            }
-            self.start_pending()?;
-            self.pending = Some((kernel.clone(), values));
-        }
-        Ok(())
-    }
-
-    /// If that fails the kernel stays pending, so the graph is never finished without it.
-    fn start_pending(&mut self) -> Result<()> {
-        if let Some((kernel, values)) = &mut self.pending {
-            kernel.start(self.queue.gpu, self.queue.raw(), true, values, &mut Vec::new())?;
-        }
-        self.pending = None;
-        Ok(())
+        self.capture.as_mut().expect("the capture has not ended").record(&self.queue, launches, call)
     }
 
     pub fn finish(mut self) -> Result<Graph> {
         let _entered = self.queue.gpu.enter()?;
-        self.start_pending()?;
         let mut capture = self.capture.take().expect("the capture has not ended");
         let (mut graph, mut executable) = (null_mut(), null_mut());
         // SAFETY: the stream is being captured. The executable does not need the graph that it is made from.

@@ -6,10 +6,11 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Weak};
 
 use cudarc::driver::sys;
-use gpu_fuse_codegen::{Argument, Kernel, Overlap};
+use gpu_fuse_codegen::{Argument, Flag, Kernel, Overlap};
 use gpu_fuse_core::Result;
 
 use crate::cuda::driver::Status;
+use crate::cuda::queue::Node;
 use crate::cuda::{Gpu, Module};
 use crate::program::call::Frame;
 
@@ -18,7 +19,7 @@ pub(super) struct Launch {
     pub module: Weak<Module>,
     /// Valid while the module lives.
     function: usize,
-    grid: u32,
+    pub grid: u32,
     block: u32,
     cooperative: bool,
     pub overlap: Option<Overlap>,
@@ -61,8 +62,38 @@ impl Launch {
             }
             Argument::Fault => workspace.fault as u64,
             Argument::Uniform(position) => frame.uniforms[position],
+            Argument::Flag(_) => 0,
             Argument::Value(bits) => bits,
         }));
+    }
+
+    /// Changes a flag among the `values` that were bound, if the kernel has that one.
+    pub fn set(&self, flag: Flag, is_set: bool, values: &mut [u64]) {
+        if let Some(position) = self.arguments.iter().position(|&own| own == Argument::Flag(flag)) {
+            values[position] = is_set.into();
+        }
+    }
+
+    /// Gives other `values` to the `node` that it was captured as. The context must be current.
+    pub fn update(&self, node: Node, values: &mut [u64]) -> Result<()> {
+        let mut pointers = Vec::from_iter(pointers_to(values));
+        let parameters = sys::CUDA_KERNEL_NODE_PARAMS {
+            func: self.function as _,
+            gridDimX: self.grid,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: self.block,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.shared_bytes,
+            kernelParams: pointers.as_mut_ptr(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        };
+        // SAFETY: the node's graph is being captured, and keeps the module loaded. The driver copies the values.
+        unsafe { sys::cuGraphKernelNodeSetParams_v2(node.raw(), &parameters) }
+            .or("change a kernel of a graph")
     }
 
     /// Queues it on `raw` with the `values` that were bound. The context must be current, and the module must stay loaded.
@@ -76,10 +107,9 @@ impl Launch {
         pointers: &mut Vec<*mut c_void>,
     ) -> Result<()> {
         pointers.clear();
-        pointers.extend(values.iter_mut().map(|value| std::ptr::from_mut(value).cast()));
+        pointers.extend(pointers_to(values));
         // A kernel may start before the one ahead of it ends, since it waits for that one itself.
-        // Graphs have had such edges since CUDA 12.3.
-        let overlaps = gpu.info.arch.has_clusters() && (!captured || gpu.driver.version >= (12, 3));
+        let overlaps = gpu.has_dependent_launch(captured);
         let mut attribute = sys::CUlaunchAttribute {
             id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
             pad: [0; 4],
@@ -109,4 +139,9 @@ impl Launch {
         unsafe { sys::cuLaunchKernelEx(&config, self.function as _, pointers.as_mut_ptr(), null_mut()) }
             .or("launch a kernel")
     }
+}
+
+#[inline]
+fn pointers_to(values: &mut [u64]) -> impl Iterator<Item = *mut c_void> {
+    values.iter_mut().map(|value| std::ptr::from_mut(value).cast())
 }

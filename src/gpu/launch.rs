@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::sys;
 use gpu_fuse_codegen::{Argument, Compiled};
 use gpu_fuse_core::plan::{Action, BufferId};
 use gpu_fuse_core::{Error, Graph, Result, TiVec, ti_vec};
@@ -13,7 +12,7 @@ use super::kernel::{Launch, Workspace};
 use crate::cuda::fault::{Alarm, Source, unknown_fault};
 use crate::cuda::scalar_use::{ScalarUse, place_scalar};
 use crate::cuda::stream::ResourcesGuard;
-use crate::cuda::{Gpu, Module, Span, Stream, counter_size};
+use crate::cuda::{Module, Span, Stream, counter_size};
 use crate::program::call::{Call, Frame};
 use crate::program::prepared::{Fresh, actions};
 use crate::replay;
@@ -181,7 +180,11 @@ impl Launches {
         }
         let workspace =
             Workspace { scratch, counters: resources.counters.as_ref().map_or(0..0, Span::range), fault };
-        if let Err(error) = self.enqueue(stream.gpu(), stream.queue.raw(), false, frame, &workspace) {
+        let start = |kernel: &Launch| {
+            kernel.bind(frame, &workspace);
+            kernel.start(stream.gpu(), stream.queue.raw(), false, &mut frame.values, &mut frame.pointers)
+        };
+        if let Err(error) = self.kernels.iter().try_for_each(start) {
             // The kernels that did start may not leave the counters at zero.
             resources
                 .counters
@@ -192,21 +195,5 @@ impl Launches {
         }
         resources.launches += self.kernels.len() as u64;
         Ok(true)
-    }
-
-    /// Queues the kernels on `raw`. The context must be current, and the modules must stay loaded.
-    #[inline]
-    pub(super) fn enqueue(
-        &self,
-        gpu: &Gpu,
-        raw: sys::CUstream,
-        captured: bool,
-        frame: &mut Frame,
-        workspace: &Workspace,
-    ) -> Result<()> {
-        self.kernels.iter().try_for_each(|kernel| {
-            kernel.bind(frame, workspace);
-            kernel.start(gpu, raw, captured, &mut frame.values, &mut frame.pointers)
-        })
     }
 }

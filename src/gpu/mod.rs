@@ -10,6 +10,7 @@ mod claim;
 mod graph;
 mod kernel;
 mod launch;
+mod overlap;
 mod transfer;
 
 pub(crate) use claim::hand_over;

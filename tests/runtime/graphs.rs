@@ -1,6 +1,6 @@
 //! Captures of our own, and calls inside the user's.
 
-use gpu_fuse::{DType, ErrorKind, Result};
+use gpu_fuse::{Array, DType, Device, ErrorKind, Result};
 
 use crate::{device, gpu, one, program, refused, user_capture, user_stream};
 
@@ -39,7 +39,7 @@ fn replayed_layers_give_the_bits_of_single_calls() -> Result<()> {
         (program("tanh(matmul(rms_norm(x) as bf16, transpose(w))) as bf16"), program("x += matmul(h, w);"));
     let start = program("(normal(1, [4, 512]), normal(1, [4, 512]), normal(2, [2048, 512]) as bf16)");
     let [mut x, mut replayed, w] = <[_; 3]>::try_from(start.call_on(&device(), &[])?).unwrap();
-    let layers = |x: &mut gpu_fuse::Array| {
+    let layers = |x: &mut Array| {
         (0..8).try_for_each(|_| {
             let h = one(&up, &[(&*x).into(), (&w).into()])?;
             down.run(&[("x", (&mut *x).into()), ("h", (&h).into()), ("w", (&w).into())]).map(drop)
@@ -160,4 +160,30 @@ fn cold_programs_can_be_captured_in_the_users_graph() -> Result<()> {
     refused(last.item::<i64>(), ErrorKind::Data, "zero");
     refused(device.synchronize(), ErrorKind::Data, "zero");
     device.synchronize()
+}
+
+/// On a GPU, each of these kernels starts while the last one is still writing its input.
+#[test]
+fn small_calls_in_a_graph_see_each_others_results() -> Result<()> {
+    let steps =
+        ["roll(x, 4099) + 1", "cumsum(x) % 1009", "x + sum(x) % 7", "x[(x % 20000) as i64] + arange(20000)"];
+    let (steps, start) = (steps.map(program), Vec::from_iter(0..20_000i64));
+    let chain =
+        |x: &Array| steps.iter().cycle().take(40).try_fold(x.clone(), |x, step| one(step, &[(&x).into()]));
+    let expected = chain(&Device::cpu().upload(&start)?)?.to_vec::<i64>()?;
+
+    let x = device().upload(&start)?;
+    let (replay, found) = device().capture(|| chain(&x))?;
+    replay.launch()?;
+    assert_eq!(found.to_vec::<i64>()?, expected);
+
+    let Some(_) = gpu("small_calls_in_a_graph_see_each_others_results, in the user's graph") else {
+        return Ok(());
+    };
+    let (stream, device) = user_stream();
+    let x = device.upload(&start)?;
+    let (graph, found) = user_capture(&stream, || chain(&x))?;
+    graph.launch().unwrap();
+    assert_eq!(found.to_vec::<i64>()?, expected);
+    Ok(())
 }

@@ -28,16 +28,14 @@ use gpu_fuse_core::{DType, Plan, Result};
 pub(crate) use parameters::Memory;
 use parameters::Parameters;
 
-use crate::ir::{self, Builder, Intrinsic, Var, call};
+use crate::ir::{self, Builder, Intrinsic, call};
 use crate::schedule::KernelSchedule;
-use crate::{Arch, Argument};
+use crate::{Arch, Argument, Flag};
 
 /// A kernel's IR, which its class shares, and what one layout passes to it.
 pub(crate) struct Lowered {
     pub ir: ir::Kernel,
     pub arguments: Vec<Argument>,
-    /// See [`Overlap::flags`](crate::Overlap::flags).
-    pub overlap_flags: Option<usize>,
 }
 
 pub(crate) fn kernel(
@@ -48,7 +46,7 @@ pub(crate) fn kernel(
 ) -> Result<Lowered> {
     let b = Builder::default();
     let parameters = Parameters::new(&b, plan, schedule, memory);
-    let first_flag = begin(&parameters);
+    begin(&parameters);
     dispatch::lower(&parameters);
     let (private_bytes, counter_bytes, status_bytes) = parameters.claimed();
     let (ir, arguments) = parameters.finish(ir::Declaration {
@@ -64,39 +62,33 @@ pub(crate) fn kernel(
     memory.counter_bytes = memory.counter_bytes.max(counter_bytes);
     memory.status_bytes = memory.status_bytes.max(status_bytes);
     debug_assert_eq!(ir::verify(&ir), Ok(()));
-    let overlap_flags = ir.parameters.iter().position(|&parameter| Some(parameter) == first_flag);
-    Ok(Lowered { ir, arguments, overlap_flags })
+    Ok(Lowered { ir, arguments })
 }
 
-/// Gives the first of the flags of an overlap, if the kernel has one.
-fn begin(parameters: &Parameters<'_>) -> Option<Var> {
-    let b = parameters.b;
-    let Some(overlap) = &parameters.schedule.overlap else {
-        b.run(Intrinsic::AwaitPreviousKernel.into());
-        return None;
+/// Waits for the previous kernel, after any use that this one has for that time.
+fn begin(parameters: &Parameters<'_>) {
+    let (b, Some(head_start)) = (parameters.b, &parameters.schedule.head_start) else {
+        return await_and_invite(parameters);
     };
-    let [is_invited, _, loads_early] = overlap_flags(parameters);
-    b.when([is_invited.equals(1)], || {
-        for own in &overlap.prefetches {
+    b.when([parameters.flag(Flag::IsInvited).equals(1)], || {
+        for own in &head_start.prefetches {
             let [total, share, bytes] = [("total", own.total), ("share", own.share), ("early", own.bytes)]
                 .map(|(name, value)| parameters.number((name, own.buffer), DType::I64, value as i64));
             b.run(call!(Intrinsic::PrefetchShare, parameters.buffer(own.buffer), total, share, bytes));
         }
     });
-    match overlap.early_inputs {
-        Some(_) => b.when([loads_early.equals(0)], || b.run(Intrinsic::AwaitPreviousKernel.into())),
+    let wait = || b.run(Intrinsic::AwaitPreviousKernel.into());
+    match head_start.early_inputs {
+        Some(_) => b.when([parameters.flag(Flag::LoadsEarly).equals(0)], wait),
         None => await_and_invite(parameters),
     }
-    Some(is_invited)
-}
-
-fn overlap_flags(parameters: &Parameters<'_>) -> [Var; 3] {
-    ["is_invited", "invites", "loads_early"].map(|name| parameters.number(name, DType::U32, 0))
 }
 
 /// Waits for the previous kernel, which costs nothing a second time, and may then let the next one start.
 fn await_and_invite(parameters: &Parameters<'_>) {
-    let (b, [_, invites, _]) = (parameters.b, overlap_flags(parameters));
+    let b = parameters.b;
     b.run(Intrinsic::AwaitPreviousKernel.into());
-    b.when([invites.equals(1)], || b.run(Intrinsic::InviteNextKernel.into()));
+    if parameters.schedule.can_invite {
+        b.when([parameters.flag(Flag::Invites).equals(1)], || b.run(Intrinsic::InviteNextKernel.into()));
+    }
 }

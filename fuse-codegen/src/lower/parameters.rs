@@ -8,10 +8,10 @@ use gpu_fuse_core::{ArraySpec, DType, Error, ErrorKind, Plan, Result};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
-use crate::Argument;
 use crate::ir::{self, Builder, Expr, Intrinsic, Name, Space, Stmt, Type, Var, call};
 use crate::schedule::written;
 use crate::schedule::{Dispatch, KernelSchedule};
+use crate::{Argument, Flag};
 
 /// CUDA allows 32,764 bytes of parameters.
 const MAX_PARAMETERS: usize = 4000;
@@ -150,6 +150,15 @@ impl<'a> Parameters<'a> {
         self.get(("scalar", number), self.plan.host.uniforms[uniform].1.into(), || Argument::Uniform(uniform))
     }
 
+    pub fn flag(&self, flag: Flag) -> Var {
+        let name = match flag {
+            Flag::Invites => "invites",
+            Flag::IsInvited => "is_invited",
+            Flag::LoadsEarly => "loads_early",
+        };
+        self.get(name, DType::U32.into(), || Argument::Flag(flag))
+    }
+
     pub fn fault(&self) -> Var {
         self.get("fault", Type::Pointer(DType::U32, true, false), || Argument::Fault)
     }
@@ -219,7 +228,7 @@ impl<'a> Parameters<'a> {
                 let HostStep::Value(value) = self.plan.host.steps[step] else { return None };
                 Some(Expr::Constant(value.cast(dtype)))
             }
-            Argument::Buffer(_) | Argument::Fault => None,
+            Argument::Buffer(_) | Argument::Fault | Argument::Flag(_) => None,
         }
     }
 

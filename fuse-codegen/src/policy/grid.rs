@@ -79,9 +79,11 @@ impl<'a> Policy<'a> {
             subroutines: self.subroutines(plan, schedules),
             literals: &self.tuning.literals,
             sector_bytes: self.gpu.sector_bytes,
+            can_invite: false,
             overlap: None,
+            head_start: None,
         };
-        Ok(KernelSchedule { overlap: self.overlap(plan, inputs, &kernel), ..kernel })
+        Ok(self.with_overlap(plan, inputs, kernel))
     }
 
     /// The stages that pass over a large array that the large stage before them has just passed over forwards. Only

@@ -1,7 +1,10 @@
 //! Which kernels may start before the one ahead has ended, and what they prefetch meanwhile.
 //!
-//! Blocks that start early crowd onto the multiprocessors that have room, which slows a kernel that computes much by
-//! up to 70%. A thin matrix product only waits for memory, so it loses nothing. It can always have the L2 cache fetch
+//! A kernel that starts early is ready to work about 0.2 µs sooner, which is a fifth of a small one's time. But its
+//! blocks crowd onto the multiprocessors that have room, which slows a kernel that computes much by up to 70%. So its
+//! blocks must be brief, or so few that each finds a multiprocessor to itself.
+//!
+//! A thin matrix product only waits for memory, so it loses nothing at any size. It can always have the L2 cache fetch
 //! its weights, since that cache is never stale. If no kernel ahead writes them, it can load the first of them too.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,9 +13,11 @@ use gpu_fuse_core::plan::{Action, BufferId, Role};
 use gpu_fuse_core::{ArraySpec, InputSpec, Plan};
 
 use super::Policy;
+use super::demand::Demand;
 use super::products::is_thin;
+use crate::Overlap;
 use crate::schedule::{
-    Dispatch, KernelSchedule, Overlap, Prefetch, StageSchedule, Wait, cone, needed_stages, written,
+    Dispatch, HeadStart, KernelSchedule, Prefetch, StageSchedule, Wait, cone, needed_stages, written,
 };
 
 /// How the right operands of a kernel's products read an array.
@@ -26,16 +31,47 @@ struct Reading {
 }
 
 impl Policy<'_> {
-    /// What the kernel does while it waits, or `None` if it may not start early.
-    pub(super) fn overlap(
+    /// `kernel`, with the ways in which it may overlap its neighbours.
+    pub(super) fn with_overlap<'a>(
         self,
         plan: &Plan,
         inputs: &[InputSpec],
-        kernel: &KernelSchedule<'_>,
-    ) -> Option<Overlap> {
+        kernel: KernelSchedule<'a>,
+    ) -> KernelSchedule<'a> {
+        if !self.gpu.arch.has_clusters()
+            || kernel.cluster > 1
+            || matches!(kernel.dispatch, Dispatch::Cooperative)
+        {
+            return kernel;
+        }
+        let head_start = self.head_start(plan, inputs, &kernel);
+        let overlap = match &head_start {
+            Some(own) => {
+                Some(Overlap { may_crowd: true, early_inputs: own.early_inputs.clone().unwrap_or_default() })
+            }
+            None => (kernel.grid <= self.tuning.grid.overlapping_blocks).then(|| Overlap {
+                may_crowd: self.has_brief_blocks(plan, &kernel),
+                early_inputs: Vec::new(),
+            }),
+        };
+        KernelSchedule { can_invite: true, overlap, head_start, ..kernel }
+    }
+
+    /// Whether a second block on its multiprocessor delays a block by less than an early start gains.
+    fn has_brief_blocks(self, plan: &Plan, kernel: &KernelSchedule<'_>) -> bool {
+        let (grid, [only]) = (&self.tuning.grid, &kernel.stages[..]) else { return false };
+        let demand = Demand::of(self.tuning, plan, only.stage);
+        // Its work counts each step once, and these repeat theirs.
+        let repeats = only.product.is_some() || !only.loops.is_empty() || only.workspace_words > 0;
+        let each = demand.work + grid.byte_instructions * demand.item_bytes().iter().sum::<usize>();
+        !repeats
+            && demand.points().div_ceil(kernel.grid).saturating_mul(each) <= grid.brief_block_instructions
+    }
+
+    /// What the kernel does while it waits, if its products are all thin.
+    fn head_start(self, plan: &Plan, inputs: &[InputSpec], kernel: &KernelSchedule<'_>) -> Option<HeadStart> {
         let products = kernel.stages.iter().filter(|own| own.product.is_some());
-        let are_thin = products.map(|own| is_thin(self.tuning, own.stage)).reduce(|a, b| a && b)?;
-        if !are_thin || !self.gpu.arch.has_clusters() || matches!(kernel.dispatch, Dispatch::Cooperative) {
+        if !products.map(|own| is_thin(self.tuning, own.stage)).reduce(|a, b| a && b)? {
             return None;
         }
         let (weights, grid) = (weights(plan, inputs, kernel), &self.tuning.grid);
@@ -52,7 +88,7 @@ impl Policy<'_> {
             };
             Prefetch { buffer, total: bytes(buffer), share, bytes: wanted }
         };
-        Some(Overlap {
+        Some(HeadStart {
             prefetches: weights.iter().map(prefetch).collect(),
             early_inputs: early_inputs(plan, kernel),
         })

@@ -6,6 +6,7 @@ use gpu_fuse_core::plan::{Access, Action, BufferId, Guard, Stage, StepId};
 use gpu_fuse_core::{DType, Op, TiVec};
 
 use super::{ProductSchedule, Schedule, Scope};
+use crate::Overlap;
 use crate::bundle::{Bundle, Kind};
 use crate::loops::Loop;
 use crate::phases::Phases;
@@ -26,12 +27,15 @@ pub struct KernelSchedule<'a> {
     pub subroutines: Vec<(Op, DType)>,
     pub literals: &'a Literals,
     pub sector_bytes: usize,
-    /// Set if it may start before the kernel ahead has ended.
+    /// Whether it can let the next kernel start early. Its size does not decide that, so that sizes share a kernel.
+    pub can_invite: bool,
     pub overlap: Option<Overlap>,
+    /// Set if it has a use for the time until the kernel ahead has ended.
+    pub head_start: Option<HeadStart>,
 }
 
 /// What a kernel does while the one ahead ends.
-pub struct Overlap {
+pub struct HeadStart {
     pub prefetches: Vec<Prefetch>,
     /// Set if each block can start its first loads too: the inputs that those read.
     pub early_inputs: Option<Vec<usize>>,
@@ -242,7 +246,7 @@ pub struct Histogram {
 impl<'a> KernelSchedule<'a> {
     /// Whether its products wait for the previous kernel themselves, once their first loads have started.
     pub fn loads_before_awaiting(&self) -> bool {
-        self.overlap.as_ref().is_some_and(|overlap| overlap.early_inputs.is_some())
+        self.head_start.as_ref().is_some_and(|own| own.early_inputs.is_some())
     }
 
     /// The schedule of the plan's stage at `position`, which is one of the kernel's.

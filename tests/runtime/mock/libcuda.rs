@@ -79,6 +79,8 @@ struct Driver {
     /// For each stream that is being captured, its graph and its mode.
     captures: Map<usize, (usize, u32)>,
     graphs: Map<usize, Graph>,
+    /// What the last query of a capture points to. A node is its position in its graph, counted from 1.
+    last_node: usize,
     objects: Map<usize, Object>,
     memory: Map<usize, Allocation>,
     /// The declarations of each module's parameters, and its launches.
@@ -112,6 +114,11 @@ impl Driver {
 
     fn count(&mut self, name: &'static str, happened: bool) {
         *self.calls.entry(name).or_default() += u64::from(happened);
+    }
+
+    unsafe fn count_flag(&mut self, flag: &'static str, function: usize, values: *const *const usize) {
+        let position = self.modules[&function].0.iter().position(|text| text.ends_with(flag));
+        self.count(flag, position.is_some_and(|position| **values.add(position) as u32 == 1));
     }
 
     fn fits_cluster(&self, function: usize, stream: usize) -> bool {
@@ -343,8 +350,7 @@ entry_points! { driver, true;
         let mut operation = Operation { module: Some(function), ..Operation::default() };
         let parameters = driver.modules.get(&function).expect("the module was unloaded").0.clone();
         for flag in ["is_invited", "invites", "loads_early"] {
-            let position = parameters.iter().position(|text| text.ends_with(flag));
-            driver.count(flag, position.is_some_and(|position| **values.add(position) as u32 == 1));
+            driver.count_flag(flag, function, values);
         }
         for (position, declaration) in parameters.iter().enumerate().filter(|(_, text)| text.contains('*')) {
             let address = **values.add(position);
@@ -359,10 +365,20 @@ entry_points! { driver, true;
         driver.graphs.insert(graph, Graph::default());
         assert!(driver.captures.insert(stream, (graph, mode)).is_none())
     }
-    fn cuStreamGetCaptureInfo_v2(stream: usize, status: *mut u32, id: *mut usize, graph: *mut usize, a: usize, b: usize) {
+    fn cuStreamGetCaptureInfo_v2(stream: usize, status: *mut u32, id: *mut usize, graph: *mut usize, nodes: *mut *const usize, count: *mut usize) {
         assert!(stream == PER_THREAD || driver.streams.contains_key(&stream), "the stream was destroyed");
         (*status, *id) = driver.captures.get(&stream).map_or((0, 0), |(graph, _)| (1, *graph));
-        *graph = *id
+        *graph = *id;
+        if !nodes.is_null() {
+            driver.last_node = driver.graphs[&*graph].operations.len();
+            (*nodes, *count) = (&driver.last_node, driver.last_node.min(1))
+        }
+    }
+    fn cuGraphKernelNodeSetParams_v2(node: usize, parameters: *const [usize; 6]) {
+        let [function, .., values] = *parameters;
+        let mut captured = driver.captures.values().filter_map(|(graph, _)| driver.graphs[graph].operations.get(node - 1));
+        assert!(captured.any(|operation| operation.module == Some(function)), "a node got another's kernel");
+        driver.count_flag("invites", function, values as _)
     }
     fn cuStreamEndCapture(stream: usize, graph: *mut usize) { *graph = driver.captures.remove(&stream).unwrap().0 }
     fn cuGraphInstantiateWithFlags(executable: *mut usize, graph: usize, flags: u64) {
@@ -441,6 +457,12 @@ extern "C" fn mock_green_stream(blocks: usize) -> usize {
     driver.streams.insert(stream, Clock::new());
     driver.green.insert(stream, GREEN + blocks);
     stream
+}
+
+/// Queues work of the user's that touches no array.
+#[unsafe(no_mangle)]
+extern "C" fn mock_foreign_work(stream: usize) {
+    DRIVER.lock().unwrap().enqueue(stream, Operation::default());
 }
 
 /// How often `name` has been called. The empty name counts every driver call but those about the context.

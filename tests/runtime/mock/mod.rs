@@ -132,3 +132,8 @@ pub fn fail(name: &str, status: u32) {
 pub fn raise() {
     control::<extern "C" fn()>("mock_raise")();
 }
+
+/// Queues work of the user's own on `stream`.
+pub fn foreign_work(stream: usize) {
+    control::<extern "C" fn(usize)>("mock_foreign_work")(stream);
+}

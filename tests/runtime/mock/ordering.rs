@@ -138,21 +138,48 @@ fn the_users_graph_owns_what_its_calls_use() {
 }
 
 #[test]
-fn only_a_thin_product_that_follows_another_in_our_graph_starts_early() {
+fn in_a_graph_a_kernel_starts_early_unless_it_would_crowd() {
     on_mock(|| {
-        let (device, product, sort) =
-            (Device::cuda(0)?, program("matmul(x, transpose(w))"), program("sort(x)"));
-        let (x, w) = (device.zeros(DType::BF16, &[4, 64])?, device.zeros(DType::BF16, &[64, 64])?);
-        let multiply = || product.call(&[(&x).into(), (&w).into()]).map(drop);
-        let calls = || {
-            (0..3).try_for_each(|_| multiply())?;
-            sort.call(&[(&x).into()])?;
-            multiply()
-        };
-        calls()?;
-        assert_eq!(["is_invited", "invites"].map(count), [0, 0]);
-        device.capture(calls)?;
-        assert_eq!(["is_invited", "invites"].map(count), [2, 2]);
+        let (stream, device) = user_stream();
+        let zeros = |shape: &[usize]| device.zeros(DType::BF16, shape);
+        let (x, w) = (zeros(&[4, 64])?, zeros(&[64, 64])?);
+        let (rows, large) = (zeros(&[100, 2048])?, zeros(&[1 << 22])?);
+        let call = |text: &str, x: &Array| program(text).call(&[x.into()]).map(drop);
+        let product = || program("matmul(x, transpose(w))").call(&[(&x).into(), (&w).into()]).map(drop);
+        let (small, sort, map) = (|| call("x + 1", &x), || call("sort(x)", &rows), || call("x + 1", &large));
+        let pairs: [([&dyn Fn() -> Result<()>; 2], u64); 7] = [
+            ([&product, &product], 1),
+            ([&small, &small], 1),
+            ([&small, &product], 1),
+            ([&small, &sort], 1),
+            ([&sort, &sort], 0),
+            ([&small, &map], 0),
+            ([&map, &small], 0),
+        ];
+        let mut expected = 0;
+        for (number, (pair, overlaps)) in pairs.into_iter().enumerate() {
+            let calls = || pair.iter().try_for_each(|call| call());
+            calls()?;
+            device.capture(calls)?;
+            user_capture(&stream, calls)?;
+            expected += 2 * overlaps;
+            assert_eq!(count("invites"), expected, "pair {number}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn no_kernel_starts_before_the_users_own_work_has_ended() {
+    on_mock(|| {
+        let ((stream, device), add) = (user_stream(), program("x + 1"));
+        let x = device.zeros(DType::F32, &[64])?;
+        user_capture(&stream, || {
+            one(&add, &[(&x).into()])?;
+            super::foreign_work(stream.cu_stream() as usize);
+            one(&add, &[(&x).into()])
+        })?;
+        assert_eq!(count("invites"), 0);
         Ok(())
     });
 }
@@ -170,7 +197,7 @@ fn a_product_loads_early_only_what_the_graph_has_not_written() {
             multiply(&x, &changed)?;
             multiply(&x, &result)
         })?;
-        assert_eq!(["is_invited", "loads_early"].map(count), [3, 1]);
+        assert_eq!(["is_invited", "loads_early"].map(count), [4, 2]);
         Ok(())
     });
 }

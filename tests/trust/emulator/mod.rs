@@ -158,18 +158,17 @@ impl Machine {
             Argument::Status(offset) => (Some(status), offset as u64),
             Argument::Fault => (Some(fault), 0),
             Argument::Uniform(index) => (None, uniforms[index]),
+            // As in a graph, so that what it prefetches is checked.
+            Argument::Flag(_) => (None, 1),
             Argument::Value(bits) => (None, bits),
         };
         let points: usize = plan.stages.iter().map(|stage| stage.row_count() * stage.row_len()).sum();
         let (runs_long, mut launches) = (points >= LONG_RUN_POINTS, Vec::new());
         for kernel in &kernels {
-            // As in a graph, so that what it prefetches is checked.
-            let mut words: Vec<_> = kernel.arguments.iter().map(word).collect();
-            kernel.overlap.iter().for_each(|own| words[own.flags..own.flags + 3].fill((None, 1)));
             launches.push(Launch {
                 library: compiler::kernel_library(&kernel.name, &kernel.source, self.arch, runs_long)?,
                 geometry: [kernel.grid, kernel.block, kernel.cluster, kernel.shared_bytes],
-                words,
+                words: kernel.arguments.iter().map(word).collect(),
             });
         }
         self.launch(&mut regions, &launches)?;

@@ -36,6 +36,11 @@ figures! {
         /// From this many bytes, a pass over an array may push its own start out of the L2 cache.
         /// Case: `normalize n=134217728`.
         evicting_bytes: usize = 16 << 20,
+        /// The most blocks of a kernel that overlaps its neighbours, unless it is a thin product. A larger one gains
+        /// little, and would leave the next one few multiprocessors. No case.
+        overlapping_blocks: usize = 256,
+        /// The instructions, over all its items, of a block that may share a multiprocessor for an early start. No case.
+        brief_block_instructions: usize = 48 << 10,
         /// The most bytes that a kernel prefetches while it waits for the previous one, whose own data must stay in the
         /// cache. Case: `decode_step`.
         early_bytes: usize = 6 << 20,
