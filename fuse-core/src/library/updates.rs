@@ -247,8 +247,8 @@ impl<'t> Write<'t> {
         }
         let dense = Write { selection: sparse.selection.without_arrays(&extents), ..sparse };
         let (whole, indexed) = (&dense.selection, &dense.selection.shape[dense.selection.points.clone()]);
-        let totals = as_value(monoid.fold_groups(&[items], axis, clean, len + 1)[0]);
-        let new = dense.combined(totals.with(totals.x.slice(axis, 0, len).reshape(&whole.shape)))?;
+        let totals = as_value(monoid.fold_by_key(&[items], axis, clean, len, true)[0]);
+        let new = dense.combined(totals.with(totals.x.reshape(&whole.shape)))?;
         // Adding 0 would turn -0 into +0, while the identity leaves any integer as it is.
         let is_touched = target.dtype.is_float().then(|| clean.marks(counts, len));
         let new = new.failing_with_any(key);

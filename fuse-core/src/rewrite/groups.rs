@@ -3,13 +3,17 @@
 //! In general the keys are sorted, stably, and the groups become segments. A sum, a minimum or a maximum may instead
 //! accumulate into a table by integer atomics, which commute. That needs no sort, but an atomic for each element.
 //! A few groups need neither: each gets a fold of its own, in which the other groups' items count as nothing.
+//! Nor does a sum of equal floats, as in the gradient of a mean of gathered values: it is a multiple of their count.
 //! The CPU adds floats into a table too, in one thread and in their order.
+
+use std::collections::BTreeSet;
 
 use super::fixed_point::FixedPoint;
 use super::rebuild::Site;
 use super::segments;
 use crate::action::MonoidId;
 use crate::library::groups::{flat_positions, sorted};
+use crate::library::monoids;
 use crate::target::PlanOptions;
 use crate::term::{Combiner, Expr, Primitive, Program, Scatter, element_count};
 use crate::{DType, Op};
@@ -42,7 +46,7 @@ fn has_few_groups(shape: &[usize], axis: usize) -> bool {
 pub(super) fn fit_apart(program: &Program, options: PlanOptions) -> bool {
     let (mut bytes, mut gains) = (0, false);
     for term in &program.terms {
-        if let Primitive::Groups { monoid, axis } = term.primitive
+        if let Primitive::Groups { monoid, axis, .. } = term.primitive
             && has_few_groups(&term.shape, axis)
         {
             let (monoid, columns) = (&program.monoids[monoid], element_count(&term.shape[axis + 1..]));
@@ -57,24 +61,58 @@ pub(super) fn fit_apart(program: &Program, options: PlanOptions) -> bool {
 /// The rule for each part of such a fold. All its parts share the terms that the first one builds.
 pub(super) fn expand<'t>(site: &Site<'t>, options: PlanOptions, fit_apart: bool) -> Option<Expr<'t>> {
     let (Primitive::Part(part), &[whole]) = (&site.primitive, &site.operands[..]) else { return None };
-    let Primitive::Groups { monoid, axis } = whole.primitive() else { return None };
+    let Primitive::Groups { monoid, axis, has_outsiders } = whole.primitive() else { return None };
+    let (is_repeated, count) = (is_repeated(whole.operands()[0], axis), site.shape[axis]);
     // Any fault spoils all groups, so the forms need not track them.
     let mut parts: Vec<_> = whole.operands().into_iter().map(Expr::unguarded).collect();
     let key = parts.pop().expect("the key comes last");
-    let fold = Fold { key, axis, shape: parts[0].shape(), count: site.shape[axis] };
+    let fold = Fold { key, axis, shape: parts[0].shape(), count: count + usize::from(has_outsiders) };
     let total = whole.terms.blaming(key.origin(), || {
         if fit_apart && has_few_groups(&site.shape, axis) && fold.shape[axis] > 1 {
-            return fold.apart(monoid, &parts, *part);
+            return Fold { count, ..fold }.apart(monoid, &parts, *part);
         }
         let op = whole.terms.monoid_at(monoid).only_op();
-        op.and_then(|op| fold.by_table(op, parts[0], options)).unwrap_or_else(|| {
+        let table = match op {
+            Some(Op::Add) if is_repeated && parts[0].dtype().is_float() => Some(fold.by_counting(parts[0])),
+            _ => op.and_then(|op| fold.by_table(op, parts[0], options)),
+        };
+        table.map(|table| table.reshape(&fold.totals_shape()).slice(axis, 0, count)).unwrap_or_else(|| {
             let ([keys, order], bounds) = sorted(key, fold.count);
             let items: Vec<_> = parts.iter().map(|part| part.take(axis, order)).collect();
             let runs = segments::Fold::new(whole.terms, monoid, axis, Some(keys));
+            // With no total for the outsiders, the loops can run in the stage that uses the others.
+            let bounds = bounds.map(|bound| bound.slice(0, 0, count));
             runs.totals([&items, &runs.combiner.identity], bounds, options)[*part]
         })
     });
     Some(total.reshape(&site.shape).failing_with(whole))
+}
+
+/// Whether all of the slices of `axis` are the same, by the way that `x` is made.
+fn is_repeated(x: Expr<'_>, axis: usize) -> bool {
+    // Each term is visited once, so that shared ones cannot take exponential time.
+    let (mut pending, mut seen) = (vec![(x, Some(axis))], BTreeSet::new());
+    let is_batch = axis > 0;
+    while let Some((x, axis)) = pending.pop() {
+        if x.len() == 1 || !seen.insert((x.id, axis)) {
+            continue;
+        }
+        let values = || Vec::from_iter(x.term().value_operands().iter().map(|&id| x.terms.expr(id)));
+        match x.primitive() {
+            Primitive::View(maps)
+                if maps
+                    .iter()
+                    .flat_map(|map| &map.steps)
+                    .all(|&(from, step)| step == 0 || axis.is_some_and(|axis| from != axis)) => {}
+            Primitive::Map(_) | Primitive::Select | Primitive::Cast | Primitive::Guard => {
+                pending.extend(values().into_iter().map(|operand| (operand, axis)))
+            }
+            // With the axes changed, the whole operand must be one value. A batch of one must not pass for that.
+            Primitive::View(_) | Primitive::Reshape if !is_batch => pending.push((values()[0], None)),
+            _ => return false,
+        }
+    }
+    true
 }
 
 struct Fold<'t> {
@@ -86,6 +124,22 @@ struct Fold<'t> {
 }
 
 impl<'t> Fold<'t> {
+    fn totals_shape(&self) -> Vec<usize> {
+        let mut shape = self.shape.clone();
+        shape[self.axis] = self.count;
+        shape
+    }
+
+    /// The sums of `x`, whose slices are all the same.
+    fn by_counting(&self, x: Expr<'t>) -> Expr<'t> {
+        let (terms, always) = (x.terms, x.terms.literal(true).strong());
+        let write = [self.key, self.key.like(1), always];
+        let counts = terms.scatter(Scatter::AddToZeros, self.count, &self.key.shape(), &[write]);
+        let counts = counts.spread_along(self.axis, x.rank());
+        let total = counts.cast(DType::F64) * x.slice(self.axis, 0, 1).cast(DType::F64);
+        counts.eq(0).select(monoids::sum(x).identity[0], total.cast(x.dtype()))
+    }
+
     /// One `part` of the totals, each from a fold of its own.
     fn apart(&self, monoid: MonoidId, parts: &[Expr<'t>], part: usize) -> Expr<'t> {
         let (terms, mut shape) = (self.key.terms, self.shape.clone());

@@ -248,13 +248,29 @@ impl<'t> Combiner<'t> {
 
     /// Folds the slices of `axis` that share a `key`, which is an `i64` below `count` for each. A group's items keep their order.
     pub fn fold_groups(&self, parts: &[Expr<'t>], axis: usize, key: Expr<'t>, count: usize) -> Vec<Expr<'t>> {
+        self.fold_by_key(parts, axis, key, count, false)
+    }
+
+    /// The same, where `has_outsiders` lets a key be `count` too, which leaves its slice out.
+    pub fn fold_by_key(
+        &self,
+        parts: &[Expr<'t>],
+        axis: usize,
+        key: Expr<'t>,
+        count: usize,
+        has_outsiders: bool,
+    ) -> Vec<Expr<'t>> {
         let mut shape = parts[0].shape();
         shape[axis] = count;
         if parts[0].len() == 0 {
             return self.identities(&shape);
         }
         self.tracking_faults(parts, |combiner, parts| {
-            combiner.parts(|monoid| Primitive::Groups { monoid, axis }, &[parts, &[key]].concat(), &shape)
+            combiner.parts(
+                |monoid| Primitive::Groups { monoid, axis, has_outsiders },
+                &[parts, &[key]].concat(),
+                &shape,
+            )
         })
     }
 

@@ -97,6 +97,8 @@ pub(crate) enum Primitive {
     Groups {
         monoid: MonoidId,
         axis: usize,
+        /// Whether a key may also be the number of groups, which puts its slice in none.
+        has_outsiders: bool,
     },
     /// Folds each `group` consecutive rows. The first `row_axes` axes number the rows.
     Across {

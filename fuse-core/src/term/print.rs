@@ -63,7 +63,7 @@ impl Display for Primitive {
             Primitive::Positions(places) => write!(f, "positions {places:?} "),
             Primitive::Sorting(sorting) => write!(f, "{sorting:?} "),
             Primitive::Mark(number) => write!(f, "mark {number} "),
-            Primitive::Groups { monoid, axis } => write!(f, "fold m{monoid} by keys along {axis} "),
+            Primitive::Groups { monoid, axis, .. } => write!(f, "fold m{monoid} by keys along {axis} "),
             Primitive::Update(update) => {
                 let maps: Vec<_> = update.maps.iter().map(AxisMap::to_string).collect();
                 write!(f, "update [{}] with indices along {:?} ", maps.join(", "), update.axes)

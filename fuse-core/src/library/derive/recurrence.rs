@@ -33,9 +33,13 @@ pub(super) fn part<'a, 't>(d: &'a Linear<'t>, whole: Expr<'t>, part: usize) -> T
             d.of(Combiner::of(terms, monoid).fold_segments_by_scan(&states[..states.len() / 2], axis, bounds)
                 [part])
         }
-        Primitive::Groups { monoid, axis } => {
+        Primitive::Groups { monoid, axis, has_outsiders } => {
             let (y, (&keys, items)) = (whole.parts()[part], items.split_last().expect("the keys come last"));
             let count = y.shape()[axis];
+            if has_outsiders {
+                let all = Combiner::of(terms, monoid).fold_groups(items, axis, keys, count + 1);
+                return d.of(all[part].slice(axis, 0, count));
+            }
             if is_sum(monoid) {
                 let map = LinearMap::fixed(
                     move |x| group_sums(x, axis, keys, count),
