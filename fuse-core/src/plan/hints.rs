@@ -2,7 +2,6 @@
 
 use typed_index_collections::{TiSlice, TiVec};
 
-use super::Action;
 use super::index::{Affine, Index};
 use super::space::{Level, Space};
 use crate::term::{AxisMap, Primitive, Term, TermId};
@@ -18,9 +17,6 @@ pub(super) struct Hint {
     pub windowed: bool,
     /// Whether it is an elementwise function of a fold of segments, with an element for each of that fold's.
     pub has_segments: bool,
-    /// Roughly, the instructions of the longest chain of steps that is run for each of its elements, back to
-    /// any value that the program uses elsewhere too.
-    pub work: usize,
     /// For each array read, a bit for each of the term's axes that is one of the array's, even of
     /// extent 1. Bit 0 is the last axis. No mask is part of another.
     spans: Vec<u32>,
@@ -30,6 +26,10 @@ impl Hint {
     /// Whether several arrays span the term's axes together, and none alone.
     pub fn is_pairwise(&self, rank: usize) -> bool {
         self.spans.len() > 1 && self.spans_all(rank)
+    }
+
+    pub fn reads_arrays(&self) -> bool {
+        !self.spans.is_empty()
     }
 
     pub fn spans_all(&self, rank: usize) -> bool {
@@ -55,7 +55,6 @@ fn all_axes(rank: usize) -> u32 {
 pub(super) fn hints(
     terms: &TiSlice<TermId, Term>,
     spaces: &TiSlice<TermId, Option<Space>>,
-    is_shared: impl Fn(TermId) -> bool,
 ) -> TiVec<TermId, Hint> {
     let mut hints: TiVec<TermId, Hint> = TiVec::with_capacity(terms.len());
     for (id, term) in terms.iter_enumerated() {
@@ -101,17 +100,8 @@ pub(super) fn hints(
             | Primitive::Update(_) => false,
             _ => operands.iter().any(|&operand| hints[operand].windowed),
         };
-        let as_long =
-            operands.iter().filter(|&&operand| terms[operand].len() >= term.len() && !is_shared(operand));
-        let inherited = as_long.map(|&operand| hints[operand].work).max().unwrap_or(0);
-        let work = match term.primitive {
-            Primitive::Map(op) => inherited + Action::Map(op, Vec::new()).instructions(),
-            Primitive::Product(..) => 0,
-            _ if anchor == Some(id) => 0,
-            _ => inherited,
-        };
         let transposed = transposed(term, terms, spaces, &hints);
-        hints.push(Hint { anchor, transposed, windowed, has_segments, work, spans });
+        hints.push(Hint { anchor, transposed, windowed, has_segments, spans });
     }
     hints
 }

@@ -47,7 +47,7 @@ impl Lowering<'_> {
         let (common, are_equal) =
             (self.common_source(&pieces, axis), pieces.iter().all(|own| own.len == pieces[0].len));
         // Each roll in a chain would double the indices at which its source is computed, but a short axis has few fixed ones.
-        if common.as_ref().is_some_and(|&(source, _)| self.typed.hints[source].work > 0)
+        if common.as_ref().is_some_and(|&(source, _)| self.takes_at_least(source, 1))
             && len <= MOST_FIELDS as i64
             && !self.looping.is_resident()
         {

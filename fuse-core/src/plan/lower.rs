@@ -261,8 +261,14 @@ impl<'a> Lowering<'a> {
             // A stage that sweeps the row anyway keeps its own copy, so that it need not wait.
             // So does the one that will store it, which otherwise could not, and would cost a second pass.
             let producer = self.producer(id, &unable);
+            // A stage that must wait anyway has no reason to repeat a scan.
+            let is_scan =
+                |anchor: TermId| matches!(self.typed.terms[anchor].primitive, Primitive::Scan { .. });
+            let loads_anyway =
+                |stage| unable.contains(&stage) && self.typed.hints[id].anchor.is_some_and(is_scan);
             let stays = |request: &Request| {
-                (request.level == Level::Item || Some(request.stage) == producer)
+                (request.level == Level::Item && !loads_anyway(request.stage)
+                    || Some(request.stage) == producer)
                     && !everywhere
                     && self.can_compute(id, request)
             };

@@ -21,6 +21,8 @@ pub(super) struct Typed<'a> {
     pub footprints: TiVec<TermId, usize>,
     /// For each term, whether it is [common](super::forms::common) to the entries of its loop.
     pub is_common: TiVec<TermId, bool>,
+    /// For each term, whether some view repeats its elements.
+    pub is_broadcast: TiVec<TermId, bool>,
     /// The term that ends each loop, by its number.
     pub repeats: BTreeMap<usize, TermId>,
     /// How many terms use each.
@@ -52,9 +54,11 @@ impl<'a> Typed<'a> {
         spaces.iter().flatten().for_each(|space| _ = reshaped.remove(&space.extents));
         let mut users = ti_vec![0; terms.len()];
         terms.iter().flat_map(|term| &term.operands).for_each(|&operand| users[operand] += 1);
-        let is_view = |id: TermId| matches!(terms[id].primitive, Primitive::View(_) | Primitive::Reshape);
-        let mut hints =
-            hints(terms, &spaces, |id| users[id] > 1 && (program.facts[id].boundary || is_view(id)));
+        let mut is_broadcast = ti_vec![false; terms.len()];
+        for term in terms.iter().filter(|term| matches!(term.primitive, Primitive::View(_))) {
+            is_broadcast[term.operands[0]] |= term.len() > terms[term.operands[0]].len();
+        }
+        let mut hints = hints(terms, &spaces);
         let loops = loops_round(terms);
         // No stage lies both inside a loop and outside it.
         for (id, hint) in hints.iter_mut_enumerated() {
@@ -71,6 +75,7 @@ impl<'a> Typed<'a> {
             loops,
             footprints: footprints(terms),
             hints,
+            is_broadcast,
             users,
             program,
             spaces,
