@@ -58,7 +58,7 @@ template <class T, int LINES, int TILES, int RUN, bool BFLOAT> struct Fragment :
   FUSE_DEVICE Quad quad(int pair, int tile, int step) const { return quad_of_lines(*this, pair, tile, step); }
 };
 
-// An operand that several warps need, and compute between them. Neighbouring lanes use neighbouring banks.
+// An operand that several warps need, and compute between them.
 template <class T, int LINES, int TILES, int RUN, bool BFLOAT> struct SharedFragment : Layout<T, LINES, TILES, RUN, BFLOAT> {
   static constexpr int ACCESSES = RUN / Run<T, RUN>::PER_ACCESS;
   // A left operand for tensor cores lies as they take it.
@@ -68,13 +68,16 @@ template <class T, int LINES, int TILES, int RUN, bool BFLOAT> struct SharedFrag
     Quad quads[QUADS ? LINES / 2 : 1][QUADS ? TILES : 1][QUADS ? RUN / 4 : 1][QUADS ? 32 : 1];
   };
 
+  // Neighbouring lanes use different banks, and so do the lanes with one `t`, whose runs a plain product reads together.
+  static FUSE_DEVICE u32 place(u32 lane) { return lane % 4 * 8 + (lane / 4 ^ lane % 4 * 2); }
+
   FUSE_DEVICE void put(int line, int tile, const Run<T, RUN>& run) {
-    FUSE_EACH(k, ACCESSES) accesses[line][tile][k][threadIdx.x % 32] = run.accesses[k];
+    FUSE_EACH(k, ACCESSES) accesses[line][tile][k][place(threadIdx.x % 32)] = run.accesses[k];
   }
   FUSE_DEVICE Run<T, RUN> own(int line, int tile) const { return of_lane(line, tile, threadIdx.x % 32); }
   FUSE_DEVICE Run<T, RUN> of_lane(int line, int tile, int lane) const {
     Run<T, RUN> run;
-    FUSE_EACH(k, ACCESSES) run.accesses[k] = accesses[line][tile][k][lane];
+    FUSE_EACH(k, ACCESSES) run.accesses[k] = accesses[line][tile][k][place(lane)];
     return run;
   }
 
@@ -120,6 +123,9 @@ FUSE_DEVICE f32 multiply_add(f32 a, f32 b, f32 c) { return fma(a, b, c); }
 FUSE_DEVICE f64 multiply_add(f64 a, f64 b, f64 c) { return fma(a, b, c); }
 template <class T> FUSE_DEVICE T multiply_add(T a, T b, T c) { return T(Wrapping<T>(a) * Wrapping<T>(b) + Wrapping<T>(c)); }
 
+template <class T> constexpr bool IS_DOUBLE = false;
+template <> constexpr bool IS_DOUBLE<f64> = true;
+
 // A lane's share of a tile of the result, over some stretch of the inner axis.
 //
 // With `SOFTMAX` it is the state of an online softmax (Milakov and Gimelshein), as in FlashAttention (Dao and others):
@@ -157,6 +163,7 @@ template <class S, int ROWS, int COLUMNS, bool SOFTMAX> struct Sums {
     FUSE_EACH(tile, L::TILES) {
 #if __CUDA_ARCH__ >= 800
       if constexpr (sizeof(typename L::Element) == 2) multiply_halves<GROUP>(left, right, tile); else
+      if constexpr (IS_DOUBLE<S>) multiply_doubles<GROUP>(left, right, tile); else
 #endif
       multiply_plainly<GROUP>(left, right, tile);
     }
@@ -194,20 +201,36 @@ template <class S, int ROWS, int COLUMNS, bool SOFTMAX> struct Sums {
     FUSE_EACH(line, R::LINES) b[line] = right.own(line, tile);
     FUSE_EACH(step, L::RUN / 4) FUSE_EACH(pair, (ROWS + 1) / 2) {
       const Quad a = left.quad(pair, tile, step);
-      FUSE_EACH(line, R::LINES) {
-        const int c = line / GROUP * GROUP + line, r = 2 * pair, next = ROWS > 1 ? r + 1 : r;
-        f32 sums[4] = {values[r][c], values[r][c + GROUP], ROWS > 1 ? values[next][c] : 0, ROWS > 1 ? values[next][c + GROUP] : 0};
+      FUSE_EACH(line, R::LINES) add_to<GROUP>(pair, line, [&](f32 (&sums)[4]) {
         ptx::mma<L::BFLOAT>(sums, a.words[0], a.words[1], a.words[2], a.words[3], word(b[line], 2 * step), word(b[line], 2 * step + 1));
-        values[next][c] = sums[2], values[next][c + GROUP] = sums[3];
-        values[r][c] = sums[0], values[r][c + GROUP] = sums[1];
-      }
+      });
     }
+  }
+
+  template <int GROUP, class L, class R> FUSE_DEVICE void multiply_doubles(const L& left, const R& right, int tile) {
+    Run<f64, L::RUN> a[ROWS], b[R::LINES];
+    FUSE_EACH(r, ROWS) a[r] = left.own(r, tile);
+    FUSE_EACH(line, R::LINES) b[line] = right.own(line, tile);
+    FUSE_EACH(k, L::RUN) FUSE_EACH(pair, (ROWS + 1) / 2) FUSE_EACH(line, R::LINES) add_to<GROUP>(pair, line, [&](f64 (&sums)[4]) {
+      ptx::mma(sums, a[2 * pair].get(k), ROWS > 1 ? a[2 * pair + (ROWS > 1)].get(k) : 0, b[line].get(k));
+    });
+  }
+
+  // Gives `add` the four sums that a tensor instruction has for a pair of rows and a line of the right operand.
+  template <int GROUP, class Add> FUSE_DEVICE void add_to(int pair, int line, Add add) {
+    const int c = line / GROUP * GROUP + line, r = 2 * pair, next = ROWS > 1 ? r + 1 : r;
+    S sums[4] = {values[r][c], values[r][c + GROUP], ROWS > 1 ? values[next][c] : 0, ROWS > 1 ? values[next][c + GROUP] : 0};
+    add(sums);
+    values[next][c] = sums[2], values[next][c + GROUP] = sums[3];
+    values[r][c] = sums[0], values[r][c + GROUP] = sums[1];
   }
 #endif
 
   template <int GROUP, class L, class R> FUSE_DEVICE void multiply_plainly(const L& left, const R& right, int tile) {
     const int lane = threadIdx.x % 32;
-    _Pragma("unroll 1") for (int t = 0; t < 4; t++) {
+    // A small tile has too few sums to work on while it waits for the next operands.
+    constexpr int TOGETHER = ROWS * COLUMNS <= 32 ? 4 : 1;
+    _Pragma("unroll TOGETHER") for (int t = 0; t < 4; t++) {
       Run<typename L::Element, L::RUN> a[ROWS];
       FUSE_EACH(r, ROWS) a[r] = left.of_lane(r, tile, lane / 4 * 4 + t);
       FUSE_EACH(line, R::LINES) FUSE_EACH(half, 2) {

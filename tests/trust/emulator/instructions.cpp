@@ -180,6 +180,18 @@ void mma(bool bfloat, float* c, const unsigned* words) {
     c[i] = fabs(sum) >= 0x1p128 ? float(sum) : __double2float_rz(sum);
   }
 }
+void mma(double (&c)[4], double a0, double a1, double b) {
+  const double own[3] = {a0, a1, b};
+  unsigned words[6], all[6][32];
+  memcpy(words, own, sizeof own);
+  for (int k = 0; k < 6; ++k) memcpy(all[k], exchange(machine::MULTIPLY, ~0u, words[k]), sizeof all[k]);
+  const auto element = [&](int operand, int line, int k) {
+    return bits_as<double>(all[2 * operand][4 * line + k] | (unsigned long long)all[2 * operand + 1][4 * line + k] << 32);
+  };
+  const int lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; ++i)
+    for (int k = 0; k < 4; ++k) c[i] = fma(element(i / 2, lane / 4, k), element(2, lane % 4 * 2 + i % 2, k), c[i]);
+}
 float max_nan(float a, float b) {
   if (a != a || b != b) return __uint_as_float(0x7fffffff);
   return a == b ? __uint_as_float(__float_as_uint(a) & __float_as_uint(b)) : a > b ? a : b;

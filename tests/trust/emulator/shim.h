@@ -136,6 +136,7 @@ template <bool BFLOAT, class... Words> void mma(float (&c)[4], Words... operands
   const unsigned words[6] = {operands...};
   mma(BFLOAT, c, words);
 }
+void mma(double (&c)[4], double a0, double a1, double b);
 float max_nan(float a, float b);
 float min_nan(float a, float b);
 #endif
