@@ -1,5 +1,7 @@
 //! Matrix products are right in each of their schedules, fuse with what is round them, and give a row the same bits in any batch.
 
+use std::collections::BTreeMap;
+
 use gpu_fuse::Arch;
 use gpu_fuse_core::plan::Role;
 
@@ -28,6 +30,7 @@ fn a_row_gives_the_same_bits_in_any_batch() {
         ("matmul(x, w)", "x=bf16[96,520] w=bf16[520,24]"),
         ("matmul(x, w)", "x=f32[20,700] w=f32[700,41]"),
         ("matmul(x, transpose(w))", "x=f32[20,700] w=f32[41,700]"),
+        ("matmul(x, transpose(w))", "x=f64[20,300] w=f64[41,300]"),
         ("matmul(softmax(matmul(x, transpose(k))), v)", "x=f16[96,16] k=f16[300,16] v=f16[300,16]"),
     ];
     check_each(&programs, |(program, inputs)| {
@@ -43,6 +46,45 @@ fn a_row_gives_the_same_bits_in_any_batch() {
         }
         Ok(())
     });
+}
+
+/// The smallest product that takes each way, against its first row alone.
+#[test]
+fn every_way_to_share_a_sum_gives_the_same_bits() {
+    let line =
+        |x: &str, [m, n, k]: [usize; 3]| format!("matmul({x}, transpose(w)) @ x=f32[{m},{k}] w=f32[{n},{k}]");
+    let shapes = [2, 16, 64, 256].map(|m| [16, 128, 1024].map(|n| [300, 1100, 4200].map(|k| [m, n, k])));
+    let mut shapes = shapes.as_flattened().as_flattened().to_vec();
+    shapes.sort_by_key(|shape| shape.iter().product::<usize>());
+    let mut smallest = BTreeMap::new();
+    for shape in shapes {
+        let tiling = generate(&line("x", shape), Arch(90)).kernels[0].schedules[0].tiling.unwrap();
+        smallest.entry(format!("{:?}", tiling.sharing)).or_insert(shape);
+    }
+    assert!(smallest.len() >= 4 && smallest.contains_key("SegmentsInBlocks"), "{smallest:?}");
+    check_each(&Vec::from_iter(smallest), |(sharing, shape)| {
+        let [alone, among] = ["x[..1]", "x"].map(|x| Case::parse(&line(x, *shape)));
+        for backend in Backend::both(0) {
+            let [alone, among] = [&alone, &among].map(|case| backend.run(case).unwrap().remove(0).bytes);
+            if !among.starts_with(&alone) {
+                return Err(format!("{sharing} differs on {backend:?}"));
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_product_of_any_height_fills_the_gpu() {
+    for dtype in ["bf16", "f32", "f64"] {
+        for (n, k) in [(768, 3072), (2048, 2048), (11008, 4096)] {
+            for m in [1, 20, 48, 64, 100, 256, 500, 3000] {
+                let line = format!("matmul(x, transpose(w)) @ x={dtype}[{m},{k}] w={dtype}[{n},{k}]");
+                let kernel = generate(&line, Arch(90)).kernels.remove(0);
+                assert!(kernel.grid >= 64, "{line} has {} blocks", kernel.grid);
+            }
+        }
+    }
 }
 
 /// Only a GPU runs `wgmma`. Forty rows are too few for it, and use `mma.sync`.

@@ -13,6 +13,9 @@ use gpu_fuse_core::{Plan, ti_vec};
 /// The lanes of a warp that have different lines of a matrix, and those that share a line.
 pub(crate) const LINE_LANES: usize = 8;
 pub(crate) const RUN_LANES: usize = 4;
+/// The warps of a warpgroup, and the columns that its instruction gives each thread.
+const GROUP_WARPS: usize = 4;
+const GROUP_COLUMNS: usize = 16;
 
 /// How the result of a stage's products is shared out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +51,14 @@ pub enum Sharing {
     SegmentsInWarps,
     /// Each block takes a part.
     PartsInBlocks,
+    /// There is one part, and each block takes a segment.
+    SegmentsInBlocks,
+}
+
+impl Sharing {
+    pub(crate) fn shares_segments(self) -> bool {
+        matches!(self, Sharing::SegmentsInWarps | Sharing::SegmentsInBlocks)
+    }
 }
 
 /// A thread's elements along one axis.
@@ -72,6 +83,19 @@ impl Cut {
 }
 
 impl Tiling {
+    /// The warps of a block.
+    pub(crate) fn warps(self) -> usize {
+        self.row_warps * self.column_warps * self.inner_warps
+    }
+
+    /// Whether warpgroups can take a product of which a thread has so many `columns`.
+    pub(crate) fn suits_warpgroups(self, columns: usize) -> bool {
+        self.column_warps * self.inner_warps == 1
+            && self.row_warps.is_multiple_of(GROUP_WARPS)
+            && self.rows > 1
+            && columns.is_multiple_of(GROUP_COLUMNS)
+    }
+
     /// The rows and the columns of a block.
     pub fn block(self) -> [usize; 2] {
         [LINE_LANES * self.rows * self.row_warps, self.columns.reach() * self.column_warps / self.matrices]

@@ -78,6 +78,7 @@ impl Contractor<'_> {
             Sharing::PartsInWarps => of_part(warp.sharer),
             Sharing::SegmentsInWarps => self.segments(warp.part * order.segments + warp.sharer, 1),
             Sharing::PartsInBlocks => of_part(warp.part),
+            Sharing::SegmentsInBlocks => self.segments(warp.part.into(), 1),
         }
     }
 

@@ -16,11 +16,20 @@ pub(super) fn column_run(stage: &Stage, dtype: DType) -> usize {
         _ => None,
     });
     let last = (stage.rows.len() + stage.axis.len()).checked_sub(1).filter(|_| !stage.axis.is_empty());
-    let lies_along = |id: StepId| {
-        stage.steps[id].action.access().zip(last).is_some_and(|(own, last)| own.position.strides[last] == 1)
-    };
-    let is_along = cone(stage, &Vec::from_iter(rights), |_| false).into_iter().any(lies_along);
+    let is_along = lies_along(stage, &Vec::from_iter(rights), last);
     ArraySpec::ALIGNMENT / dtype.size() * if is_along { 2 } else { 1 }
+}
+
+/// Whether `roots` are computed from a load that is dense along `dimension`.
+pub(super) fn lies_along(stage: &Stage, roots: &[StepId], dimension: Option<usize>) -> bool {
+    let is_dense = |id: StepId| {
+        stage.steps[id]
+            .action
+            .access()
+            .zip(dimension)
+            .is_some_and(|(own, along)| own.position.strides[along] == 1)
+    };
+    cone(stage, roots, |_| false).into_iter().any(is_dense)
 }
 
 pub(super) fn packed(

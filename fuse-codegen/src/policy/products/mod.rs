@@ -4,10 +4,12 @@
 //! registers, and the inner axis is shared out until there are warps enough. With many, warps take large tiles, and
 //! those that need the same operand compute it between them in shared memory.
 
+mod cost;
 mod fragments;
 mod passes;
 mod prologue;
 mod tiles;
+mod whole_rows;
 
 use std::collections::BTreeSet;
 
@@ -17,9 +19,10 @@ use gpu_fuse_core::{ArraySpec, DType, Plan};
 pub(super) use self::tiles::schedule;
 use super::budget::floor_power;
 use super::gpu::REGISTER_BYTES;
+use super::tuning::Products;
 use super::{Gpu, Policy, Tuning};
 use crate::schedule::{Order, ProductSchedule, RUN_LANES, cone};
-use crate::{Arch, Schedule, Sharing};
+use crate::{Arch, Schedule, Tiling};
 
 /// The inner axis of one tensor instruction, as a run.
 const SHORTEST_RUN: usize = 4;
@@ -103,6 +106,18 @@ fn has_warpgroups(gpu: &Gpu, dtype: DType) -> bool {
     gpu.arch == Arch(90) && dtype.size() == 2
 }
 
+/// Whether the threads of a product with no other inside it can do with half the most registers.
+fn is_light(tuning: &Products, level: &Level<'_>, tiling: Tiling) -> bool {
+    // The warpgroups of one block multiply while those of another load.
+    let has_groups = tiling.rows == 2 && tiling.row_warps > tuning.block_warps;
+    has_groups || tiling.rows * tiling.columns.items() * level.sum_registers() <= tuning.light_sum_registers
+}
+
+/// Whether a GPU holds so many `threads` at once only if they are light.
+fn crowds(tuning: &Tuning, threads: usize) -> bool {
+    threads > tuning.wave_blocks * tuning.products.resident_threads / 2
+}
+
 /// Whether the stage's products have few rows and go to the tensor cores, so that their time is that of their loads.
 pub(super) fn is_thin(tuning: &Tuning, stage: &Stage) -> bool {
     shape(stage)[1] <= tuning.products.thin_rows
@@ -141,15 +156,11 @@ impl Policy<'_> {
     /// Whether a thread must do with half the most registers, so that enough warps run at once.
     fn is_crowded(self, schedule: &Schedule, levels: &[Level<'_>]) -> bool {
         let tuning = &self.tuning.products;
-        // The warpgroups of one block multiply while those of another load.
-        let has_groups =
-            schedule.rows == 2 && schedule.tiling.is_some_and(|own| own.row_warps > tuning.block_warps);
-        let is_light = levels.len() == 1
-            && (has_groups || schedule.items() * levels[0].sum_registers() <= tuning.light_sum_registers);
+        let is_light =
+            levels.len() == 1 && schedule.tiling.is_some_and(|own| is_light(tuning, &levels[0], own));
         let threads =
             (schedule.blocks() + schedule.tiling.map_or(0, |own| own.other_blocks)) * schedule.threads;
-        schedule.threads >= tuning.resident_threads
-            || is_light && threads > self.tuning.wave_blocks * tuning.resident_threads / 2
+        schedule.threads >= tuning.resident_threads || is_light && crowds(self.tuning, threads)
     }
 
     /// Every remaining choice for a stage that has a [`Tiling`](crate::Tiling).
@@ -181,7 +192,7 @@ impl Policy<'_> {
                 self.is_crowded(schedule, &levels),
             ));
         }
-        let exchanges = tiling.sharing != Sharing::None;
+        let exchanges = tiling.inner_warps > 1;
         let staged: usize = chosen.contractions.iter().map(|own| own.shared_bytes).sum();
         let exchanged = exchanged_bytes(&levels[0], schedule.threads, tiling.rows, tiling.columns.items());
         chosen.shared_bytes = staged + if exchanges { exchanged } else { 0 };

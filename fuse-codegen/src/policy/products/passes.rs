@@ -3,15 +3,11 @@
 use gpu_fuse_core::plan::{Stage, Weights};
 
 use super::{Level, factors, has_warpgroups};
+use crate::Cut;
 use crate::policy::Policy;
 use crate::policy::budget::floor_power;
 use crate::policy::gpu::REGISTER_BYTES;
 use crate::schedule::{Contraction, ProductSchedule, RUN_LANES, Share, WARP};
-use crate::{Cut, Sharing};
-
-/// The warps of a warpgroup, and the lines of the right operand that its instruction takes.
-const GROUP_WARPS: usize = 4;
-const GROUP_LINES: usize = 8;
 
 impl Policy<'_> {
     /// The products at `depth`, where `outer` has those before it.
@@ -91,15 +87,13 @@ impl Policy<'_> {
         let loops = span > cut.reach() || length.is_some();
         let is_reused = is_repeated || loops || stretches > 1;
         let buffers = if is_reused && 2 * tiles * shared(sharers) <= room { 2 } else { 1 };
-        let takes_segments = order.segments > 1 && (depth > 0 || tiling.sharing != Sharing::SegmentsInWarps);
+        let takes_segments = order.segments > 1 && (depth > 0 || !tiling.sharing.shares_segments());
         let is_pipelined = loops || takes_segments;
         let is_in_loop = outer.contractions.last().map_or(outer.folds, |own| own.is_pipelined);
         let is_preloaded = is_in_loop && !loops && stretches == 1 && nested.is_none();
         let by_warpgroups = has_warpgroups(self.gpu, level.dtype)
-            && tiling.column_warps == 1
-            && sharers[1].is_multiple_of(GROUP_WARPS)
-            && tiling.rows > 1
-            && (lines[1].items() * level.products.len()).is_multiple_of(GROUP_LINES);
+            && sharers[1] > 1
+            && tiling.suits_warpgroups(columns.items() * level.products.len());
         // A tensor instruction takes rows in pairs.
         let pieces = [Cut { run: tiling.rows.div_ceil(2), ..lines[0] }, lines[1]];
         Contraction {

@@ -31,6 +31,7 @@ mod rows;
 mod sortings;
 mod steps;
 
+pub(crate) use products::Products;
 pub(crate) use steps::Literals;
 
 figures! {
@@ -114,6 +115,7 @@ figures! {
         patches: maps::Patches = maps::Patches::H100,
         pairs: pairs::Pairs = pairs::Pairs::H100,
         products: products::Products = products::Products::H100,
+        product_costs: products::ProductCosts = products::ProductCosts::H100,
         sortings: sortings::Sortings = sortings::Sortings::H100,
         grid: grid::Grid = grid::Grid::H100,
         occupancy: grid::Occupancy = grid::Occupancy::H100,
