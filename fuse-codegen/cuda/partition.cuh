@@ -11,9 +11,9 @@ constexpr u32 THROUGH = 1 << 15;
 
 template <class W> struct Partition {
   static constexpr int WARPS = W::THREADS / 32, ITEMS = W::THREADS * W::N;
-  static_assert(W::THREADS >= DIGITS && ITEMS < THROUGH && ITEMS >= WARPS * DIGITS, "the tile does not suit");
+  static_assert(W::THREADS >= DIGITS && ITEMS < THROUGH, "the tile does not suit");
   // First the warps' counts of each digit, and then the values on their way.
-  u32 cells[ITEMS];
+  u32 cells[ITEMS > WARPS * DIGITS ? ITEMS : WARPS * DIGITS];
   u32 counts[DIGITS], offsets[DIGITS], totals[DIGITS / 32];
   u8 digits[ITEMS];
 
@@ -76,8 +76,8 @@ template <class W, class T> FUSE_DEVICE void reorder(W& space, const u32* places
 // Gives each item the digit that is now in its place, and the number of equal digits that precede that one in the row.
 template <class W> FUSE_DEVICE void count_earlier(W& space, u32* digits, u32* earlier, u64* slots, u32 part, u32 stamp) {
   typedef Partition<W> P;
-  // The slots that a thread asks for at once.
-  constexpr int WINDOW = 4;
+  // The slots that a thread asks for at once. Small tiles all start together, so none finds a total close behind it.
+  constexpr int WINDOW = W::N < 8 ? 16 : 4;
   P& memory = space.template as<P>();
   if (const u32 digit = threadIdx.x; digit < DIGITS) {
     u32 sum = 0;

@@ -11,9 +11,9 @@
 //! A load from a computed position starts as soon as it can. But a loop over a segment needs the registers for its own
 //! loads, so one that is used only after such a loop is *prefetched* then, and made where it is used.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_fuse_core::plan::{Action, Stage, Step, StepId};
+use gpu_fuse_core::plan::{Access, Action, Stage, Step, StepId};
 use gpu_fuse_core::{DType, TiVec, ti_vec};
 
 use crate::loops::Loop;
@@ -72,6 +72,22 @@ impl Phases {
             depth[id] =
                 same_sweep.map(|&operand| depth[operand] + usize::from(waits(operand))).max().unwrap_or(0);
         }
+        // The fields of a record are stored together, so that they can be one wide access.
+        let record = |id: StepId| match &steps[id].action {
+            Action::Store { access: Access { buffer, position }, mask: None, .. }
+                if steps[id].per_item
+                    && position.dynamic.is_none()
+                    && position.strides.last().is_some_and(|stride| stride.abs() > 1) =>
+            {
+                Some((steps[id].sweep, *buffer))
+            }
+            _ => None,
+        };
+        let mut latest = BTreeMap::new();
+        for (id, record) in steps.keys().filter_map(|id| Some((id, record(id)?))) {
+            latest.entry(record).and_modify(|known| *known = depth[id].max(*known)).or_insert(depth[id]);
+        }
+        steps.keys().for_each(|id| depth[id] = record(id).map_or(depth[id], |record| latest[&record]));
         // A phase is known by its sweep and the number of waits before it.
         let key = |id: StepId| (steps[id].sweep, depth[id]);
         let keys: BTreeSet<_> = steps.keys().filter(|&id| is_pinned(id)).map(key).collect();

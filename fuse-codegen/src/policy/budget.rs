@@ -58,6 +58,13 @@ impl Context<'_> {
         registers / self.demand.load_registers(items).max(1)
     }
 
+    /// For how many rows a thread's registers can hold the loads of `items` items, apart from those that rows share.
+    pub fn rows_in_flight(&self, items: usize) -> usize {
+        let own = self.demand.streams.iter().filter(|stream| stream.row_stride != 0 && !stream.stores);
+        let bytes: usize = own.map(|stream| items * stream.size).sum();
+        self.tuning.tile_load_registers * REGISTER_BYTES / bytes.max(1)
+    }
+
     /// How many times, up to `wanted`, a thread's registers can hold what `items` items gather, which they do not share.
     pub fn gathering(&self, items: usize, wanted: usize) -> usize {
         wanted.min(self.tuning.tile_load_registers.checked_div(items * self.demand.gathers).unwrap_or(wanted))
@@ -85,6 +92,15 @@ impl Context<'_> {
             }
             false => grid.max_ticket_blocks,
         }
+    }
+
+    /// The items, up to `most`, for each of a block's `threads` in a stage whose accesses are scattered. A multiprocessor
+    /// makes those one at a time, so a short stage is spread over several.
+    pub fn scattered_items(&self, threads: usize, most: usize) -> usize {
+        let grid = &self.tuning.grid;
+        floor_power(self.demand.points() / (threads * grid.scattered_blocks))
+            .max(grid.min_scattered_items)
+            .min(most)
     }
 
     /// The items in the widest access to the stage's widest stream.

@@ -30,6 +30,11 @@ pub fn flat(context: &Context<'_>, base: Schedule) -> Schedule {
     if !small {
         schedule.vector = context.record_vector().unwrap_or_else(|| context.free_vector());
         schedule.unroll = unroll(context, &schedule, costly);
+        // With one or two tiles, one block may run all the stages, and need no ticket.
+        if context.waits && (demand.adds || demand.gathers > 0) && demand.len > 2 * schedule.tile() {
+            let items = context.scattered_items(threads, schedule.items());
+            schedule.unroll = (items / schedule.vector).max(1);
+        }
         // A thread runs the longest loop of any of its items, so it takes only items of one segment.
         if let Some(items) = loops::items_in_step(demand.stage) {
             let suits = |&vector: &usize| {

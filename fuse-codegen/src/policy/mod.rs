@@ -129,6 +129,7 @@ impl Policy<'_> {
         let waits = !alone && demands.iter().any(|demand| demand.scans || !demand.stage.needs.is_empty());
         let most_points = demands.iter().map(Demand::points).max().unwrap_or(0);
         let has_segments = demands.iter().any(|demand| items_in_step(demand.stage).is_some());
+        let has_few_registers = self.has_few_registers(demands.iter().map(|demand| demand.stage));
         let is_brief = most_points < tuning.large_points && demands.iter().any(|demand| demand.across);
         let beside_sorting = demands.iter().any(|demand| demand.stage.sortings().next().is_some());
         let choose = |threads| {
@@ -149,6 +150,7 @@ impl Policy<'_> {
                         was_held,
                         was_selected,
                         has_segments,
+                        has_few_registers,
                         beside_sorting,
                         is_brief,
                     },
@@ -190,6 +192,8 @@ struct Context<'a> {
     was_selected: bool,
     /// Whether some stage of the kernel folds segments in loops.
     has_segments: bool,
+    /// Whether its threads get few registers, if it is large.
+    has_few_registers: bool,
     /// Whether some stage of the kernel sorts or selects.
     beside_sorting: bool,
     /// Whether the kernel folds down groups of rows and then across the groups, on so little data that its time is latency.

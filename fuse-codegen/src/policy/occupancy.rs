@@ -27,15 +27,10 @@ impl Policy<'_> {
         if let Some(blocks) = self.resident_product_blocks(plan, schedules) {
             return Some(blocks);
         }
-        // Histograms that are then scanned make a radix selection.
-        let selects = any(|step| matches!(step.action, Action::Add { .. })) && stages().any(Stage::scans);
-        if selects || any(|step| matches!(step.action, Action::Sorting(..))) {
+        if orders(stages()) {
             return Some(sortings::resident_blocks(self, schedules));
         }
-        // These wait on scattered accesses, so they need many threads more than their hungriest stage needs registers.
-        let adds_among_many =
-            any(|step| matches!(step.action, Action::Add { .. })) && schedules.len() >= occupancy.many_stages;
-        if (adds_among_many || any(|step| matches!(step.action, Action::Loop { passes: Some(_), .. })))
+        if self.waits_on_scattered_accesses(stages())
             && schedule::blocks(schedules) > occupancy.small_grid_blocks
         {
             return Some(
@@ -96,6 +91,21 @@ impl Policy<'_> {
         Some(blocks_with(registers)).filter(|&blocks| blocks > 1)
     }
 
+    /// Whether a large kernel of these `stages` is told to use few registers, whatever its hungriest stage needs.
+    pub fn has_few_registers<'s>(self, stages: impl Iterator<Item = &'s Stage> + Clone) -> bool {
+        orders(stages.clone()) || self.waits_on_scattered_accesses(stages)
+    }
+
+    /// Such a kernel needs many threads more than its hungriest stage needs registers.
+    fn waits_on_scattered_accesses<'s>(self, stages: impl Iterator<Item = &'s Stage> + Clone) -> bool {
+        let are_many = stages.clone().count() >= self.tuning.occupancy.many_stages;
+        stages.flat_map(|stage| &stage.steps).any(|step| match step.action {
+            Action::Add { .. } => are_many,
+            Action::Loop { passes, .. } => passes.is_some(),
+            _ => false,
+        })
+    }
+
     /// Whether a thread holds many narrow elements, each in a register of its own, beside a large state.
     fn holds_many_singles(self, demand: &Demand<'_>, schedule: &Schedule) -> bool {
         let holds = schedule.home == Home::Row && !demand.across && schedule.parts == 1;
@@ -136,4 +146,11 @@ impl Policy<'_> {
         let is_light = demand.work <= occupancy.light_instructions && !items().any(is_wide);
         is_light.then_some(while_waiting.max(while_loading))
     }
+}
+
+/// Whether the stages sort or select. Histograms that are then scanned make a radix selection.
+fn orders<'s>(mut stages: impl Iterator<Item = &'s Stage> + Clone) -> bool {
+    let mut actions = stages.clone().flat_map(|stage| &stage.steps).map(|step| &step.action);
+    actions.clone().any(|action| matches!(action, Action::Sorting(..)))
+        || actions.any(|action| matches!(action, Action::Add { .. })) && stages.any(Stage::scans)
 }

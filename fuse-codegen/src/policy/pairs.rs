@@ -3,7 +3,7 @@
 use super::budget::{floor_power, span_for};
 use super::demand::Stream;
 use super::gpu::{REGISTER_BYTES, WARP};
-use super::rows::Order;
+use super::rows::{self, Order};
 use super::{Context, LONGEST_CHAIN, SHORT_PAIRWISE_ROW, side_by_side};
 use crate::Schedule;
 
@@ -16,6 +16,12 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
         return schedule;
     }
     let (pairs, Order { vector, team_size, span }) = (&tuning.pairs, context.spread(order(context)));
+    // One array may have all the pairs, as the transposed matrix of a product with a vector does.
+    if demand.lies_in_columns() && demand.commutes {
+        let threads = context.threads.unwrap_or(rows::threads_abreast(base.threads, team_size));
+        let unroll = (span / (team_size * vector)).min(pairs.unroll);
+        return rows::abreast(context, Schedule { threads, team_size, vector, unroll, span, ..base });
+    }
     let spare = (demand.points().div_ceil(span) * team_size).div_ceil(pairs.busy_threads);
     let rows = context.repeats_in_long_tile(vector, spare.min(demand.rows).min(tuning.max_rows_per_thread));
     let code = if vector == pairs.fast_math_vector {

@@ -26,10 +26,15 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let Order { vector, team_size, span } = if streams { context.spread(order) } else { order };
     let (whole_rows, unroll) =
         (span == demand.len, unroll(context, vector, span.div_ceil(team_size * vector)));
+    let lies_across = (demand.lies_in_columns() || demand.has_transposed_stream())
+        && !held
+        && !demand.across
+        && demand.commutes;
     let wanted_threads = match held {
         _ if context.is_small() || whole_rows && context.has_few_teams(team_size) => {
             tuning.rows.small_stage_threads
         }
+        false if lies_across => threads_abreast(base.threads, team_size),
         true if span < demand.len => team_size,
         true if team_size > WARP => tuning.rows.holding_threads,
         _ => base.threads,
@@ -42,13 +47,8 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let useful_threads = wanted_threads.min((team_size * demand.rows).next_power_of_two());
     let threads = context.threads.unwrap_or(useful_threads.max(team_size * spacing).max(WARP));
     let mut schedule = Schedule { threads, team_size, spacing, vector, unroll, span, ..base };
-    let lies_across = demand.lies_in_columns() || demand.has_transposed_stream();
-    if lies_across && !held && !demand.across && demand.commutes {
-        // Neighbouring threads take neighbouring rows, which coalesces their loads and keeps the order.
-        schedule.spacing = if team_size == 1 { 1 } else { schedule.teams().min(WARP) };
-        schedule.rows = context.row_vector().min(context.affordable(vector, tuning.max_rows_per_thread));
-        schedule.row_order = side_by_side(schedule.rows);
-        schedule.unroll = context.affordable(vector * schedule.rows, unroll);
+    if lies_across {
+        schedule = abreast(context, schedule);
     } else if wants_loads_in_flight(context) && !demand.across && whole_rows {
         schedule.rows = rows_per_thread(context, &schedule).min(floor_power(demand.rows));
     }
@@ -56,6 +56,24 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
         schedule.stores = Stores::Rotated;
     }
     schedule
+}
+
+/// For rows that lie across memory: neighbouring threads take neighbouring rows, which coalesces their loads and keeps the order.
+pub fn abreast(context: &Context<'_>, schedule: Schedule) -> Schedule {
+    let Schedule { team_size, vector, unroll, .. } = schedule;
+    let rows = context.repeats_in_long_tile(vector, context.row_vector().min(context.rows_in_flight(vector)));
+    Schedule {
+        spacing: if team_size == 1 { 1 } else { schedule.teams().min(WARP) },
+        rows,
+        row_order: side_by_side(rows),
+        unroll: context.affordable(vector * rows, unroll),
+        ..schedule
+    }
+}
+
+/// The block that suits those, in place of one of `usual` threads. It takes two teams to read whole sectors.
+pub fn threads_abreast(usual: usize, team_size: usize) -> usize {
+    usual.max(2 * team_size)
 }
 
 fn wants_loads_in_flight(context: &Context<'_>) -> bool {
@@ -174,6 +192,11 @@ fn order_for_batch(context: &Context<'_>) -> Order {
         let block = if context.alone { tuning.wide_block_threads } else { tuning.block_threads };
         let useful = len.div_ceil(vector).next_power_of_two().min(context.threads.unwrap_or(block));
         Order { team_size: team_size.max(useful), ..usual }
+    } else if demand.exact && held && !demand.scans && span == len && !context.is_large() {
+        // Each sweep waits for the last, so while the GPU has room, a thread takes as few items as it can.
+        let room = floor_power(tuning.wave_blocks * tuning.block_threads / demand.rows);
+        let useful = len.div_ceil(vector).next_power_of_two().min(tuning.block_threads);
+        Order { team_size: team_size.max(useful.min(room)), ..usual }
     } else if !flat && !held && len > rows.long_len {
         let for_one_chain = len / (tuning.block_threads * vector * LONGEST_CHAIN);
         let parts = (rows.strided_blocks / demand.rows).max(for_one_chain).min(rows.max_parts);

@@ -16,10 +16,10 @@ pub fn schedule(context: &Context<'_>, base: Schedule) -> Schedule {
     let (scans, flat, large) = (&tuning.scans, demand.is_flat(), demand.len >= tuning.large_points);
     let vector = if flat { context.widest_vector() } else { context.free_vector() };
     // The tile sets the order, which may follow the batch only if every order gives the same bits.
-    let items = if large || demand.exact && context.is_large() {
+    let items = if demand.exact && context.has_few_registers {
+        scans.frugal_bytes / demand.element_size().max(REGISTER_BYTES)
+    } else if large || demand.exact && context.is_large() {
         scans.large_items
-    } else if demand.exact && context.has_segments {
-        scans.items_beside_segments
     } else {
         scans.medium_items
     };

@@ -128,12 +128,11 @@ fn holding(context: &Context<'_>, base: Schedule) -> Schedule {
 /// Each block has one tile of a long row.
 fn partitioning(context: &Context<'_>, base: Schedule) -> Schedule {
     let (sortings, len) = (&context.tuning.sortings, context.demand.len);
-    let unroll = if len <= sortings.short_partition_max_len {
-        sortings.short_partition_items
-    } else {
-        sortings.partition_items
-    };
     let threads = context.threads.unwrap_or(sortings.partition_threads);
+    let unroll = match len <= sortings.short_partition_max_len {
+        true => context.scattered_items(threads, sortings.short_partition_items),
+        false => sortings.partition_items,
+    };
     let span = threads * unroll;
     Schedule {
         threads,
@@ -158,7 +157,9 @@ pub fn workspace_words(stage: &Stage, schedule: &Schedule) -> usize {
         Sorting::Sort | Sorting::First { .. } => items + items / WARP,
         Sorting::Select if schedule.parts > 1 => 2 * CLUSTER_BINS,
         Sorting::Select => schedule.threads * 8 + schedule.threads / WARP * 8,
-        Sorting::Partition => items + items / 4 + 2 * digits + digits / WARP,
+        Sorting::Partition => {
+            items.max(schedule.threads / WARP * digits) + items / 4 + 2 * digits + digits / WARP
+        }
     };
     stage.sortings().map(words).max().unwrap_or(0)
 }

@@ -11,7 +11,11 @@ figures! {
         max_flushing_blocks: usize = 4096,
         /// The most of one with a guard. A block may skip all its tiles, and its ticket and its wait are then all its time.
         /// Case: `embedding_update`.
-        max_guarded_blocks: usize = 1024,
+        max_guarded_blocks: usize = 2048,
+        /// The blocks that a stage with scattered accesses should have, and the fewest items that each thread then takes.
+        /// Case: `embedding_update`.
+        scattered_blocks: usize = 16,
+        min_scattered_items: usize = 2,
         /// The most threads of one in a kernel with products. So few of its blocks are resident that none hides
         /// another's ticket. Case: `vector_search`.
         max_threads_beside_products: usize = 1 << 17,

@@ -46,6 +46,7 @@ impl Tuning {
             max_ticket_blocks: 64,
             max_flushing_blocks: 16,
             max_guarded_blocks: 8,
+            scattered_blocks: 2,
             max_persistent_blocks: 32,
             scratch_slack_bytes: 0,
             evicting_bytes: 8 << 10,

@@ -103,9 +103,9 @@ figures! {
         /// The items that a thread takes of such a row. Half as many make a lone row a tenth quicker, and a batch of
         /// them a sixth slower. Case: `cumsum_abs n=1048576`.
         medium_items: usize = 32,
-        /// The same in a kernel that also loops over segments, where more would spill. No case.
-        items_beside_segments: usize = 16,
-        /// The same for a large row. A look-back costs microseconds, so each tile fills the registers.
+        /// The bytes of them in a kernel with few registers, where more would spill. Case: `conditional_logit_gradient`.
+        frugal_bytes: usize = 64,
+        /// The items for a large row. A look-back costs microseconds, so each tile fills the registers.
         /// Case: `cumsum_abs n=134217728`.
         large_items: usize = 64,
         /// The most vectors that a thread takes, since each costs a scan across the warp.

@@ -33,8 +33,8 @@ figures! {
         /// stores, and the fewer its slots. Case: `sort m=1 n=67108864`.
         partition_threads: usize = 512,
         partition_items: usize = 16,
-        /// A row of up to this many items has too few such tiles to fill the GPU, so its threads take the fewest
-        /// items that the partition allows. Case: `embedding_update`.
+        /// A row of up to this many items has too few such tiles to fill the GPU, so its threads take at most
+        /// this many items. Case: `embedding_update`.
         short_partition_max_len: usize = 1 << 19,
         short_partition_items: usize = 8,
         /// A kernel with a sorting has few resident threads, so from this many points its other stages keep as many loads in flight
