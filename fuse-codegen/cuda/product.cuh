@@ -241,6 +241,22 @@ template <class S, int ROWS, int COLUMNS, bool SOFTMAX> struct Sums {
     }
   }
 
+  // The same sums where the matrix has one row, which every `g` then has. A column's sum goes round the four lanes that
+  // have its terms, which takes an eighth of the shuffles that fetching those would.
+  template <int GROUP, class L, class R> FUSE_DEVICE void multiply_row(const L& left, const R& right) {
+    const int lane = threadIdx.x % 32;
+    FUSE_EACH(line, R::LINES) {
+      S* const pair[2] = {&values[0][line / GROUP * GROUP + line], &values[0][(line / GROUP + 1) * GROUP + line]};
+      S sum = shuffle(lane & 4 ? *pair[1] : *pair[0], lane / 8 + (lane & 4));
+      FUSE_EACH(tile, L::TILES) FUSE_EACH(t, 4) {
+        const auto a = left.own(0, tile), b = right.own(line, tile);
+        FUSE_EACH(k, L::RUN) sum = multiply_add(a.get(k), b.get(k), sum);
+        sum = shuffle(sum, lane / 4 * 4 + t);
+      }
+      FUSE_EACH(half, 2) *pair[half] = shuffle(sum, (lane % 4 * 2 + half) * 4);
+    }
+  }
+
   // Makes `weights` from the next `scores`, and scales what has been added so far to the new peaks.
   template <class F, class W> FUSE_DEVICE void weigh(const F& scores, W& weights) {
     FUSE_EACH(r, ROWS) {

@@ -1,5 +1,6 @@
 //! What each loop of a stage runs, and what it needs from outside.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_fuse_core::plan::{Action, MonoidId, Stage, StepId};
@@ -29,7 +30,7 @@ pub(crate) fn items_in_step(stage: &Stage) -> Option<usize> {
 
 impl<'a> Loop<'a> {
     pub fn all(stage: &'a Stage) -> BTreeMap<StepId, Loop<'a>> {
-        let counts = stage.loop_counts();
+        let counts = LazyCell::new(|| stage.loop_counts());
         let of = |action: &'a Action| {
             let Action::Loop { monoid, count, passes, state, rest } = action else { return None };
             let (mut reached, mut pending) = (BTreeSet::new(), [&state[..], passes.as_slice()].concat());

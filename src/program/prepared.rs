@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arc_swap::ArcSwap;
+use arc_swap::ArcSwapOption;
 use gpu_fuse_codegen::Arch;
 use gpu_fuse_core::host::HostProgram;
 use gpu_fuse_core::plan::{Action, BufferId, Role};
@@ -204,34 +204,49 @@ fn fresh(plan: &Plan) -> Result<Vec<Fresh>> {
 pub(super) struct Recent {
     /// A number that no other program has, other than this one's clones.
     pub id: usize,
-    /// It has no lock, which another thread could be holding when the process forks.
-    /// Each has the [`fingerprint`] of its inputs.
-    entries: ArcSwap<Vec<(usize, Arc<Prepared>)>>,
+    /// They have no lock, which another thread could be holding when the process forks.
+    slots: Box<[Slot; REMEMBERED]>,
     /// Where the search starts. Calls tend to repeat the last layout, or to go round several in order.
     last: AtomicUsize,
-    replaced: AtomicUsize,
+    /// How many layouts have taken a slot.
+    taken: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// The [`fingerprint`] of its inputs. It only spares the search most slots, so it need not change together with them.
+    fingerprint: AtomicUsize,
+    prepared: ArcSwapOption<Prepared>,
 }
 
 impl Default for Recent {
     fn default() -> Recent {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let (entries, last, replaced) = Default::default();
-        Recent { id: NEXT.fetch_add(1, Relaxed), entries, last, replaced }
+        let (slots, (last, taken)) = (Box::new(std::array::from_fn(|_| Slot::default())), Default::default());
+        Recent { id: NEXT.fetch_add(1, Relaxed), slots, last, taken }
     }
 }
 
 impl Recent {
     /// The entry for `inputs` on `device`, if there is one. Its kernels may have been unloaded.
     pub fn find(&self, device: &Device, inputs: &[Input<'_>]) -> Option<Arc<Prepared>> {
-        let entries = self.entries.load();
-        let last = self.last.load(Relaxed).min(entries.len());
+        self.search(device, inputs).map(|found| found.1)
+    }
+
+    /// The same, with the number of its slot.
+    #[inline]
+    fn search(&self, device: &Device, inputs: &[Input<'_>]) -> Option<(usize, Arc<Prepared>)> {
+        let (last, len) = (self.last.load(Relaxed), self.taken.load(Relaxed).min(REMEMBERED));
         let wanted = fingerprint(inputs);
-        let suits = |&at: &usize| entries[at].0 == wanted && entries[at].1.suits(device, inputs);
-        let found = (last..entries.len()).chain(0..last).find(suits)?;
-        if found != last {
-            self.last.store(found, Relaxed);
+        let mut likely =
+            (last..len).chain(0..last).filter(|&at| self.slots[at].fingerprint.load(Relaxed) == wanted);
+        let found = likely.find_map(|at| {
+            Some((at, self.slots[at].prepared.load_full().filter(|own| own.suits(device, inputs))?))
+        })?;
+        if found.0 != last {
+            self.last.store(found.0, Relaxed);
         }
-        Some(entries[found].1.clone())
+        Some(found)
     }
 
     /// The program prepared for `inputs` on `device`. Its kernels are put in `loaded`, which keeps them loaded.
@@ -258,17 +273,10 @@ impl Recent {
 
     #[cold]
     fn insert(&self, prepared: Arc<Prepared>, device: &Device, inputs: &[Input<'_>]) {
-        let new = (fingerprint(inputs), prepared);
-        self.entries.rcu(|entries| {
-            let mut entries = Vec::clone(entries);
-            let stale = entries.iter().position(|entry| entry.0 == new.0 && entry.1.suits(device, inputs));
-            let full = entries.len() == REMEMBERED;
-            match stale.or_else(|| full.then(|| self.replaced.fetch_add(1, Relaxed) % REMEMBERED)) {
-                Some(at) => entries[at] = new.clone(),
-                None => entries.push(new.clone()),
-            }
-            entries
-        });
+        let stale = self.search(device, inputs).map(|found| found.0);
+        let slot = &self.slots[stale.unwrap_or_else(|| self.taken.fetch_add(1, Relaxed) % REMEMBERED)];
+        slot.prepared.store(Some(prepared));
+        slot.fingerprint.store(fingerprint(inputs), Relaxed);
     }
 }
 

@@ -28,7 +28,7 @@ convert! {
     DType => Expr, |dtype| Expr::Type(dtype.into());
     Intrinsic => Expr, |intrinsic| intrinsic.of(Vec::new());
     DType => Type, |dtype| Type::Scalar(dtype);
-    &'static str => Name, |stem| Name { stem, number: None, suffix: "", stage: None };
+    &'static str => Name, |stem| Name { stem, number: None, suffix: None, stage: None };
     (&'static str, usize) => Name, |(stem, number)| Name { number: Some(number), ..stem.into() };
     (&'static str, BufferId) => Name, |(stem, id)| (stem, id.index()).into();
     (&'static str, StepId) => Name, |(stem, id)| (stem, id.index()).into();
@@ -116,7 +116,7 @@ impl Builder {
         space: Space,
     ) -> Var {
         let mut variables = self.variables.borrow_mut();
-        variables.push(Variable { name: name.into(), ty: ty.into(), bounds: bounds.to_vec(), space });
+        variables.push(Variable { name: name.into(), ty: ty.into(), bounds: bounds.into(), space });
         Var(variables.len() as u32 - 1)
     }
 

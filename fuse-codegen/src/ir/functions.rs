@@ -170,6 +170,7 @@ table! {
         [Workspace { .. }, Pointer(U32, ..), Pointer(U32, ..), Pointer(U64, true, _), a, b] if ints([a, b]) => Void;
     Multiply Product "$1.multiply<$0>($2, $3)" [Scalar(I32), Sums(sums), Fragment(a), Fragment(b)]
         if (a.dtype, a.tiles, a.run) == (b.dtype, b.tiles, b.run) && (a.lines, 2 * b.lines) == (sums.rows, sums.columns) => Void;
+    MultiplyRow Product "$1.multiply_row<$0>($2, $3)" [Scalar(I32), Sums(_), Fragment(_), Fragment(_)] => Void;
     Weigh Product "$0.weigh($1, $2)" [Sums(sums), Fragment(scores), Fragment(_)] if sums.softmax && scores.dtype == sums.dtype => Void;
     PublishFragment Product "$0.publish()" [Fragment(_)] => Void;
     ShareTotals Product "$0.share_totals()" [Sums(sums)] if sums.softmax => Void;

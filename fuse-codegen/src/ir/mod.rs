@@ -13,11 +13,15 @@ pub use functions::{Collective, Header, Intrinsic, Row};
 use gpu_fuse_core::plan::StepId;
 use gpu_fuse_core::scalar::Constant;
 use gpu_fuse_core::{DType, NodeId, Op};
+use smallvec::SmallVec;
 pub use verify::verify;
 
 use crate::Arch;
 
 /// With the program's graph, it is all that the source depends on. So layouts of one class have equal kernels.
+///
+/// Each new layout compares two, so they hold no empty string or `Vec` of numbers. Those point at no memory, over which
+/// glibc's `memcmp` for AVX-512 takes a hundred nanoseconds.
 #[derive(Debug, PartialEq)]
 pub struct Kernel {
     pub declaration: Declaration,
@@ -85,7 +89,7 @@ impl Kernel {
 pub struct Name {
     pub stem: &'static str,
     pub number: Option<usize>,
-    pub suffix: &'static str,
+    pub suffix: Option<&'static str>,
     pub stage: Option<usize>,
 }
 
@@ -94,7 +98,7 @@ pub struct Variable {
     pub name: Name,
     pub ty: Type,
     /// Its extents, if it is an array.
-    pub bounds: Vec<usize>,
+    pub bounds: SmallVec<[usize; 3]>,
     pub space: Space,
 }
 

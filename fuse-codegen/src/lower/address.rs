@@ -121,7 +121,7 @@ impl<'a> Context<'a> {
         } else {
             let shift = divisor.next_power_of_two().ilog2();
             let magic = ((((1 << shift) - divisor as u64) << 32) / divisor as u64 + 1) as usize;
-            let count = |suffix, value| self.count(Name { suffix, ..name }, value);
+            let count = |suffix, value| self.count(Name { suffix: Some(suffix), ..name }, value);
             call!(Intrinsic::DivideByMagic, dividend, count("_magic", magic), count("_shift", shift as usize))
         };
         let quotient = self.bind(quotient, value);

@@ -41,7 +41,7 @@ impl Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.stem)?;
         self.number.map_or(Ok(()), |number| number.fmt(f))?;
-        f.write_str(self.suffix)?;
+        f.write_str(self.suffix.unwrap_or_default())?;
         self.stage.map_or(Ok(()), |stage| write!(f, "_s{stage}"))
     }
 }

@@ -162,6 +162,8 @@ pub(crate) struct Contraction {
     pub buffers: usize,
     /// The bytes of them all.
     pub shared_bytes: usize,
+    /// Whether the matrix has one row and no tensor cores to take it, so that lanes pass on sums rather than operands.
+    pub by_row: bool,
 }
 
 /// All that an order of additions depends on.

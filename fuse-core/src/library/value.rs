@@ -185,7 +185,7 @@ fn mismatch(values: &[Tensor<'_>], shape: &[usize], culprit: Tensor<'_>) -> Erro
     let message = format!("cannot broadcast {shape:?} with {own:?}");
     let (long, short) = if shape.len() > own.len() { (shape, &own[..]) } else { (&own[..], shape) };
     // A reduction without `keepdims` is a view of the shape that would have fitted.
-    let reduced = values.iter().filter(|value| value.x.term().shape == short).find_map(|value| {
+    let reduced = values.iter().filter(|value| value.x.term().shape[..] == *short).find_map(|value| {
         let kept =
             matches!(value.x.primitive(), Primitive::View(_)).then(|| value.x.operands()[0].shape())?;
         (kept.len() == long.len()

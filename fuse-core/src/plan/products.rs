@@ -53,8 +53,8 @@ pub(super) fn split_joins(program: &Program) -> Vec<Vec<usize>> {
     let first = terms.iter().position(|term| matches!(term.primitive, Primitive::Product(..)));
     let split = terms.iter().skip(first.unwrap_or(terms.len())).filter_map(|term| {
         let (Primitive::Join(axis), pieces) = (&term.primitive, &term.operands) else { return None };
-        let mut shape = terms[pieces[0]].shape.clone();
-        let are_equal = pieces.iter().all(|&piece| terms[piece].shape == shape);
+        let mut shape = terms[pieces[0]].shape.to_vec();
+        let are_equal = pieces.iter().all(|&piece| terms[piece].shape[..] == shape);
         shape.insert(*axis, pieces.len());
         (are_equal && pieces.len() <= MOST_FIELDS).then_some(shape)
     });

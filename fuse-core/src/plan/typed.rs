@@ -49,7 +49,7 @@ impl<'a> Typed<'a> {
             reshaped
                 .entry(Space::open(&term.shape).extents)
                 .or_default()
-                .insert(terms[term.operands[0]].shape.clone());
+                .insert(terms[term.operands[0]].shape.to_vec());
         }
         spaces.iter().flatten().for_each(|space| _ = reshaped.remove(&space.extents));
         let mut users = ti_vec![0; terms.len()];

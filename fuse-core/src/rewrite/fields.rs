@@ -40,7 +40,7 @@ pub(super) fn folds(program: &Program, options: PlanOptions) -> BTreeMap<Fold, u
             && source.len() > LONGEST_TREE_ROW * term.len()
             && options.fuse
         {
-            folds.insert((source.shape.clone(), axes.clone()), axis);
+            folds.insert((source.shape.to_vec(), axes.clone()), axis);
         }
         computed.push(is_computed);
         shared.push(axis);
@@ -83,7 +83,7 @@ pub(super) fn split(program: &Program, folds: &BTreeMap<Fold, usize>) -> Program
         split.results.outputs.iter_mut().filter(|output| output.pieces.is_none() && output.length.is_none())
     {
         if let Primitive::Join(axis) = split.terms[output.value].primitive {
-            output.pieces = Some((axis, split.terms[output.value].operands.clone()));
+            output.pieces = Some((axis, split.terms[output.value].operands.to_vec()));
         }
     }
     split

@@ -51,14 +51,14 @@ pub(super) fn splits(program: &Program, options: PlanOptions) -> BTreeMap<Fold, 
     let folds: BTreeSet<Fold> = (streamed.map(|(_, term)| term))
         .filter_map(|term| match &term.primitive {
             Primitive::Fold { axes, .. } => {
-                Some((program.terms[term.operands[0]].shape.clone(), axes.clone()))
+                Some((program.terms[term.operands[0]].shape.to_vec(), axes.clone()))
             }
             _ => None,
         })
         .collect();
     let scans: BTreeSet<Fold> = (program.terms.iter())
         .filter_map(|term| match &term.primitive {
-            Primitive::Scan { axes, reverse: false, .. } => Some((term.shape.clone(), axes.clone())),
+            Primitive::Scan { axes, reverse: false, .. } => Some((term.shape.to_vec(), axes.clone())),
             _ => None,
         })
         .collect();
@@ -123,7 +123,7 @@ fn waits_for_all_rows(program: &Program, shape: &[usize], columns: &[usize], row
     for term in &program.terms {
         let mut own = term.operands.iter().map(|&operand| needs[operand]).max().unwrap_or(Needs::Nothing);
         if let Primitive::Fold { axes, .. } | Primitive::Scan { axes, .. } = &term.primitive {
-            let is = |wanted: &[usize]| axes == wanted && program.terms[term.operands[0]].shape == shape;
+            let is = |wanted: &[usize]| axes == wanted && program.terms[term.operands[0]].shape[..] == *shape;
             waits &= !(is(columns) && own != Needs::AllRows || is(rows) && own == Needs::AllRows);
             own = match own {
                 _ if is(rows) => own.max(Needs::OneRow),
@@ -138,7 +138,7 @@ fn waits_for_all_rows(program: &Program, shape: &[usize], columns: &[usize], row
 
 /// Whether some fold of `shape` down `columns` needs the result of one along `rows`.
 fn needs_rows(program: &Program, shape: &[usize], columns: &[usize], rows: &[usize]) -> bool {
-    let is = |term: &Term, wanted: &[usize]| matches!(&term.primitive, Primitive::Fold { axes, .. } | Primitive::Scan { axes, .. } if axes == wanted && program.terms[term.operands[0]].shape == shape);
+    let is = |term: &Term, wanted: &[usize]| matches!(&term.primitive, Primitive::Fold { axes, .. } | Primitive::Scan { axes, .. } if axes == wanted && program.terms[term.operands[0]].shape[..] == *shape);
     let mut needs = TiVec::<TermId, bool>::new();
     program.terms.iter().any(|term| {
         let inherits = term.operands.iter().any(|&operand| needs[operand]);

@@ -27,7 +27,7 @@ pub(super) fn choose<'t>(site: &Site<'t>, updates: &[&Term]) -> Option<Expr<'t>>
     else {
         return None;
     };
-    updates.iter().find(|term| (&term.primitive, &term.shape) == (&site.primitive, &site.shape))?;
+    updates.iter().find(|term| term.primitive == site.primitive && term.shape[..] == site.shape)?;
     let (terms, wide, rank) = (base.terms, base.dtype().wide(), maps.len());
     let (mut padded, mut is_inside) = (value.cast(wide), terms.literal(true).strong());
     for (axis, map) in maps.iter().enumerate().filter(|&(axis, _)| value.shape()[axis] < site.shape[axis]) {

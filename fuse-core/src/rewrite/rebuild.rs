@@ -38,7 +38,7 @@ pub(super) fn rebuild_some(
             id,
             primitive: term.primitive.clone(),
             operands: operands.collect(),
-            shape: term.shape.clone(),
+            shape: term.shape.to_vec(),
             commutes: false,
         };
         if let Some(monoid) = site.primitive.monoid_mut() {

@@ -54,7 +54,7 @@ impl<'t> Expr<'t> {
     }
 
     pub fn shape(self) -> Vec<usize> {
-        self.term().shape.clone()
+        self.term().shape.to_vec()
     }
 
     pub fn rank(self) -> usize {

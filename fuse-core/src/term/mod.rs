@@ -21,6 +21,7 @@ use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
 pub(crate) use self::combine::{Combiner, Order, reachable};
 pub(crate) use self::expr::{Expr, Operand, broadcast_shapes};
@@ -233,9 +234,9 @@ pub(crate) enum Scatter {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Term {
     pub primitive: Primitive,
-    pub operands: Vec<TermId>,
+    pub operands: SmallVec<[TermId; 4]>,
     pub dtype: DType,
-    pub shape: Vec<usize>,
+    pub shape: SmallVec<[usize; 4]>,
     /// Whether it computes a fault code. Such a term has no faults of its own, so it is never
     /// shared with a user's term, which may.
     pub shadow: bool,
@@ -313,7 +314,7 @@ impl Terms {
     ) -> Expr<'t> {
         let ids = operands.iter().map(|operand| operand.id).collect();
         let term =
-            Term { primitive, operands: ids, dtype, shape: shape.to_vec(), shadow: self.shadowing.get() };
+            Term { primitive, operands: ids, dtype, shape: shape.into(), shadow: self.shadowing.get() };
         if let Some(id) = self.terms.borrow().get_index_of(&term) {
             return self.expr(id.into());
         }

@@ -133,9 +133,9 @@ impl Program {
             }
             Primitive::Product(..) => {
                 let ([batch @ .., m, n], Some(k)) = (&term.shape[..], shapes[0].last()) else { return false };
-                *shapes[0] == [batch, &[*m, *k]].concat()
-                    && *shapes[1] == [batch, &[*k, *n]].concat()
-                    && shapes[2..].iter().all(|length| **length == [batch, &[1, 1]].concat())
+                shapes[0][..] == [batch, &[*m, *k]].concat()
+                    && shapes[1][..] == [batch, &[*k, *n]].concat()
+                    && shapes[2..].iter().all(|length| length[..] == [batch, &[1, 1]].concat())
             }
             Primitive::Positions(_) | Primitive::Sorting(_) => {
                 let rows = |shape: &[usize]| shape.split_last().map(|(_, rows)| rows.to_vec());
@@ -161,11 +161,11 @@ impl Program {
                 source[*axis] = state[0][*axis];
                 state.iter().all(|shape| **shape == source && element_count(shape) > 0)
                     && before.iter().all(|shape| **shape == term.shape)
-                    && bounds.iter().all(|shape| **shape == [term.shape[*axis]])
+                    && bounds.iter().all(|shape| shape[..] == [term.shape[*axis]])
             }
             Primitive::Across { row_axes, group, .. } => {
                 let (rows, row) = shapes[0].split_at(*row_axes);
-                are_equal && term.shape == [element_count(rows).div_ceil(*group), element_count(row)]
+                are_equal && term.shape[..] == [element_count(rows).div_ceil(*group), element_count(row)]
             }
             Primitive::Scatter(_) => {
                 let rows = &term.shape[..term.shape.len() - 1];

@@ -45,7 +45,7 @@ pub(crate) fn ends(offset: i64, dimensions: impl Iterator<Item = (i64, usize)>) 
 impl<'t> Expr<'t> {
     pub fn view(self, maps: Vec<AxisMap>, shape: &[usize]) -> Expr<'t> {
         let source = self.strong();
-        if source.term().shape == shape && AxisMap::are_along(&maps) {
+        if source.term().shape[..] == *shape && AxisMap::are_along(&maps) {
             return source;
         }
         self.terms.push(Primitive::View(maps), &[source], source.dtype(), shape)
@@ -60,7 +60,7 @@ impl<'t> Expr<'t> {
 
     pub fn reshape(self, shape: &[usize]) -> Expr<'t> {
         let source = self.strong();
-        if source.term().shape == shape {
+        if source.term().shape[..] == *shape {
             source
         } else {
             self.terms.push(Primitive::Reshape, &[source], source.dtype(), shape)

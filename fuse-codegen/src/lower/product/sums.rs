@@ -7,7 +7,7 @@ use gpu_fuse_core::scalar::Constant;
 
 use super::Warp;
 use super::patch::{Packs, Patch, Point, Stretch};
-use crate::ir::Collective::{Multiply, PublishFragment, ShareTotals, Weigh};
+use crate::ir::Collective::{Multiply, MultiplyRow, PublishFragment, ShareTotals, Weigh};
 use crate::ir::Intrinsic::*;
 use crate::ir::{Expr, Fragment, FragmentHome, Stmt, Sums, Type, Var, call, lesser, select};
 use crate::lower::packs::aligned;
@@ -294,7 +294,8 @@ impl Contractor<'_> {
         if is_staged {
             b.push(Stmt::Barrier);
         }
-        b.run(call!(Multiply, warp.chosen.columns(self.depth).run / 2, sums, left, right));
+        let multiply = if own.by_row { MultiplyRow } else { Multiply };
+        b.run(call!(multiply, warp.chosen.columns(self.depth).run / 2, sums, left, right));
         if !own.loads_before_product {
             self.load_next(next);
         }

@@ -170,6 +170,7 @@ impl<'a> Estimator<'a> {
             // Tensor cores keep up with any operands that reach them.
             DType::F16 | DType::BF16 => reading,
             DType::F64 => reading + (rows.max(2) * columns * WARP) as f64 / costs.double_products,
+            _ if self.shape[1] == 1 => columns as f64 * costs.shuffled_operand_cycles / LINE_LANES as f64,
             _ => {
                 let fetch = |sharers| {
                     if sharers > 1 { costs.staged_operand_cycles } else { costs.shuffled_operand_cycles }

@@ -36,6 +36,10 @@ struct Level<'a> {
 }
 
 impl Level<'_> {
+    fn suits_tensor_cores(&self) -> bool {
+        matches!(self.dtype, DType::F16 | DType::BF16 | DType::F64)
+    }
+
     /// The registers of a thread's sums, for each row and column that it has.
     fn sum_registers(&self) -> usize {
         self.products.len() * self.dtype.wide().size() / REGISTER_BYTES

@@ -114,6 +114,7 @@ impl Policy<'_> {
             holds_left: holds_left && !loops,
             shares: [0, 1].map(|side| share(sharers[side], tiles, pieces[side])),
             by_warpgroups,
+            by_row: outer.dimensions[0].is_empty() && !level.suits_tensor_cores(),
             buffers,
             shared_bytes: buffers * tiles * shared(sharers),
         }

@@ -5,7 +5,6 @@
 
 use std::iter::successors;
 
-use gpu_fuse_core::DType;
 use gpu_fuse_core::plan::Weights;
 
 use super::cost::Estimator;
@@ -61,7 +60,7 @@ fn quickest(context: &Context<'_>, top: &Level<'_>, [batch, m, n]: [usize; 3]) -
     let room = context.gpu.registers_per_multiprocessor / (most_warps * WARP) / 2;
     let (longest_run, mut best) = (fragments::column_run(context.demand.stage, top.dtype), None);
     // A tensor instruction takes rows in pairs.
-    let fewest_rows = if top.dtype.size() == 2 || top.dtype == DType::F64 { down.min(2) } else { 1 };
+    let fewest_rows = if top.suits_tensor_cores() { down.min(2) } else { 1 };
     for rows in powers(fewest_rows, down.min(MOST_ROWS)) {
         let by_registers = tuning.large_sum_registers.min(room) / (rows * top.sum_registers());
         for columns in powers(2, across.min(by_registers).min(MOST_COLUMNS))
