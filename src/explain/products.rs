@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
+use gpu_fuse_core::DType;
 use gpu_fuse_core::error::counted;
 use gpu_fuse_core::plan::{Action, Stage, Step};
 
@@ -17,9 +18,12 @@ pub(super) fn instructions(stage: &Stage, of_step: impl Fn(&Step) -> usize) -> O
     let (products, extents) = (stage.products.as_ref()?, stage.extents());
     let each = |step: &Step| match step.action {
         Action::Product { depth, right, .. } => {
-            let is_tensor = stage.steps[right].dtype.size() == 2;
-            products.inner[depth].len() as f64
-                * if is_tensor { 1.0 / TENSOR_RATE } else { PLAIN_INSTRUCTIONS }
+            let each = match stage.steps[right].dtype {
+                DType::F16 | DType::BF16 => 1.0 / TENSOR_RATE,
+                DType::F64 => 1.0,
+                _ => PLAIN_INSTRUCTIONS,
+            };
+            products.inner[depth].len() as f64 * each
         }
         _ => of_step(step) as f64,
     };

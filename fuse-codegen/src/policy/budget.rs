@@ -85,7 +85,8 @@ impl Context<'_> {
                 if self.demand.points() >= self.tuning.steps.guarded_min_points
                     && stage.guard(&plan.monoids).is_some() =>
             {
-                grid.max_guarded_blocks
+                (self.demand.points() / grid.guarded_block_points)
+                    .clamp(grid.guarded_blocks[0], grid.guarded_blocks[1])
             }
             false if plan.stages.iter().any(|own| own.products.is_some()) => {
                 grid.max_threads_beside_products / self.threads.unwrap_or(self.tuning.block_threads)

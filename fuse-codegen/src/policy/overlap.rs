@@ -1,6 +1,6 @@
 //! Which kernels may start before the one ahead has ended, and what they prefetch meanwhile.
 //!
-//! A kernel that starts early is ready to work about 0.2 µs sooner, which is a fifth of a small one's time. But its
+//! A kernel that starts early is ready to work up to 0.2 µs sooner, which is a fifth of a small one's time. But its
 //! blocks crowd onto the multiprocessors that have room, which slows a kernel that computes much by up to 70%. So its
 //! blocks must be brief, or so few that each finds a multiprocessor to itself.
 //!

@@ -147,7 +147,8 @@ fn in_a_graph_a_kernel_starts_early_unless_it_would_crowd() {
         let call = |text: &str, x: &Array| program(text).call(&[x.into()]).map(drop);
         let product = || program("matmul(x, transpose(w))").call(&[(&x).into(), (&w).into()]).map(drop);
         let (small, sort, map) = (|| call("x + 1", &x), || call("sort(x)", &rows), || call("x + 1", &large));
-        let pairs: [([&dyn Fn() -> Result<()>; 2], u64); 7] = [
+        type Call<'a> = &'a dyn Fn() -> Result<()>;
+        let pairs: [([Call<'_>; 2], u64); 7] = [
             ([&product, &product], 1),
             ([&small, &small], 1),
             ([&small, &product], 1),

@@ -10,8 +10,10 @@ figures! {
         /// Case: `histogram n=134217728`.
         max_flushing_blocks: usize = 4096,
         /// The most of one with a guard. A block may skip all its tiles, and its ticket and its wait are then all its time.
-        /// Case: `embedding_update`.
-        max_guarded_blocks: usize = 2048,
+        /// It rises from the first figure to the second where blocks have more points than `guarded_block_points`, since the
+        /// last such block would run long after the others. Case: `embedding_update`.
+        guarded_blocks: [usize; 2] = [1024, 2048],
+        guarded_block_points: usize = 1 << 15,
         /// The blocks that a stage with scattered accesses should have, and the fewest items that each thread then takes.
         /// Case: `embedding_update`.
         scattered_blocks: usize = 16,

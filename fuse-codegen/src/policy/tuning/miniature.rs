@@ -45,7 +45,7 @@ impl Tuning {
         grid: grid::Grid {
             max_ticket_blocks: 64,
             max_flushing_blocks: 16,
-            max_guarded_blocks: 8,
+            guarded_blocks: [8, 16],
             scattered_blocks: 2,
             max_persistent_blocks: 32,
             scratch_slack_bytes: 0,

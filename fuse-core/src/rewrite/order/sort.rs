@@ -71,9 +71,14 @@ impl Order {
         }
     }
 
+    /// Whether the number of rows may choose the form. The keys of groups are one row in any batch.
+    fn may_follow_batch(self) -> bool {
+        self.is_exact || self.keys.are_bounded
+    }
+
     /// Whether there are so few rows that a block for each would leave most of a GPU idle.
     pub(super) fn gains_by_counting(self, x: Expr<'_>) -> bool {
-        self.is_exact && x.row_len() > SHORTEST_COUNTED_ROW && x.len() <= MOST_COUNTED_ITEMS
+        self.may_follow_batch() && x.row_len() > SHORTEST_COUNTED_ROW && x.len() <= MOST_COUNTED_ITEMS
     }
 
     /// The first `k` items of each row. An item's place is the number of those that precede it, which is a fold over pairs.
@@ -100,8 +105,7 @@ impl Order {
     /// Whether the stages of a radix sort would mostly wait for each other, or one block would sort all by itself.
     fn gains_by_merging(self, x: Expr<'_>) -> bool {
         let (bits, len) = (self.keys.bits(), x.row_len());
-        // The keys of groups are one row in any batch.
-        (self.is_exact || self.keys.are_bounded)
+        self.may_follow_batch()
             && bits.end <= u32::BITS
             && (len <= LONGEST_SORTED_ROW || bits.len() > MOST_UNMERGED_BITS)
             && len > MOST_COUNTED_ITEMS
