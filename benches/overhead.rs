@@ -65,12 +65,16 @@ fn new_shapes(device: &Device) -> Result<()> {
         .map(|len| device.upload(&vec![0.5f32; 4 * len]))
         .collect::<gpu_fuse::Result<Vec<_>>>()?;
     for text in ["2 * x + 1", TEXT, "softmax(x)"] {
-        let program = Program::parse(text)?;
-        let time = |x: &Array| {
-            let start = Instant::now();
-            program.call(&[x.into()]).map(|_| start.elapsed().as_secs_f64() * 1e6)
-        };
-        let times = arrays.iter().map(time).collect::<gpu_fuse::Result<_>>()?;
+        let mut times = Vec::new();
+        // A program remembers its layouts, so each round has a new one.
+        for _ in 0..ROUNDS {
+            let program = Program::parse(text)?;
+            for x in &arrays {
+                let start = Instant::now();
+                let _results = program.call(&[x.into()])?;
+                times.push(start.elapsed().as_secs_f64() * 1e6);
+            }
+        }
         println!("{:32}{:8.2} µs", format!("new shape, {text}"), median(times));
     }
     Ok(())

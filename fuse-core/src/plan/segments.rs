@@ -9,8 +9,6 @@ use crate::{DType, Op};
 
 /// The items of a pass, whose loads are in flight together. More would be wasted on the many segments of a few items.
 const PASS_ITEMS: usize = 4;
-/// The same where all segments are as long as they can be, as the chunks of totals are.
-const EVEN_PASS_ITEMS: usize = 8;
 /// A longer loop takes more items in each pass, which keeps a sum within its error bound.
 const MOST_PASSES: usize = 64;
 
@@ -31,8 +29,7 @@ impl Lowering<'_> {
         let Primitive::Segments { monoid: number, axis, lengths } = term.primitive else {
             unreachable!("it is a fold of segments")
         };
-        let fewest = if lengths.usual == lengths.longest { EVEN_PASS_ITEMS } else { PASS_ITEMS };
-        let items = lengths.longest.div_ceil(MOST_PASSES).next_power_of_two().max(fewest);
+        let items = lengths.longest.div_ceil(MOST_PASSES).next_power_of_two().max(PASS_ITEMS);
         let (monoid, parts, count) =
             (&typed.monoids[number], term.state_operands(), lengths.longest.div_ceil(items));
         let mut indices = self.drafts.axes(request.stage, &request.index, &term.shape);
