@@ -23,6 +23,17 @@ fn a_gpu_without_tensor_cores_is_right() {
     check_line(line, &Vec::from_iter(Backend::emulated(Arch(75), 0))).unwrap();
 }
 
+/// That the result of `among` begins with the bits of `alone`, on both backends.
+fn check_first_row(name: &str, alone: &Case, among: &Case) -> Result<(), String> {
+    for backend in Backend::both(0) {
+        let [alone, among] = [alone, among].map(|case| backend.run(case).unwrap().remove(0).bytes);
+        if !among.starts_with(&alone) {
+            return Err(format!("{name} differs on {backend:?}"));
+        }
+    }
+    Ok(())
+}
+
 /// The first row by itself and in a batch, which get different tilings.
 #[test]
 fn a_row_gives_the_same_bits_in_any_batch() {
@@ -38,13 +49,7 @@ fn a_row_gives_the_same_bits_in_any_batch() {
         let repeats = if on_gpu() { 1024 } else { 1 };
         let [alone, among] = ["x[..1]".into(), format!("x[None] * full([{repeats}, 1, 1], 1) as bool")]
             .map(|x: String| Case::parse(&format!("let x = {x}; {program} as f32 @ {inputs}")));
-        for backend in Backend::both(0) {
-            let [alone, among] = [&alone, &among].map(|case| backend.run(case).unwrap().remove(0).bytes);
-            if !among.starts_with(&alone) {
-                return Err(format!("{program} differs on {backend:?}"));
-            }
-        }
-        Ok(())
+        check_first_row(program, &alone, &among)
     });
 }
 
@@ -64,13 +69,7 @@ fn every_way_to_share_a_sum_gives_the_same_bits() {
     assert!(smallest.len() >= 4 && smallest.contains_key("SegmentsInBlocks"), "{smallest:?}");
     check_each(&Vec::from_iter(smallest), |(sharing, shape)| {
         let [alone, among] = ["x[..1]", "x"].map(|x| Case::parse(&line(x, *shape)));
-        for backend in Backend::both(0) {
-            let [alone, among] = [&alone, &among].map(|case| backend.run(case).unwrap().remove(0).bytes);
-            if !among.starts_with(&alone) {
-                return Err(format!("{sharing} differs on {backend:?}"));
-            }
-        }
-        Ok(())
+        check_first_row(sharing, &alone, &among)
     });
 }
 
